@@ -1,0 +1,196 @@
+//! The command line.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use chrono::{DateTime, Utc};
+use clap::{Parser, Subcommand, ValueEnum};
+
+/// Loads change feeds into Delta Lake tables as slowly changing dimensions, and queries their history.
+#[derive(Debug, Parser)]
+#[command(name = "scd", version, max_term_width = 100)]
+#[command(after_help = "Example:\n  scd init customers.csv && scd load && scd history dim_customers 42")]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+
+    /// The configuration file
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILE",
+        default_value = "scd.toml",
+        env = "SCD_CONFIG",
+        hide_env_values = true,
+        help_heading = "Everywhere"
+    )]
+    pub config: PathBuf,
+
+    /// How to print results [default: table]
+    #[arg(long, global = true, help_heading = "Everywhere")]
+    pub format: Option<Format>,
+
+    /// In CSV, do not put ' before text that a spreadsheet would run as a formula
+    #[arg(long, global = true, help_heading = "Everywhere")]
+    pub verbatim: bool,
+
+    /// About how much memory to use, such as 1GiB [default: half the machine's, at most 4GiB]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = memory, help_heading = "Everywhere")]
+    pub memory: Option<usize>,
+
+    /// How many threads to use [default: one for each core]
+    #[arg(long, global = true, value_name = "N", help_heading = "Everywhere")]
+    pub threads: Option<NonZeroUsize>,
+
+    /// The time to take for the present, which makes a run repeatable
+    #[arg(long, global = true, env = "SCD_NOW", hide = true)]
+    pub now: Option<DateTime<Utc>>,
+}
+
+fn memory(text: &str) -> Result<usize, String> {
+    match text.parse::<ByteSize>()? {
+        size if size < ByteSize::mib(16) => Err("give at least 16MiB, with its unit".into()),
+        size => usize::try_from(size.as_u64()).map_err(|error| error.to_string()),
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Table,
+    Csv,
+    Json,
+    Jsonl,
+    Markdown,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Write a commented scd.toml from a sample of the feed
+    #[command(after_help = "Example:\n  scd init feeds/customers/")]
+    Init {
+        /// A file of the feed, or its folder
+        sample: PathBuf,
+    },
+
+    /// Load what is new in the feeds
+    #[command(after_help = "Example:\n  scd load customers --dry-run")]
+    Load {
+        /// Feeds or dimensions [default: all]
+        #[arg(value_name = "NAME")]
+        names: Vec<String>,
+        /// Show what would change, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+        /// The time of an extract whose name gives none [default: now]
+        #[arg(long, value_name = "TIME")]
+        as_of: Option<String>,
+        /// Take an extract even if it is empty or deletes more than max_deletes
+        #[arg(long)]
+        allow_deletes: bool,
+    },
+
+    /// Run SQL over the dimensions, journals and tables; with no SQL, start a shell
+    #[command(
+        after_help = "Example:\n  scd query \"SELECT plan, count(*) FROM as_of('dim_customer', '2026-03-01') GROUP BY plan\""
+    )]
+    Query {
+        /// One or more statements [default: standard input]
+        #[arg(conflicts_with = "file")]
+        sql: Option<String>,
+        /// Read the statements from a file
+        #[arg(short, long)]
+        file: Option<PathBuf>,
+        /// Write the last result to a .parquet, .csv, .json, .jsonl or .md file
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+
+    /// Show one key's versions, with what changed marked
+    #[command(after_help = "Example:\n  scd history dim_customer 42")]
+    History {
+        dimension: String,
+        /// One value for each column of the key
+        #[arg(required = true, allow_negative_numbers = true)]
+        key: Vec<String>,
+    },
+
+    /// Show a dimension as it was at a time
+    #[command(
+        after_help = "Example:\n  scd as-of dim_customer 2026-03-01 42 --known-at \"2026-03-02 08:00\""
+    )]
+    AsOf {
+        dimension: String,
+        /// A date, a timestamp or a sequence number
+        #[arg(allow_negative_numbers = true)]
+        time: String,
+        /// Only this key: one value for each of its columns
+        #[arg(allow_negative_numbers = true)]
+        key: Vec<String>,
+        /// Leave out the changes that were loaded after this time
+        #[arg(long, value_name = "TIME")]
+        known_at: Option<String>,
+    },
+
+    /// Show what was added, removed and changed between two times
+    #[command(
+        after_help = "Example:\n  scd diff dim_customer 2026-03-01 2026-04-01",
+        allow_negative_numbers = true
+    )]
+    Diff {
+        dimension: String,
+        /// A date, a timestamp or a sequence number
+        from: String,
+        /// Another
+        to: String,
+    },
+
+    /// Show each change to a key: who, what, when, from where, and what came of it
+    #[command(after_help = "Example:\n  scd audit dim_customer 42")]
+    Audit {
+        dimension: String,
+        /// One value for each column of the key
+        #[arg(required = true, allow_negative_numbers = true)]
+        key: Vec<String>,
+    },
+
+    /// Show which columns cause versions, and how many each causes alone
+    #[command(after_help = "Example:\n  scd noise dim_customer")]
+    Noise { dimension: String },
+
+    /// Show positions, lag, sizes and recent loads
+    #[command(after_help = "Example:\n  scd status --format json")]
+    Status {
+        /// Show only the recent loads
+        #[arg(long)]
+        loads: bool,
+    },
+
+    /// Replay the journal under the present rules
+    #[command(after_help = "Example:\n  scd rebuild dim_customer --dry-run")]
+    Rebuild {
+        /// Dimensions [default: all]
+        #[arg(value_name = "DIMENSION")]
+        names: Vec<String>,
+        /// Show the versions that would be gained and lost, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+
+    /// Snapshot-test the merge rules with the cases in the tests folder
+    #[command(after_help = "Example:\n  scd test late-upgrade --accept")]
+    Test {
+        /// Cases [default: all]
+        #[arg(value_name = "CASE")]
+        cases: Vec<String>,
+        /// Write each result to its case's expected.md
+        #[arg(long)]
+        accept: bool,
+    },
+
+    /// Print a completion script for a shell
+    #[command(
+        after_help = "Example:\n  scd completions bash > ~/.local/share/bash-completion/completions/scd"
+    )]
+    Completions { shell: clap_complete::Shell },
+}

@@ -1,0 +1,131 @@
+//! The `scd` command: arguments in, results on standard output, messages on standard error.
+
+mod args;
+mod formats;
+mod history;
+mod output;
+mod reports;
+mod shell;
+mod sql;
+mod table;
+
+use std::io::Write;
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+
+use self::args::{Arguments, Command};
+use self::output::{Output, note, report_error};
+use crate::{Error, ErrorKind, LoadOptions, Project, Result};
+
+/// Room for the deepest SQL that the parser accepts. Only what is used takes memory.
+const STACK_BYTES: usize = 256 << 20;
+
+/// Runs the command that the process was started with.
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    // Some panics are caught and become errors, so only one that gets this far is reported.
+    std::panic::set_hook(Box::new(|_| ()));
+    let finished = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
+        let mut output = Output::new(&arguments);
+        let result =
+            run(&arguments, &mut output).and_then(|code| output.flush().map(|()| code).map_err(Error::from));
+        // Whoever closed the pipe has seen enough, unless the command had failed by then.
+        result.or_else(|error| if output.is_closed() { Ok(output.code_so_far) } else { Err(error) })
+    });
+    let result = finished.map_err(Error::from).and_then(|thread| {
+        thread.join().unwrap_or_else(|panic| {
+            let text =
+                panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            Err(Error::storage(format!("internal error: {}", text.unwrap_or("unknown")))
+                .with_hint("this is a bug in scd; no half-done work was committed"))
+        })
+    });
+    ExitCode::from(result.unwrap_or_else(|error| {
+        report_error(&error);
+        exit_code(&error)
+    }))
+}
+
+fn exit_code(error: &Error) -> u8 {
+    if error.kind() == ErrorKind::Usage { 2 } else { 1 }
+}
+
+fn open(arguments: &Arguments) -> Result<Project> {
+    let mut project = Project::open(&arguments.config)?;
+    if let Some(bytes) = arguments.memory {
+        project = project.with_memory(bytes);
+    }
+    Ok(arguments.now.into_iter().fold(project, Project::with_clock))
+}
+
+fn run(arguments: &Arguments, output: &mut Output) -> Result<u8> {
+    if let Some(threads) = arguments.threads {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.get().min(1024));
+        pool.build_global()
+            .map_err(|error| Error::usage(error.to_string()).with_hint("ask for fewer --threads"))?;
+    }
+    let project = || open(arguments);
+    match &arguments.command {
+        Command::Init { sample } => init(sample, &arguments.config)?,
+        Command::Load { names, dry_run, as_of, allow_deletes } => {
+            let options = LoadOptions {
+                names: names.clone(),
+                dry_run: *dry_run,
+                as_of: as_of.clone(),
+                allow_deletes: *allow_deletes,
+            };
+            return reports::load(
+                output,
+                &reports::with_progress_bar(project()?, |project| project.load(&options))?,
+                *dry_run,
+            );
+        }
+        Command::Rebuild { names, dry_run } => {
+            return reports::rebuild(
+                output,
+                &reports::with_progress_bar(project()?, |project| project.rebuild(names, *dry_run))?,
+                *dry_run,
+            );
+        }
+        Command::Query { sql, file, output: target } => {
+            sql::query(&project()?, output, sql.as_deref(), file.as_deref(), target.as_deref())?
+        }
+        Command::History { dimension, key } => {
+            history::print(output, dimension, key, project()?.history(dimension, key)?)?
+        }
+        Command::AsOf { dimension, time, key, known_at } => {
+            output.rows(project()?.as_of(dimension, time, key, known_at.as_deref())?)?
+        }
+        Command::Diff { dimension, from, to } => output.rows(project()?.diff(dimension, from, to)?)?,
+        Command::Audit { dimension, key } => {
+            history::print_audit(output, dimension, key, project()?.audit(dimension, key)?)?
+        }
+        Command::Noise { dimension } => reports::noise(output, dimension, &project()?.noise(dimension)?)?,
+        Command::Status { loads } => reports::status(output, &project()?, *loads)?,
+        Command::Test { cases, accept } => return reports::test(output, &project()?, cases, *accept),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Arguments::command(), "scd", &mut script);
+            output.write_all(&script)?;
+        }
+    }
+    Ok(0)
+}
+
+fn init(sample: &Path, config: &Path) -> Result<()> {
+    let exists = || {
+        Error::usage(format!("{} exists already", config.display()))
+            .with_hint("write the proposal elsewhere with --config FILE")
+    };
+    if config.exists() {
+        return Err(exists());
+    }
+    let text =
+        Project::propose_config(sample, std::path::absolute(config)?.parent().unwrap_or(Path::new(".")))?;
+    let written = std::fs::File::create_new(config).and_then(|mut file| file.write_all(text.as_bytes()));
+    written.map_err(|error| Error::from(error).at(format!("cannot write {}", config.display())))?;
+    note(&format!("Wrote {}. Check its key and noise columns, then run `scd load`.", config.display()));
+    Ok(())
+}

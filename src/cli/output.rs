@@ -1,0 +1,121 @@
+//! Standard output and standard error, and what the terminal behind them can do.
+
+use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
+
+use anstyle::{AnsiColor, Style};
+
+use super::args::{Arguments, Format};
+use super::{formats, table};
+use crate::model::text::printable;
+use crate::{Error, Result, Rows};
+
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+pub const GREEN: Style = AnsiColor::Green.on_default();
+pub const RED: Style = AnsiColor::Red.on_default();
+pub const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
+
+/// How to lay out and colour text.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Screen {
+    /// `None` where lines may be of any length.
+    pub width: Option<usize>,
+    pub has_color: bool,
+}
+
+impl Screen {
+    pub fn paint(self, style: Style, text: &str) -> String {
+        if self.has_color && !text.is_empty() { format!("{style}{text}{style:#}") } else { text.into() }
+    }
+}
+
+pub struct Output {
+    pub format: Format,
+    /// Whether the user chose the format.
+    pub is_chosen: bool,
+    pub is_verbatim: bool,
+    pub screen: Screen,
+    /// The exit code, should the reader go away before the command is done.
+    pub code_so_far: u8,
+    stdout: BufWriter<Stdout>,
+    is_closed: bool,
+}
+
+impl Output {
+    pub fn new(arguments: &Arguments) -> Self {
+        let stdout = io::stdout();
+        let measured = || {
+            stdout
+                .is_terminal()
+                .then(terminal_size::terminal_size)
+                .flatten()
+                .map(|(width, _)| usize::from(width.0))
+        };
+        let width = std::env::var("COLUMNS").ok().and_then(|width| width.parse().ok()).or_else(measured);
+        Self {
+            format: arguments.format.unwrap_or(Format::Table),
+            is_chosen: arguments.format.is_some(),
+            is_verbatim: arguments.verbatim,
+            screen: Screen {
+                width: width.map(|width: usize| width.max(20)),
+                has_color: anstream::AutoStream::choice(&stdout) != anstream::ColorChoice::Never,
+            },
+            code_so_far: 0,
+            stdout: BufWriter::with_capacity(1 << 16, stdout),
+            is_closed: false,
+        }
+    }
+
+    /// Whether the output is laid out for a person, and not in a format for programs.
+    pub fn is_for_reading(&self) -> bool {
+        self.format == Format::Table
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed
+    }
+
+    pub fn rows(&mut self, rows: impl Into<Rows>) -> Result<()> {
+        match self.format {
+            Format::Table => table::write_rows(rows.into(), self.screen, self)?,
+            format => formats::write(rows.into(), format, self.is_verbatim, self)?,
+        }
+        Ok(self.flush()?)
+    }
+
+    fn watch<T>(&mut self, result: io::Result<T>) -> io::Result<T> {
+        result.inspect_err(|error| self.is_closed |= error.kind() == io::ErrorKind::BrokenPipe)
+    }
+}
+
+impl Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let result = self.stdout.write(bytes);
+        self.watch(result)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let result = self.stdout.flush();
+        self.watch(result)
+    }
+}
+
+/// Messages hold users' values, so only their line breaks pass as they are.
+fn message(style: Style, label: &str, text: &str) {
+    let lines: Vec<_> = text.lines().map(printable).collect();
+    // If standard error is gone, there is nowhere to say so.
+    let _ = writeln!(anstream::stderr(), "{style}{label}{style:#}{}", lines.join("\n"));
+}
+
+pub fn note(text: &str) {
+    message(Style::new(), "", text);
+}
+
+pub fn warn(text: &str) {
+    message(YELLOW, "warning: ", text);
+}
+
+pub fn report_error(error: &Error) {
+    message(RED.bold(), "error: ", error.message());
+    error.hint().into_iter().for_each(|hint| message(BOLD, "hint: ", hint));
+}

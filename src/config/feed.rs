@@ -1,0 +1,240 @@
+//! The options of `[feeds.NAME]`.
+
+use chrono_tz::Tz;
+use indexmap::IndexMap;
+use serde::Deserialize;
+
+use super::Template;
+use crate::error::{Error, Result};
+use crate::model::expression::Expression;
+use crate::model::names::Names;
+use crate::model::types::ColumnType;
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Feed {
+    pub path: Option<Template>,
+    pub format: Option<Format>,
+    pub key: Names,
+    pub time: Option<Template>,
+    pub sequence: Names,
+    pub delete_when: Option<Template>,
+    pub truncate_when: Option<Template>,
+    pub partial: bool,
+    pub actor: Option<Template>,
+    pub table: Option<Template>,
+    pub bootstrap: Option<Bootstrap>,
+    pub types: IndexMap<String, ColumnType>,
+    pub rename: IndexMap<String, String>,
+    pub derive: IndexMap<String, Template>,
+    pub exclude: Names,
+    pub csv: Csv,
+    pub timezone: Option<Tz>,
+    /// Debezium's `unavailable.value.placeholder`.
+    pub placeholder: Option<String>,
+    pub on_error: OnError,
+    pub max_rejects: Option<u64>,
+    pub max_deletes: Option<Share>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    Rows,
+    Extract,
+    Debezium,
+    Maxwell,
+    Canal,
+    GoldenGate,
+    Wal2Json,
+    Dms,
+    SqlServer,
+    Iidr,
+}
+
+impl Format {
+    /// Whether each record is a JSON event with the row inside it, and not the row itself.
+    pub fn has_envelope(self) -> bool {
+        matches!(self, Self::Debezium | Self::Maxwell | Self::Canal | Self::GoldenGate | Self::Wal2Json)
+    }
+
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum OnError {
+    #[default]
+    Stop,
+    Quarantine,
+}
+
+/// Rows that come before every change: the table at one `time`, or an existing history.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Bootstrap {
+    pub path: Template,
+    pub time: Option<toml::Value>,
+    pub valid_from: Option<String>,
+    pub valid_to: Option<String>,
+    /// The history's surrogate key, to be mapped to `scd_id`.
+    pub id: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Csv {
+    pub delimiter: Option<char>,
+    pub encoding: Option<String>,
+    pub decimal: Option<char>,
+    pub date_format: Option<String>,
+    pub null: Option<Names>,
+    pub skip_rows: usize,
+    /// The header, for files that have none.
+    pub columns: Names,
+}
+
+/// A number of keys, or a percentage of them.
+#[derive(Debug, Clone, Copy, Deserialize)]
+#[serde(try_from = "toml::Value")]
+pub enum Share {
+    Keys(u64),
+    Percent(f64),
+}
+
+impl TryFrom<toml::Value> for Share {
+    type Error = &'static str;
+
+    fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
+        let percent =
+            || value.as_str()?.strip_suffix('%')?.trim().parse().ok().filter(|n| (0.0..=100.0).contains(n));
+        let keys = value.as_integer().and_then(|keys| keys.try_into().ok());
+        keys.map(Self::Keys)
+            .or_else(|| percent().map(Self::Percent))
+            .ok_or("expected a number of keys, or a share such as \"10%\"")
+    }
+}
+
+impl Feed {
+    pub fn format(&self) -> Format {
+        self.format.unwrap_or(Format::Rows)
+    }
+
+    pub fn expression(option: &str, text: Option<&Template>) -> Result<Option<Expression>> {
+        text.map(|text| Expression::parse(option, &text.expand()?)).transpose()
+    }
+
+    /// The columns that only steer the feed, and so stay out of its dimensions.
+    pub fn steering_columns(&self) -> Result<Names> {
+        let mut columns = self.sequence.to_vec();
+        let time = Self::expression("time", self.time.as_ref())?;
+        columns.extend(time.as_ref().and_then(Expression::plain_column).map(str::to_owned));
+        for (option, condition) in
+            [("delete_when", &self.delete_when), ("truncate_when", &self.truncate_when)]
+        {
+            columns.extend(
+                Self::expression(option, condition.as_ref())?.iter().flat_map(Expression::columns).cloned(),
+            );
+        }
+        Ok(Names(columns))
+    }
+
+    /// What orders the feed's changes. Those in one journal compare only while this stays the same.
+    pub fn order(&self) -> String {
+        match self.format() {
+            _ if !self.sequence.is_empty() => format!("sequence = {:?}", self.sequence.0).to_lowercase(),
+            Format::Rows => "time".into(),
+            format => format!("format = \"{}\"", format.name()),
+        }
+    }
+
+    pub(super) fn check(&self, needs_times: bool) -> Result<()> {
+        let refuse = |message: &str, hint: &str| Err(Error::usage(message).with_hint(hint));
+        let format = self.format();
+        let has_no_times = match format {
+            Format::Rows => self.sequence.len() > 1,
+            _ => format == Format::SqlServer,
+        };
+        if self.path.is_none() {
+            refuse("`path` is missing", "name a file, folder, glob or URL, or \"-\" for standard input")
+        } else if self.format.is_none() {
+            refuse(
+                "`format` is missing",
+                "use \"rows\" for one change per record, \"extract\" for whole tables, or \"debezium\"",
+            )
+        } else if self.key.is_empty() {
+            refuse("`key` is missing", "list the columns that identify a row, such as key = [\"id\"]")
+        } else if self.key.canonical().len() < self.key.len() {
+            refuse("`key` names a column twice", "list each column once")
+        } else if format == Format::Rows && self.time.is_none() && self.sequence.is_empty() {
+            refuse(
+                "nothing says in which order the changes happened",
+                "name a `time` or `sequence` column; if each file is the whole table, use format = \"extract\"",
+            )
+        } else if has_no_times && needs_times && self.time.is_none() {
+            refuse(
+                "`time` is missing, so all the changes of one load would count as one instant",
+                "name the column that says when each change happened; to accept that loss, use time = \"now()\"",
+            )
+        } else if format == Format::Extract
+            && (self.time.is_some() || !self.sequence.is_empty() || self.truncate_when.is_some())
+        {
+            refuse(
+                "an extract takes no `time`, `sequence` or `truncate_when`",
+                "its time is the one in its name, or --as-of; for files of changes, use format = \"rows\"",
+            )
+        } else if self.table.is_some() && !format.has_envelope() {
+            refuse(
+                "`table` needs a format whose records name their table",
+                "narrow `path` to this table's files",
+            )
+        } else if let Some(name) =
+            self.key.iter().find(|name| self.exclude.patterns("exclude").is_ok_and(|list| list.matches(name)))
+        {
+            refuse(
+                &format!("`exclude` covers the key column `{name}`"),
+                "a key must be stored; `derive` can hash it first",
+            )
+        } else {
+            self.csv.check()?;
+            self.bootstrap.iter().try_for_each(Bootstrap::check)
+        }
+    }
+}
+
+impl Bootstrap {
+    fn check(&self) -> Result<()> {
+        match (&self.time, &self.valid_from, &self.valid_to, &self.id) {
+            (Some(_), None, None, None) | (None, Some(_), Some(_), _) => Ok(()),
+            _ => Err(Error::usage("`bootstrap` needs either `time`, or both `valid_from` and `valid_to`").with_hint(
+                "for a dump of the table, write bootstrap = { path = \"dump.parquet\", time = 2026-01-01T00:00:00Z }",
+            )),
+        }
+    }
+}
+
+impl Csv {
+    pub fn encoding(&self) -> Result<Option<&'static encoding_rs::Encoding>> {
+        let named = |label: &String| {
+            encoding_rs::Encoding::for_label(label.replace("latin-1", "latin1").as_bytes()).ok_or_else(|| {
+                Error::usage(format!("`{label}` is not an encoding"))
+                    .with_hint("use a name such as utf-8, utf-16le or windows-1252")
+            })
+        };
+        self.encoding.as_ref().map(named).transpose()
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.delimiter.is_some_and(|delimiter| !delimiter.is_ascii() || "\"\r\n".contains(delimiter)) {
+            return Err(Error::usage("`csv.delimiter` must be one ASCII character")
+                .with_hint("write a tab as \"\\t\""));
+        }
+        if self.decimal.is_some_and(|mark| !".,".contains(mark)) {
+            return Err(Error::usage("`csv.decimal` must be \".\" or \",\"")
+                .with_hint("name the mark before the fraction"));
+        }
+        self.encoding().map(drop)
+    }
+}

@@ -1,0 +1,171 @@
+//! `scd.toml`: read, checked, and with its defaults applied.
+
+mod dimension;
+mod feed;
+mod locations;
+mod template;
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+pub use dimension::Dimension;
+pub use feed::{Bootstrap, Csv, Feed, Format, OnError, Share};
+use indexmap::IndexMap;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+pub use template::Template;
+
+use crate::error::{Error, Result};
+use crate::model::arrays::same_name;
+
+const REFERENCE: &str = "docs/configuration.md lists every option";
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// Where relative paths start.
+    pub folder: PathBuf,
+    pub warehouse: Template,
+    pub feeds: IndexMap<String, Feed>,
+    pub dimensions: IndexMap<String, Dimension>,
+    pub tables: IndexMap<String, Template>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, bound = "F: Deserialize<'de> + Default, D: Deserialize<'de> + Default")]
+struct Document<F, D> {
+    warehouse: Option<Template>,
+    #[serde(default)]
+    defaults: Defaults<F, D>,
+    #[serde(default)]
+    feeds: IndexMap<String, F>,
+    #[serde(default)]
+    dimensions: IndexMap<String, D>,
+    #[serde(default)]
+    tables: IndexMap<String, Template>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, bound = "F: Deserialize<'de> + Default, D: Deserialize<'de> + Default")]
+struct Defaults<F, D> {
+    #[serde(default)]
+    feed: F,
+    #[serde(default)]
+    dimension: D,
+}
+
+impl Config {
+    pub fn read(path: &Path) -> Result<Self> {
+        let mut text = String::new();
+        let read = std::fs::File::open(path)
+            .and_then(|file| encoding_rs_io::DecodeReaderBytes::new(file).read_to_string(&mut text));
+        read.map_err(|error| {
+            Error::usage(format!("cannot read {}: {error}", path.display()))
+                .with_hint("name the file with --config, or write one with `scd init SAMPLE`")
+        })?;
+        let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
+        Self::parse(&text, folder).map_err(|error| error.at(path.display()))
+    }
+
+    pub fn parse(text: &str, folder: PathBuf) -> Result<Self> {
+        let invalid = |error: toml::de::Error| {
+            let line = error
+                .span()
+                .and_then(|span| text.get(..span.start))
+                .map(|before| before.matches('\n').count() + 1);
+            let place = line.map(|line| format!("line {line}: ")).unwrap_or_default();
+            Error::usage(format!("{place}{}", error.message().trim_end()))
+                .with_hint(hint_for(error.message()))
+        };
+        // Read it once with its types, for errors that know their line, and once more to lay over the defaults.
+        toml::from_str::<Document<Feed, Dimension>>(text).map_err(invalid)?;
+        let document: Document<toml::Table, toml::Table> = toml::from_str(text).map_err(invalid)?;
+        let config = Self {
+            folder,
+            warehouse: document.warehouse.unwrap_or_else(|| Template::from("warehouse")),
+            feeds: with_defaults(document.feeds, &document.defaults.feed).map_err(invalid)?,
+            dimensions: with_defaults(document.dimensions, &document.defaults.dimension).map_err(invalid)?,
+            tables: document.tables,
+        };
+        config.check()?;
+        Ok(config)
+    }
+
+    fn check(&self) -> Result<()> {
+        check_names(self.feeds.keys())?;
+        check_names(self.dimensions.keys().chain(self.tables.keys()))?;
+        for (name, dimension) in &self.dimensions {
+            dimension.check(self).map_err(|error| error.at(format!("[dimensions.{name}]")))?;
+        }
+        for (name, feed) in &self.feeds {
+            let needs_times = self.dimensions_of(name).any(|(_, dimension)| dimension.needs_times());
+            feed.check(needs_times).map_err(|error| error.at(format!("[feeds.{name}]")))?;
+        }
+        Ok(())
+    }
+
+    pub fn feed(&self, name: &str) -> Result<(&String, &Feed)> {
+        find(&self.feeds, "feed", name)
+    }
+
+    pub fn dimension(&self, name: &str) -> Result<(&String, &Dimension)> {
+        find(&self.dimensions, "dimension", name)
+    }
+
+    pub fn dimensions_of<'a>(&'a self, feed: &'a str) -> impl Iterator<Item = (&'a String, &'a Dimension)> {
+        self.dimensions.iter().filter(move |(_, dimension)| same_name(&dimension.feed, feed))
+    }
+}
+
+fn find<'a, T>(entries: &'a IndexMap<String, T>, what: &str, name: &str) -> Result<(&'a String, &'a T)> {
+    entries
+        .iter()
+        .find(|(own, _)| same_name(own, name))
+        .ok_or_else(|| Error::unknown(what, name, entries.keys()))
+}
+
+fn with_defaults<T: DeserializeOwned>(
+    entries: IndexMap<String, toml::Table>,
+    defaults: &toml::Table,
+) -> Result<IndexMap<String, T>, toml::de::Error> {
+    let lay_over = |(name, entry): (String, toml::Table)| {
+        let mut options = defaults.clone();
+        for (option, value) in entry {
+            // `types` and `csv` add to their defaults. Any other option replaces its default.
+            match (options.get_mut(&option), value) {
+                (Some(toml::Value::Table(base)), toml::Value::Table(own)) if option != "bootstrap" => {
+                    base.extend(own)
+                }
+                (_, value) => drop(options.insert(option, value)),
+            }
+        }
+        Ok((name, options.try_into()?))
+    };
+    entries.into_iter().map(lay_over).collect()
+}
+
+fn hint_for(message: &str) -> String {
+    let quoted: Vec<_> = message.split('`').skip(1).step_by(2).map(str::to_owned).collect();
+    let near = quoted
+        .split_first()
+        .filter(|_| message.starts_with("unknown"))
+        .and_then(|(name, known)| crate::error::nearest(name, known));
+    near.map_or_else(|| REFERENCE.to_owned(), |near| format!("did you mean `{near}`?"))
+}
+
+/// Names become folders and SQL tables, so they are kept plain and distinct.
+fn check_names<'a>(names: impl Iterator<Item = &'a String>) -> Result<()> {
+    let mut seen = std::collections::HashSet::new();
+    for name in names {
+        let is_plain = name.starts_with(char::is_alphanumeric)
+            && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
+        if !is_plain || name.len() > 200 {
+            return Err(Error::usage(format!("{name:?} cannot name a feed, dimension or table"))
+                .with_hint("start with a letter, and use only letters, digits, _ and -"));
+        }
+        if !seen.insert(name.to_lowercase()) {
+            return Err(Error::usage(format!("the name `{name}` is used twice"))
+                .with_hint("names ignore letter case; change one"));
+        }
+    }
+    Ok(())
+}

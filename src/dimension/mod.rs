@@ -1,0 +1,54 @@
+//! A dimension's files, and how it moves to its journal's position in one commit.
+//!
+//! The keys are divided into ranges, and each range has one *live* file with all its current rows.
+//! A load copies that file's column chunks, re-encodes those that changed, and adds the new versions
+//! as a row group at its end. Now and then it compacts the file instead, and moves the closed rows to
+//! a *history* file, which in-order changes never touch again.
+
+mod late;
+mod replay;
+mod rewrite;
+mod shards;
+mod state;
+mod stored;
+mod update;
+
+pub use replay::Replay;
+pub use state::{Facts, State, moves_schema};
+pub use stored::read_range;
+pub use update::{Mode, update};
+
+use crate::error::{Error, Result};
+use crate::journal::Journal;
+use crate::rules::Rules;
+use crate::storage::Table;
+
+pub type Dimension = Table<State, Facts>;
+
+/// Refuses to carry on from a table that other rules or another journal have made.
+pub fn check(dimension: &Dimension, name: &str, journal: &Journal, rules: &Rules) -> Result<()> {
+    let Some(state) = &dimension.state else { return Ok(()) };
+    let rebuild = format!(
+        "`scd rebuild {name} --dry-run` shows what a rebuild would do, and `scd rebuild {name}` does it"
+    );
+    let changes = rules.changes_from(&state.rules);
+    if !changes.is_empty() {
+        return Err(Error::usage(format!(
+            "the rules have changed since the table was built ({})",
+            changes.join("; ")
+        ))
+        .with_hint(rebuild));
+    }
+    match journal.state() {
+        Some(own) if own.id == state.journal && own.position >= state.position => Ok(()),
+        Some(own) if own.id == state.journal => {
+            Err(Error::storage("the table is ahead of its journal, which must have been restored")
+                .with_hint(rebuild))
+        }
+        _ => Err(Error::storage("the table was built from another journal than the feed has now").with_hint(
+            format!(
+                "put the old journal back, or let the present one replace the table's history: {rebuild}"
+            ),
+        )),
+    }
+}

@@ -1,0 +1,141 @@
+//! One error type, sorted by what the caller can do about it.
+
+use std::fmt;
+
+/// The result of anything in this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What kind of remedy an [`Error`] calls for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Correct `scd.toml` or the arguments.
+    Usage,
+    /// Correct the input. Nothing of the failed batch was committed.
+    Input,
+    /// Correct the SQL.
+    Query,
+    /// Reading or writing failed, or a table is not as it should be.
+    Storage,
+    /// Another writer committed first. Trying again is safe.
+    Conflict,
+}
+
+/// A failure, with a hint at the next step where there is one.
+#[derive(Debug, Clone)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    hint: Option<String>,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into(), hint: None }
+    }
+
+    pub(crate) fn usage(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Usage, message)
+    }
+
+    pub(crate) fn input(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Input, message)
+    }
+
+    pub(crate) fn storage(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Storage, message)
+    }
+
+    /// A name that is none of the `known` ones, with the nearest of them as the hint.
+    pub(crate) fn unknown<S: AsRef<str>>(what: &str, name: &str, known: impl IntoIterator<Item = S>) -> Self {
+        let known: Vec<String> = known.into_iter().map(|name| name.as_ref().to_owned()).collect();
+        let hint = match nearest(name, &known) {
+            Some(near) => format!("did you mean `{near}`?"),
+            None if known.is_empty() => format!("there is no {what} yet"),
+            None => format!("choose from {}", known.join(", ")),
+        };
+        Self::usage(format!("there is no {what} `{name}`")).with_hint(hint)
+    }
+
+    pub(crate) fn with_hint(mut self, hint: impl Into<String>) -> Self {
+        self.hint = Some(hint.into());
+        self
+    }
+
+    /// Says where the failure happened, in front of the message.
+    pub(crate) fn at(mut self, place: impl fmt::Display) -> Self {
+        self.message = format!("{place}: {}", self.message);
+        self
+    }
+
+    /// What kind of remedy this error calls for.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// What went wrong, and where.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// What to do about it.
+    pub fn hint(&self) -> Option<&str> {
+        self.hint.as_deref()
+    }
+}
+
+/// The one of `known` that `name` is probably a misspelling of.
+pub(crate) fn nearest<'a>(name: &str, known: &'a [String]) -> Option<&'a String> {
+    let distance = |other: &String| strsim::damerau_levenshtein(&name.to_lowercase(), &other.to_lowercase());
+    known
+        .iter()
+        .min_by_key(|other| distance(other))
+        .filter(|other| distance(other) <= (name.len() / 4).min(3))
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        self.hint.iter().try_for_each(|hint| write!(f, "\nhint: {hint}"))
+    }
+}
+
+impl std::error::Error for Error {}
+
+macro_rules! storage_errors {
+    ($($source:ty),*) => {$(
+        impl From<$source> for Error {
+            fn from(error: $source) -> Self {
+                Self::storage(error.to_string())
+            }
+        }
+    )*};
+}
+
+storage_errors!(
+    std::io::Error,
+    arrow::error::ArrowError,
+    parquet::errors::ParquetError,
+    object_store::Error,
+    deltalake::DeltaTableError,
+    deltalake::kernel::Error,
+    serde_json::Error,
+    tokio::task::JoinError
+);
+
+impl From<datafusion::error::DataFusionError> for Error {
+    fn from(error: datafusion::error::DataFusionError) -> Self {
+        if let datafusion::error::DataFusionError::External(source) = error.find_root()
+            && let Some(own) = source.downcast_ref::<Self>()
+        {
+            return own.clone();
+        }
+        Self::new(ErrorKind::Query, error.find_root().strip_backtrace())
+    }
+}
+
+impl From<Error> for datafusion::error::DataFusionError {
+    fn from(error: Error) -> Self {
+        Self::External(Box::new(error))
+    }
+}

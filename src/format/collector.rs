@@ -1,0 +1,279 @@
+//! Gathers the changes that a JSON decoder finds into columns.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use arrow::array::{BinaryBuilder, RecordBatch, RecordBatchOptions, StringBuilder};
+use arrow::datatypes::Schema;
+
+use super::column::Column;
+use super::decoder::Context;
+use super::json::{Fields, member};
+use super::records::{Envelope, MAX_COLUMNS, Problem, Records, too_many_columns};
+use super::scalar::{Dialect, Value};
+use crate::error::{Error, Result};
+use crate::model::arrays::{field, same_name};
+use crate::model::change::Op;
+use crate::model::types::ColumnType;
+
+/// What a format says about one change, apart from its values.
+#[derive(Debug, Clone, Copy)]
+pub struct Head<'a> {
+    pub op: Op,
+    pub time: Option<i64>,
+    /// The encoded log position, if the format has one.
+    pub sequence: Option<&'a [u8]>,
+}
+
+impl Default for Head<'_> {
+    fn default() -> Self {
+        Self { op: Op::Update, time: None, sequence: None }
+    }
+}
+
+struct Slot {
+    /// As the records spell it.
+    source: String,
+    name: String,
+    is_key: bool,
+    values: Column,
+}
+
+/// A record that could not be read at all: its line, its text and why.
+pub type Unreadable = (i64, String, Problem);
+
+pub struct Collector<'c> {
+    context: &'c Context<'c>,
+    pub dialect: Dialect,
+    /// The line of the record at hand.
+    pub line: i64,
+    has_envelope: bool,
+    /// The types that the records' own schema gives.
+    schema: Vec<(String, ColumnType)>,
+    slots: Vec<Slot>,
+    by_source: foldhash::HashMap<String, usize>,
+    /// The slot of each field of the last record, since the next most likely has the same.
+    order: Vec<usize>,
+    lines: Vec<i64>,
+    ops: Vec<Option<Op>>,
+    times: Vec<Option<i64>>,
+    sequences: BinaryBuilder,
+    unsent: StringBuilder,
+    bad: Vec<(usize, Problem)>,
+    problems: usize,
+    last_table: Option<([String; 3], bool)>,
+    output: Collected,
+}
+
+#[derive(Default)]
+pub struct Collected {
+    pub records: Vec<Records>,
+    pub unreadable: Vec<Unreadable>,
+    /// The source tables that records named, and whether the feed takes each.
+    pub tables: Vec<(String, bool)>,
+}
+
+impl<'c> Collector<'c> {
+    pub fn new(context: &'c Context<'c>, has_envelope: bool) -> Self {
+        Self {
+            context,
+            dialect: context.decoder.dialect.clone(),
+            line: 0,
+            has_envelope,
+            schema: Vec::new(),
+            slots: Vec::new(),
+            by_source: Default::default(),
+            order: Vec::new(),
+            lines: Vec::new(),
+            ops: Vec::new(),
+            times: Vec::new(),
+            sequences: BinaryBuilder::new(),
+            unsent: StringBuilder::new(),
+            bad: Vec::new(),
+            problems: 0,
+            last_table: None,
+            output: Collected::default(),
+        }
+    }
+
+    pub fn placeholder(&self) -> &'c str {
+        &self.context.decoder.placeholder
+    }
+
+    /// Whether there are so many bad records that the load is sure to stop.
+    pub fn has_seen_enough(&self) -> bool {
+        self.problems as u64 > self.context.decoder.max_rejects
+    }
+
+    pub fn reject(&mut self, problem: Problem, record: &str) {
+        self.problems += 1;
+        self.output.unreadable.push((self.line, record.into(), problem));
+    }
+
+    /// Whether the feed takes records of the table called `[database, schema, table]`.
+    pub fn wants(&self, table: [&str; 3]) -> bool {
+        table[2].is_empty() || self.context.decoder.takes_table(table)
+    }
+
+    /// As [`wants`](Self::wants), and notes that the feed holds this table.
+    pub fn takes(&mut self, table: [&str; 3]) -> bool {
+        if let Some((last, taken)) = &self.last_table
+            && last[2] == table[2]
+            && (self.context.decoder.table.is_none() || *last == table)
+        {
+            return *taken;
+        }
+        let taken = self.wants(table);
+        if !table[2].is_empty()
+            && !self.output.tables.iter().any(|(name, own)| name == table[2] && *own == taken)
+        {
+            self.output.tables.push((table[2].into(), taken));
+        }
+        self.last_table = Some((table.map(str::to_owned), taken));
+        taken
+    }
+
+    /// Sets the types of the records that follow.
+    pub fn set_schema(&mut self, schema: &[(String, ColumnType)]) -> Result<()> {
+        if self.schema != schema {
+            self.cut()?;
+            self.schema = schema.to_vec();
+            self.slots.clear();
+            self.by_source.clear();
+            self.order.clear();
+        }
+        Ok(())
+    }
+
+    pub fn is_key(&self, source: &str) -> bool {
+        match self.by_source.get(source) {
+            Some(&slot) => self.slots[slot].is_key,
+            None => self.context.decoder.key.has(&self.context.decoder.name_of(source)),
+        }
+    }
+
+    /// Adds an update, or a delete and a move if the key in `before` is another than in `after`.
+    pub fn update(&mut self, head: &Head, before: &Fields, after: &Fields) -> Result<(), Problem> {
+        let differs = |(name, old): &(Cow<str>, Value)| {
+            self.is_key(name)
+                && !old.is_null()
+                && member(after, name).is_some_and(|new| new.text() != old.text())
+        };
+        if !before.iter().any(differs) {
+            return self.push(head, after);
+        }
+        // `before` may hold only the columns that changed.
+        let unchanged = after.iter().filter(|(name, _)| member(before, name).is_none());
+        self.push(&Head { op: Op::Delete, ..*head }, &before.iter().chain(unchanged).cloned().collect())?;
+        self.push(&Head { op: Op::Move, ..*head }, after)
+    }
+
+    /// Adds one change. Of a delete only the key is kept: its other values are often made up.
+    pub fn push(&mut self, head: &Head, fields: &Fields) -> Result<(), Problem> {
+        for (at, (source, _)) in fields.iter().enumerate() {
+            if self.order.get(at).is_none_or(|&slot| self.slots[slot].source != *source) {
+                let slot = self.slot_for(source)?;
+                self.order.resize(self.order.len().max(at + 1), slot);
+                self.order[at] = slot;
+            }
+        }
+        let (row, has_values) = (self.lines.len(), head.op.has_values());
+        let (mut filled, mut unsent, mut problem) = (0, Vec::new(), None);
+        for ((_, value), &index) in fields.iter().zip(&self.order) {
+            let slot = &mut self.slots[index];
+            if slot.values.len() > row {
+                let error = Error::input("the record has this field twice")
+                    .with_hint("names ignore letter case; `rename` or remove one");
+                problem.get_or_insert(Problem::in_column(&slot.name, error));
+            } else if (has_values || slot.is_key) && !matches!(value, Value::Unsent) {
+                filled += 1;
+                if let Err(error) = slot.values.push(value, &self.dialect) {
+                    problem.get_or_insert(Problem::with_value(&slot.name, value.text(), error));
+                }
+            }
+        }
+        if filled < self.slots.len() {
+            for slot in self.slots.iter_mut().filter(|slot| slot.values.len() == row) {
+                slot.values.push_null();
+                unsent.extend((has_values && self.has_envelope).then_some(slot.name.as_str()));
+            }
+        }
+        if self.has_envelope {
+            self.ops.push(Some(head.op));
+            self.times.push(head.time);
+            self.sequences.append_option(head.sequence);
+            self.unsent
+                .append_option((!unsent.is_empty()).then(|| serde_json::Value::from(unsent).to_string()));
+        }
+        self.lines.push(self.line);
+        if let Some(problem) = problem {
+            self.problems += 1;
+            self.bad.push((row, problem));
+        }
+        Ok(())
+    }
+
+    fn slot_for(&mut self, source: &str) -> Result<usize> {
+        if let Some(&slot) = self.by_source.get(source) {
+            return Ok(slot);
+        }
+        let name = self.context.decoder.name_of(source);
+        let slot =
+            self.slots.iter().position(|slot| same_name(&slot.name, &name)).unwrap_or(self.slots.len());
+        if slot == MAX_COLUMNS {
+            return Err(too_many_columns());
+        }
+        if slot == self.slots.len() {
+            // The changes so far did not send this column, which a batch without it says by itself.
+            if self.has_envelope {
+                self.cut()?;
+            }
+            let in_schema = self.schema.iter().find(|(own, _)| own == source).map(|(_, given)| given.clone());
+            let mut values = Column::new(self.context.json_type(&name, in_schema));
+            self.lines.iter().for_each(|_| values.push_null());
+            self.slots.push(Slot {
+                source: source.into(),
+                is_key: self.context.decoder.key.has(&name),
+                name,
+                values,
+            });
+        }
+        self.by_source.insert(source.into(), slot);
+        Ok(slot)
+    }
+
+    /// Ends the batch at hand.
+    fn cut(&mut self) -> Result<()> {
+        if self.lines.is_empty() {
+            return Ok(());
+        }
+        let arrays = self.slots.iter_mut().map(|slot| slot.values.finish()).collect::<Result<Vec<_>>>()?;
+        let fields: Vec<_> = self
+            .slots
+            .iter()
+            .zip(&arrays)
+            .map(|(slot, array)| field(&slot.name, array.data_type().clone()))
+            .collect();
+        let rows = RecordBatchOptions::new().with_row_count(Some(self.lines.len()));
+        let envelope = self.has_envelope.then(|| Envelope {
+            ops: std::mem::take(&mut self.ops),
+            times: std::mem::take(&mut self.times),
+            sequences: self.sequences.finish(),
+            unsent: self.unsent.finish(),
+            actors: None,
+        });
+        self.output.records.push(Records {
+            values: RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &rows)?,
+            lines: std::mem::take(&mut self.lines),
+            envelope,
+            has_header: self.has_envelope,
+            bad: std::mem::take(&mut self.bad),
+        });
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<Collected> {
+        self.cut()?;
+        Ok(self.output)
+    }
+}

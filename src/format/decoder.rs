@@ -1,0 +1,339 @@
+//! A feed's options made ready for decoding, and the way from a block to its changes.
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Schema};
+
+use super::collector::{Collected, Collector};
+use super::convert::INSTANT;
+use super::json::{PlainRows, read_records};
+use super::records::{Problem, Reject};
+use super::scalar::Dialect;
+use super::shape::shape;
+use super::split::{Block, Body};
+use super::{cdc, csv};
+use crate::config::{Csv, Feed, Format, OnError};
+use crate::error::{Error, Result, nearest};
+use crate::model::arrays::{find_column, same_name};
+use crate::model::expression::Expression;
+use crate::model::names::{Names, Patterns, check_columns};
+use crate::model::types::ColumnType;
+
+const DEFAULT_MAX_REJECTS: u64 = 1000;
+
+/// What the records of a file stand for.
+#[derive(Debug, Clone)]
+pub enum Reading {
+    Changes,
+    /// The whole table at this time.
+    Extract(i64),
+    /// The table before every change, at a time of this type.
+    Bootstrap(i64, DataType),
+    /// The versions before every change.
+    History {
+        valid_from: String,
+        valid_to: String,
+        id: Option<String>,
+    },
+}
+
+pub struct Decoder {
+    pub(super) format: Format,
+    pub(super) reading: Reading,
+    pub(super) key: Names,
+    pub(super) time: Option<Expression>,
+    pub(super) sequence: Names,
+    pub(super) delete_when: Option<Expression>,
+    pub(super) truncate_when: Option<Expression>,
+    pub(super) actor: Option<Expression>,
+    pub(super) partial: bool,
+    pub(super) table: Option<Patterns>,
+    types: Vec<(String, ColumnType)>,
+    rename: Vec<(String, String)>,
+    pub(super) derive: Vec<(String, Expression)>,
+    pub(super) exclude: Patterns,
+    pub(super) csv: Csv,
+    /// The CSV cells that mean NULL, besides the empty one.
+    pub(super) nulls: Vec<String>,
+    pub(super) dialect: Dialect,
+    pub(super) placeholder: String,
+    /// How many bad records one load may set aside.
+    pub max_rejects: u64,
+}
+
+impl Decoder {
+    pub fn new(feed: &Feed, reading: Reading) -> Result<Self> {
+        // A bootstrap is plain rows, whatever the format of the changes after it.
+        let format = if matches!(reading, Reading::Changes) { feed.format() } else { Format::Rows };
+        let derive = feed.derive.iter().map(|(name, text)| {
+            Ok((name.clone(), Expression::parse(&format!("derive.{name}"), &text.expand()?)?))
+        });
+        let is_quarantined =
+            feed.on_error == OnError::Quarantine && matches!(reading, Reading::Changes | Reading::Extract(_));
+        Ok(Self {
+            format,
+            reading,
+            key: feed.key.clone(),
+            time: Feed::expression("time", feed.time.as_ref())?,
+            sequence: feed.sequence.clone(),
+            delete_when: Feed::expression("delete_when", feed.delete_when.as_ref())?,
+            truncate_when: Feed::expression("truncate_when", feed.truncate_when.as_ref())?,
+            actor: Feed::expression("actor", feed.actor.as_ref())?,
+            partial: feed.partial,
+            table: feed
+                .table
+                .as_ref()
+                .map(|table| Names(vec![table.expand()?]).patterns("table"))
+                .transpose()?,
+            types: feed.types.clone().into_iter().collect(),
+            rename: feed.rename.clone().into_iter().collect(),
+            derive: derive.collect::<Result<_>>()?,
+            exclude: feed.exclude.patterns("exclude")?,
+            csv: feed.csv.clone(),
+            nulls: feed.csv.null.clone().map_or_else(|| cdc::default_nulls(format), |nulls| nulls.0),
+            dialect: Dialect {
+                zone: feed.timezone.unwrap_or_default(),
+                date_format: feed.csv.date_format.clone(),
+                decimal_mark: feed.csv.decimal,
+                ..Dialect::default()
+            },
+            placeholder: feed.placeholder.clone().unwrap_or_else(|| "__debezium_unavailable_value".into()),
+            max_rejects: if is_quarantined { feed.max_rejects.unwrap_or(DEFAULT_MAX_REJECTS) } else { 0 },
+        })
+    }
+
+    pub(super) fn reads_only_json(&self) -> bool {
+        self.format.has_envelope()
+    }
+
+    /// A column's name after trimming and `rename`.
+    pub fn name_of(&self, source: &str) -> String {
+        let source = source.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+        self.rename.iter().find(|(old, _)| same_name(old, source)).map_or(source, |(_, new)| new).to_owned()
+    }
+
+    /// The columns that a file must have for its key to be known.
+    pub(super) fn key_sources(&self) -> impl Iterator<Item = &String> {
+        self.key.iter().flat_map(|key| {
+            let derived = self.derive.iter().find(|(name, _)| same_name(name, key));
+            derived.map_or(std::slice::from_ref(key), |(_, expression)| expression.columns())
+        })
+    }
+
+    pub fn declared(&self, name: &str) -> Option<&ColumnType> {
+        self.types.iter().find(|(own, _)| same_name(own, name)).map(|(_, declared)| declared)
+    }
+
+    pub(super) fn is_time(&self, name: &str) -> bool {
+        let is_validity = matches!(&self.reading, Reading::History { valid_from, valid_to, .. } if same_name(valid_from, name) || same_name(valid_to, name));
+        !is_validity
+            && self.time.as_ref().and_then(Expression::plain_column).is_some_and(|time| same_name(time, name))
+    }
+
+    pub(super) fn takes_table(&self, [database, schema, table]: [&str; 3]) -> bool {
+        let spellings = [
+            table.into(),
+            format!("{schema}.{table}"),
+            format!("{database}.{table}"),
+            format!("{database}.{schema}.{table}"),
+        ];
+        self.table.as_ref().is_none_or(|wanted| spellings.iter().any(|name: &String| wanted.matches(name)))
+    }
+
+    fn expressions(&self) -> impl Iterator<Item = &Expression> {
+        let steering =
+            [&self.time, &self.delete_when, &self.truncate_when, &self.actor].into_iter().flatten();
+        steering.chain(self.derive.iter().map(|(_, expression)| expression))
+    }
+
+    /// Whether any of the feed's expressions reads the column.
+    pub(super) fn reads(&self, name: &str) -> bool {
+        self.expressions().flat_map(Expression::columns).any(|column| same_name(column, name))
+    }
+
+    /// Refuses options that name a column which the feed has never had. A column that only some
+    /// records have can be announced in `types`.
+    pub fn check_names(&self, seen: &[String]) -> Result<()> {
+        let undeclared: Vec<_> = seen.iter().filter(|name| self.declared(name).is_none()).cloned().collect();
+        let unseen = self
+            .types
+            .iter()
+            .map(|(name, _)| name)
+            .filter(|name| !seen.iter().any(|seen| same_name(seen, name)));
+        check_columns("types", unseen.filter(|name| nearest(name, &undeclared).is_some()), seen)?;
+        let known: Vec<_> = seen.iter().chain(self.types.iter().map(|(name, _)| name)).cloned().collect();
+        let announce = |error: Error| {
+            let hint = format!(
+                "{}; if only later records have it, declare it in `types`",
+                error.hint().unwrap_or_default().trim_end_matches('?')
+            );
+            error.with_hint(hint)
+        };
+        self.exclude.check(&known).map_err(announce)?;
+        if matches!(self.reading, Reading::Changes | Reading::Extract(_)) {
+            for expression in self.expressions() {
+                check_columns(expression.option(), expression.columns(), &known).map_err(announce)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// All that decoding a block depends on.
+pub struct Context<'a> {
+    pub decoder: &'a Decoder,
+    /// The journal's columns so far.
+    pub stored: &'a Schema,
+    pub loaded_at: i64,
+}
+
+/// What one block held.
+#[derive(Default)]
+pub struct Decoded {
+    /// In the order of arrival, with `_change_id` still missing.
+    pub changes: Vec<RecordBatch>,
+    pub rejects: Vec<Reject>,
+    /// The columns that `exclude` dropped.
+    pub excluded: Vec<String>,
+    /// The source tables that records named, and whether the feed takes each.
+    pub tables: Vec<(String, bool)>,
+}
+
+impl Context<'_> {
+    fn stored_type(&self, name: &str) -> Option<ColumnType> {
+        ColumnType::reading(self.stored.field(find_column(self.stored, name)?).data_type())
+    }
+
+    fn given_type(&self, name: &str) -> Option<ColumnType> {
+        let is_derived = self.decoder.derive.iter().any(|(derived, _)| same_name(derived, name));
+        self.decoder
+            .declared(name)
+            .filter(|_| !is_derived)
+            .cloned()
+            .or_else(|| self.decoder.is_time(name).then_some(INSTANT))
+    }
+
+    /// CSV has no types of its own, so a column that is stored with one is read in that.
+    pub(super) fn csv_type(&self, name: &str) -> ColumnType {
+        let is_source = !self.decoder.sequence.has(name)
+            && !self.decoder.derive.iter().any(|(derived, _)| same_name(derived, name));
+        self.given_type(name)
+            .or_else(|| self.stored_type(name).filter(|_| is_source))
+            .unwrap_or(ColumnType::Text)
+    }
+
+    /// `None` to follow the values. A stored type counts only if JSON cannot express it.
+    pub(super) fn json_type(&self, name: &str, in_schema: Option<ColumnType>) -> Option<ColumnType> {
+        use ColumnType::{Boolean, Double, Integer, Text};
+        let is_unused = || {
+            self.decoder.exclude.matches(name)
+                && !self.decoder.sequence.has(name)
+                && !self.decoder.reads(name)
+        };
+        let stored = || {
+            self.stored_type(name).filter(|stored| !matches!(stored, Boolean | Integer(_) | Double | Text))
+        };
+        in_schema.or_else(|| self.given_type(name)).or_else(|| is_unused().then_some(Text)).or_else(stored)
+    }
+
+    pub fn decode(&self, block: &Block) -> Result<Decoded> {
+        let (collected, text) = self.collect(block).map_err(|error| error.at(&block.origin))?;
+        let mut decoded = Decoded { tables: collected.tables, ..Decoded::default() };
+        // A record's own text would hold the excluded columns.
+        let text = text.filter(|_| self.decoder.exclude.names.is_empty());
+        let reject = |line, problem, record, key| Reject {
+            origin: block.origin.clone(),
+            line,
+            is_row: matches!(block.body, Body::Parquet(_)),
+            problem,
+            record,
+            key,
+        };
+        for (line, record, problem) in collected.unreadable {
+            decoded.rejects.push(reject(line, problem, text.map(|_| record), None));
+        }
+        for mut records in collected.records {
+            cdc::unwrap_rows(&mut records, self, &block.origin).map_err(|error| error.at(&block.origin))?;
+            let lines = records.lines.clone();
+            let shaped = shape(records, self, &block.origin).map_err(|error| error.at(&block.origin))?;
+            let mut starts = None;
+            for bad in shaped.bad {
+                let own_text = text.map(|text| {
+                    let starts: &Vec<_> = starts.get_or_insert_with(|| {
+                        std::iter::once(0)
+                            .chain(memchr::memchr_iter(b'\n', text.as_bytes()).map(|at| at + 1))
+                            .collect()
+                    });
+                    let start_of = |line: &i64| starts.get((line - block.first_line) as usize).copied();
+                    let end = lines[bad.row..]
+                        .iter()
+                        .find(|&&line| line > lines[bad.row])
+                        .and_then(start_of)
+                        .unwrap_or(text.len());
+                    let record = &text[start_of(&lines[bad.row]).unwrap_or(end)..end];
+                    record[..record.floor_char_boundary(1 << 20)].trim_end().to_owned()
+                });
+                decoded.rejects.push(reject(
+                    lines[bad.row],
+                    bad.problem,
+                    own_text.or(Some(bad.values)),
+                    bad.key,
+                ));
+            }
+            decoded.changes.push(shaped.changes);
+            decoded.excluded.extend(shaped.excluded);
+        }
+        decoded.rejects.sort_by_key(|reject| reject.line);
+        Ok(decoded)
+    }
+
+    pub(super) fn collect<'b>(&self, block: &'b Block) -> Result<(Collected, Option<&'b str>)> {
+        let (bytes, header) = match &block.body {
+            Body::Parquet(slice) => {
+                return Ok((Collected { records: slice.read(self)?, ..Collected::default() }, None));
+            }
+            Body::Csv(header, bytes) => (bytes, Some(header)),
+            Body::Json(bytes) => (bytes, None),
+        };
+        let text = match str::from_utf8(bytes) {
+            Ok(text) => text,
+            Err(error) => {
+                let line = block.first_line
+                    + memchr::memchr_iter(b'\n', &bytes[..error.valid_up_to()]).count() as i64;
+                if !block.is_open_line || error.error_len().is_some() {
+                    return Err(csv::not_utf8().at(format!("line {line}")));
+                }
+                let problem = Problem { is_cut_short: true, ..csv::not_utf8().into() };
+                return Ok((
+                    Collected { unreadable: vec![(line, String::new(), problem)], ..Collected::default() },
+                    None,
+                ));
+            }
+        };
+        let collected = match header {
+            Some(header) => csv::read(text, block.first_line, header, self)?,
+            None => {
+                let mut out = Collector::new(self, self.decoder.format.has_envelope());
+                match self.decoder.format {
+                    Format::Debezium => {
+                        read_records(text, block.first_line, cdc::Debezium::new(&mut out), &mut out)
+                    }
+                    Format::Maxwell => {
+                        read_records(text, block.first_line, cdc::Maxwell::default(), &mut out)
+                    }
+                    Format::Canal => {
+                        read_records(text, block.first_line, cdc::Canal::new(&mut out), &mut out)
+                    }
+                    Format::GoldenGate => {
+                        read_records(text, block.first_line, cdc::GoldenGate::default(), &mut out)
+                    }
+                    Format::Wal2Json => {
+                        read_records(text, block.first_line, cdc::Wal2Json::new(&mut out), &mut out)
+                    }
+                    _ => read_records(text, block.first_line, PlainRows::default(), &mut out),
+                }
+                out.finish()?
+            }
+        };
+        Ok((collected, Some(text)))
+    }
+}

@@ -1,0 +1,26 @@
+//! Decoders: a feed's bytes in, changes out.
+//!
+//! [`split`] cuts a file into blocks of whole records, so that every core can decode one. A
+//! container ([`csv`], [`json`], [`parquet`]) or a format's own small decoder ([`cdc`]) turns a
+//! block into [`Records`](records::Records), and [`shape`] makes changes of those in one way for all.
+
+mod cdc;
+mod collector;
+mod column;
+mod convert;
+mod csv;
+mod decoder;
+mod history;
+mod json;
+mod parquet;
+mod records;
+mod sample;
+mod scalar;
+mod shape;
+mod split;
+
+pub use convert::parse_value;
+pub use decoder::{Context, Decoded, Decoder, Reading};
+pub use records::Reject;
+pub use sample::Sample;
+pub use split::{Block, Splitter};

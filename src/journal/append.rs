@@ -1,0 +1,203 @@
+//! Adds a batch of changes to a journal, in runs that fit in memory and in one commit.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use arrow::datatypes::SchemaRef;
+use rayon::prelude::*;
+
+use super::columns::{Admitted, Columns};
+use super::rewrite::{rewrite_files, write_file};
+use super::{Facts, File, Journal, Reader, State};
+use crate::error::Result;
+use crate::model::arrays::{batch_of, byte_size, column_names, find_column};
+use crate::model::budget::Budget;
+use crate::model::change::{CHANGE_ID, Changes};
+use crate::model::order::is_keyless;
+use crate::model::sorted::Sorted;
+use crate::storage::{Commit, Entry, Uploads, side};
+
+/// The changes of one block, sorted by key and numbered in their order of arrival.
+pub struct Chunk(Sorted);
+
+impl Chunk {
+    pub fn new(changes: RecordBatch, key: &[String]) -> Result<Self> {
+        let schema = changes.schema();
+        let key: Vec<_> = key
+            .iter()
+            .map(|name| find_column(&schema, name).map_or(name, |at| schema.field(at).name()).clone())
+            .collect();
+        let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(0..changes.num_rows() as i64));
+        let columns = column_names(&schema)
+            .into_iter()
+            .zip(changes.into_parts().1)
+            .filter(|(name, _)| name != CHANGE_ID);
+        Ok(Self(Sorted::sort(batch_of(columns.chain([(CHANGE_ID.to_owned(), numbers)]))?, &key)?))
+    }
+
+    /// About what it takes in memory.
+    pub fn size(&self) -> usize {
+        byte_size(&self.0.batch)
+            + self.0.keys.value_data().len()
+            + 24 * self.0.len()
+            + 200 * self.0.batch.num_columns()
+    }
+}
+
+/// Nothing that it writes is part of the journal before [`commit`](Self::commit).
+pub struct Appender {
+    /// The state to commit. The caller keeps the source's part of it up to date.
+    pub state: State,
+    columns: Columns,
+    schema: SchemaRef,
+    budget: Budget,
+    location: crate::storage::Location,
+    is_rehearsal: bool,
+    waiting: Vec<Admitted>,
+    waiting_bytes: usize,
+    /// The files written so far.
+    pub files: Vec<File>,
+    /// How many of them are in a type that has been widened since.
+    outdated: usize,
+    cache: HashMap<String, Sorted>,
+    uploads: Uploads,
+}
+
+impl Appender {
+    pub fn new(journal: &Journal, key: &[String], order: String, budget: Budget) -> Self {
+        let fresh =
+            || State { id: uuid::Uuid::new_v4().to_string(), key: key.to_vec(), order, ..State::default() };
+        Self {
+            state: journal.state().cloned().unwrap_or_else(fresh),
+            columns: Columns::of(&journal.table.schema),
+            schema: journal.table.schema.clone(),
+            budget,
+            location: journal.table.location.clone(),
+            is_rehearsal: journal.table.is_rehearsal,
+            waiting: Vec::new(),
+            waiting_bytes: 0,
+            files: Vec::new(),
+            outdated: 0,
+            cache: HashMap::new(),
+            uploads: Uploads::new(&journal.table.location),
+        }
+    }
+
+    /// The journal's columns with all that was added so far.
+    pub fn schema(&self) -> SchemaRef {
+        self.columns.schema()
+    }
+
+    /// How many more bytes of changes fit in memory before a [`spill`](Self::spill) is due.
+    pub fn room(&self) -> usize {
+        self.budget.run().saturating_sub(self.waiting_bytes)
+    }
+
+    pub fn add(&mut self, chunk: Chunk) -> Result<()> {
+        let widenings = self.columns.widenings;
+        self.columns.admit(&chunk.0.batch)?;
+        if self.columns.widenings > widenings {
+            self.outdated = self.files.len();
+            self.cache.clear();
+        }
+        if chunk.0.len() > 0 {
+            self.waiting_bytes += chunk.size();
+            let first_id = self.state.position + 1;
+            self.state.position += chunk.0.len() as i64;
+            self.state.rows += chunk.0.len() as u64;
+            self.waiting.push(Admitted { rows: chunk.0, first_id, width: self.columns.width() });
+        }
+        Ok(())
+    }
+
+    /// Writes what is waiting as one run, and frees its memory.
+    pub fn spill(&mut self) -> Result<()> {
+        self.cache.clear();
+        self.write_run(false)
+    }
+
+    /// Writes what is waiting, so that [`reader`](Self::reader) finds every change that was added.
+    pub fn flush(&mut self) -> Result<()> {
+        // After a spill, the memory is better spent on reading the runs back.
+        self.write_run(self.cache.len() == self.files.len())?;
+        if self.cache.len() < self.files.len() { self.uploads.wait() } else { Ok(()) }
+    }
+
+    pub fn reader(&self) -> Reader<'_> {
+        Reader { location: &self.location, key: &self.state.key, schema: &self.schema, cache: &self.cache }
+    }
+
+    fn write_run(&mut self, keeps: bool) -> Result<()> {
+        let schema = self.columns.schema();
+        for name in &mut self.state.key {
+            *name = find_column(&schema, name).map_or(&*name, |at| schema.field(at).name()).clone();
+        }
+        if *schema != *self.schema {
+            self.cache.clear();
+        }
+        self.schema = schema.clone();
+        let waiting = std::mem::take(&mut self.waiting).into_par_iter();
+        let parts = waiting.map(|admitted| admitted.conform(&schema)).collect::<Result<Vec<_>>>()?;
+        let rows = self
+            .budget
+            .file_rows(parts.iter().map(Sorted::len).sum(), std::mem::take(&mut self.waiting_bytes));
+        let written =
+            Sorted::merge_into_pieces(&schema, parts, rows)?.into_par_iter().with_max_len(1).map(|piece| {
+                let truncates: Vec<_> = match is_keyless(piece.keys.value(0)) {
+                    true => Changes::of(&piece.batch)?.truncates().collect(),
+                    false => Vec::new(),
+                };
+                let file = match keeps && self.is_rehearsal {
+                    true => Entry::unwritten(Facts::of(&piece)?),
+                    false => write_file(&piece, &self.state.key, &self.uploads)?,
+                };
+                Ok((file, truncates, keeps.then_some(piece)))
+            });
+        for (file, truncates, piece) in written.collect::<Result<Vec<_>>>()? {
+            self.state.truncates.extend(truncates);
+            self.cache.extend(piece.map(|piece| (file.name.clone(), piece)));
+            self.files.push(file);
+        }
+        Ok(())
+    }
+
+    pub fn add_rejects(&mut self, rejects: &RecordBatch) -> Result<()> {
+        if self.is_rehearsal {
+            Ok(())
+        } else {
+            side::append(&self.location, &self.uploads, &mut self.state.rejects, rejects)
+        }
+    }
+
+    /// Commits the changes together with the source's new position, the `ledger`.
+    pub fn commit(mut self, journal: &mut Journal, ledger: Vec<u8>) -> Result<()> {
+        self.flush()?;
+        let mut removed = Vec::new();
+        if !self.is_rehearsal {
+            self.state.ledger = Some(side::put(&self.uploads, "json.zst", ledger)?);
+            // Delta cannot mix types within a column, so a wider one means writing every file again.
+            if self.columns.widenings > 0 {
+                removed = journal.table.all_files();
+                let narrow: Vec<_> =
+                    self.files.drain(..self.outdated).map(|file| file.without_facts()).collect();
+                let all = [&removed[..], &narrow[..]].concat();
+                let files =
+                    rewrite_files(&self.reader(), &all, &self.schema, self.budget, &self.uploads, Ok)?;
+                self.files.extend(files);
+            }
+        }
+        let (schema, state, added) = (self.schema, self.state, self.files);
+        journal.table.commit(Commit {
+            schema,
+            state,
+            added,
+            removed,
+            changes_data: true,
+            uploads: &self.uploads,
+        })?;
+        journal.cache.extend(self.cache);
+        journal.rehearsed.extend(self.is_rehearsal.then_some(self.uploads));
+        Ok(())
+    }
+}

@@ -1,0 +1,100 @@
+//! A feed's journal: every change that it ever delivered, and how far its source has been read.
+//!
+//! Each file holds one row group, sorted by key. A batch that fits in memory becomes one run of
+//! files with disjoint keys, and a larger one several runs, so the journal is also the spill of
+//! the sort. Everything reads it back by key.
+
+mod append;
+mod columns;
+mod links;
+mod read;
+mod rewrite;
+mod state;
+
+use std::collections::HashMap;
+
+pub use append::{Appender, Chunk};
+pub use columns::place_of;
+pub use read::Reader;
+pub use state::{Facts, File, RecentLoad, State, rejects_schema};
+
+use crate::error::{Error, Result};
+use crate::model::arrays::{column, integers};
+use crate::model::change::{CHANGE_ID, LOADED_AT};
+use crate::model::sorted::Sorted;
+use crate::source::Ledger;
+use crate::storage::{Location, Select, Table, Uploads};
+
+pub struct Journal {
+    pub table: Table<State, Facts>,
+    /// The rows of the files that were just written, so that the dimensions need not read them back.
+    cache: HashMap<String, Sorted>,
+    /// The files of a dry run, which go when this does.
+    rehearsed: Vec<Uploads>,
+}
+
+impl Journal {
+    pub fn open(location: &Location) -> Result<Self> {
+        Ok(Self { table: Table::open(location)?, cache: HashMap::new(), rehearsed: Vec::new() })
+    }
+
+    /// `None` until the first change has been journaled.
+    pub fn state(&self) -> Option<&State> {
+        self.table.state.as_ref()
+    }
+
+    pub fn position(&self) -> i64 {
+        self.state().map_or(0, |state| state.position)
+    }
+
+    /// The position that the journal had reached at `time`.
+    pub fn position_at(&self, time: i64) -> Result<i64> {
+        let schema = self.reader().columns(&[CHANGE_ID, LOADED_AT])?;
+        let mut position = 0;
+        for file in self.table.files.iter().filter(|file| file.facts.loaded_at.0 <= time) {
+            if file.facts.loaded_at.1 <= time {
+                position = position.max(file.facts.ids.1);
+                continue;
+            }
+            let rows = file.open(&self.table.location)?.batch(0, &schema, Select::All)?;
+            let (ids, loads) = (integers(column(&rows, CHANGE_ID)?)?, integers(column(&rows, LOADED_AT)?)?);
+            let known = ids.values().iter().zip(loads.values()).filter(|(_, loaded_at)| **loaded_at <= time);
+            position = known.map(|(id, _)| *id).fold(position, i64::max);
+        }
+        Ok(position)
+    }
+
+    pub fn reader(&self) -> Reader<'_> {
+        let key = self.state().map_or(&[][..], |state| &state.key);
+        Reader { location: &self.table.location, key, schema: &self.table.schema, cache: &self.cache }
+    }
+
+    pub fn ledger(&self) -> Result<Ledger> {
+        let Some(name) = self.state().and_then(|state| state.ledger.as_ref()) else {
+            return Ok(Ledger::default());
+        };
+        self.table.location.read(name).and_then(|bytes| Ledger::from_bytes(&bytes)).map_err(|error| {
+            Error::storage(format!("cannot read the list of files that were loaded: {}", error.message()))
+                .with_hint(format!(
+                    "put {name} back into {}; a copy of a journal needs its _scd folder",
+                    self.table.location
+                ))
+        })
+    }
+
+    /// The upkeep that follows a commit.
+    pub fn tidy(&mut self) -> Result<()> {
+        let Some(state) = self.table.state.clone().filter(|_| !self.table.is_rehearsal) else {
+            return Ok(());
+        };
+        self.table
+            .tidy(state.ledger.iter().chain(state.rejects.iter().map(|file| &file.name)).map(String::as_str))
+    }
+
+    /// Lets go of the rows in memory, unless they exist nowhere else.
+    pub fn drop_cache(&mut self) {
+        if !self.table.is_rehearsal {
+            self.cache.clear();
+        }
+    }
+}

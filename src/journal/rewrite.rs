@@ -1,0 +1,189 @@
+//! Writes journal files again: to merge small ones, after another engine's upkeep, for a wider type
+//! or a new name, or without some changes.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch, StringArray};
+use arrow::datatypes::{Schema, SchemaRef};
+use rayon::prelude::*;
+
+use super::{Facts, File, Journal, Reader};
+use crate::error::{Error, Result};
+use crate::model::arrays::{byte_size, column, field, find_column, integers, same_name};
+use crate::model::budget::Budget;
+use crate::model::change::{self, Changes};
+use crate::model::sorted::Sorted;
+use crate::storage::{Commit, Entry, FileWriter, Select, Uploads};
+
+/// Fewer small files than this are not worth a commit.
+const MIN_FILES_TO_MERGE: usize = 12;
+
+pub fn write_file(rows: &Sorted, key: &[String], uploads: &Uploads) -> Result<File> {
+    let facts = Facts::of(rows)?;
+    let mut writer = FileWriter::new(rows.batch.schema_ref(), key, facts.bytes / 2)?;
+    writer.add_batch(&rows.batch)?;
+    writer.finish(uploads, facts)
+}
+
+/// Reads `files` in the columns of `reader`, passes them through `edit`, and writes runs in `schema`.
+pub fn rewrite_files(
+    reader: &Reader,
+    files: &[Entry<()>],
+    schema: &SchemaRef,
+    budget: Budget,
+    uploads: &Uploads,
+    edit: impl Fn(RecordBatch) -> Result<RecordBatch> + Sync,
+) -> Result<Vec<File>> {
+    let opened = files.par_iter().map(|file| file.open(reader.location)).collect::<Result<Vec<_>>>()?;
+    let groups: Vec<_> =
+        opened.iter().flat_map(|file| file.groups().map(move |group| (file, group))).collect();
+    let (mut written, mut parts, mut bytes) = (Vec::new(), Vec::new(), 0);
+    let mut rounds = groups.chunks(rayon::current_num_threads()).peekable();
+    while let Some(round) = rounds.next() {
+        let read = round.par_iter().map(|(file, group)| {
+            Sorted::sort(edit(file.batch(*group, reader.schema, Select::All)?)?, reader.key)
+        });
+        for part in read.collect::<Result<Vec<_>>>()? {
+            bytes += byte_size(&part.batch);
+            parts.push(part);
+        }
+        if bytes >= budget.small_window() || rounds.peek().is_none() {
+            let rows = budget.file_rows(parts.iter().map(Sorted::len).sum(), std::mem::take(&mut bytes));
+            let pieces = Sorted::merge_into_pieces(schema, std::mem::take(&mut parts), rows)?;
+            written.extend(
+                pieces
+                    .into_par_iter()
+                    .map(|piece| write_file(&piece, reader.key, uploads))
+                    .collect::<Result<Vec<_>>>()?,
+            );
+        }
+    }
+    Ok(written)
+}
+
+impl Journal {
+    /// Replaces `files`, in one commit. The closure may change the state, given the new files.
+    fn replace(
+        &mut self,
+        files: Vec<Entry<()>>,
+        budget: Budget,
+        edit: impl Fn(RecordBatch) -> Result<RecordBatch> + Sync,
+        changes_data: bool,
+        adjust: impl FnOnce(&mut Commit<super::State, Facts>) -> Result<()>,
+    ) -> Result<()> {
+        let Some(state) = self.table.state.clone() else { return Ok(()) };
+        let uploads = Uploads::new(&self.table.location);
+        let schema = edit(RecordBatch::new_empty(self.table.schema.clone()))?.schema();
+        let added = rewrite_files(&self.reader(), &files, &schema, budget, &uploads, edit)?;
+        let mut commit = Commit { schema, state, added, removed: files, changes_data, uploads: &uploads };
+        commit.state.revision += u64::from(changes_data);
+        adjust(&mut commit)?;
+        self.table.commit(commit)?;
+        if self.table.is_rehearsal {
+            uploads.wait()?;
+            self.rehearsed.push(uploads);
+        }
+        self.tidy()
+    }
+
+    /// Merges small files once there are many. None is merged again before it has doubled.
+    pub fn compact(&mut self, budget: Budget) -> Result<()> {
+        let is_small =
+            |file: &&File| file.facts.rows < budget.file_rows(file.facts.rows, file.facts.bytes) / 2;
+        let mut small: Vec<_> = self.table.files.iter().filter(is_small).collect();
+        small.sort_by_key(|file| file.facts.rows);
+        let mut total: usize = small.iter().map(|file| file.facts.rows).sum();
+        while let Some(largest) = small.pop_if(|largest| 2 * largest.facts.rows > total) {
+            total -= largest.facts.rows;
+        }
+        if small.len() < MIN_FILES_TO_MERGE || self.table.is_rehearsal {
+            return Ok(());
+        }
+        self.replace(small.iter().map(|file| file.without_facts()).collect(), budget, Ok, false, |_| Ok(()))
+    }
+
+    /// Takes back the files that another engine has merged, once it is clear that no change is missing.
+    pub fn adopt_foreign_files(&mut self, budget: Budget) -> Result<()> {
+        if !self.table.was_altered {
+            return Ok(());
+        }
+        let (own, location): (usize, _) =
+            (self.table.files.iter().map(|file| file.facts.rows).sum(), self.table.location.clone());
+        let has_deletions = self.table.has_deletion_vectors;
+        self.replace(self.table.foreign.clone(), budget, Ok, false, |commit| {
+            let (found, expected) = (
+                (own + commit.added.iter().map(|file| file.facts.rows).sum::<usize>()) as u64,
+                commit.state.rows,
+            );
+            if found == expected && !has_deletions {
+                return Ok(());
+            }
+            Err(Error::storage(format!(
+                "another writer has added or deleted changes in {location}, which should hold {expected}"
+            ))
+            .with_hint("RESTORE the journal to the last version that scd wrote"))
+        })
+    }
+
+    /// Removes the latest change that came from one line of a file.
+    pub fn retract_line(&mut self, origin: &str, line: i64, budget: Budget) -> Result<()> {
+        let (reader, mut latest) = (self.reader(), None);
+        let schema = reader.columns(&[change::CHANGE_ID, change::ORIGIN, change::LINE])?;
+        for file in &self.table.files {
+            let batch = file.open(reader.location)?.batch(0, &schema, Select::All)?;
+            let (ids, lines) =
+                (integers(column(&batch, change::CHANGE_ID)?)?, integers(column(&batch, change::LINE)?)?);
+            let origins = column(&batch, change::ORIGIN)?.as_string::<i32>();
+            let found =
+                (0..ids.len()).filter(|&row| lines.value(row) == line && origins.value(row) == origin);
+            latest = latest.max(found.map(|row| (ids.value(row), file.name.clone(), file.size)).max());
+        }
+        let Some((id, name, _)) = latest else { return Ok(()) };
+        let files = self.table.all_files().into_iter().filter(|file| file.name == name).collect();
+        let without = |batch: RecordBatch| {
+            let others = Changes::of(&batch)?.ids.iter().map(|own| Some(own != Some(id))).collect();
+            Ok(arrow::compute::filter_record_batch(&batch, &others)?)
+        };
+        self.replace(files, budget, without, true, |commit| {
+            commit.state.rows -= 1;
+            commit.state.truncates.retain(|truncate| truncate.id != id);
+            Ok(())
+        })
+    }
+
+    /// Gives stored columns the names that a new `rename` entry gives their source columns.
+    pub fn rename_columns(&mut self, rename: &[(String, String)], budget: Budget) -> Result<()> {
+        let Some(state) = self.state() else { return Ok(()) };
+        let has = |name: &str| find_column(&self.table.schema, name).is_some();
+        let is_new = |old: &String| !state.renamed.contains_key(&old.to_lowercase());
+        let due: Vec<_> = rename.iter().filter(|(old, new)| is_new(old) && has(old) && !has(new)).collect();
+        if due.is_empty() {
+            return Ok(());
+        }
+        let name_of = |name: &str| {
+            due.iter().find(|(old, _)| same_name(old, name)).map_or(name, |(_, new)| new).to_owned()
+        };
+        let rename_list = |list: &str| match serde_json::from_str::<Vec<String>>(list) {
+            Ok(names) => serde_json::Value::from_iter(names.iter().map(|name| name_of(name))).to_string(),
+            Err(_) => list.to_owned(),
+        };
+        let old_key = state.key.clone();
+        let renamed = |batch: RecordBatch| {
+            let (schema, mut arrays, _) = batch.into_parts();
+            let lists = &mut arrays[schema.index_of(change::UNSENT)?];
+            *lists = Arc::new(
+                lists.as_string::<i32>().iter().map(|list| list.map(rename_list)).collect::<StringArray>(),
+            );
+            let fields: Vec<_> = schema
+                .fields()
+                .iter()
+                .map(|own| field(name_of(own.name()), own.data_type().clone()))
+                .collect();
+            Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays)?)
+        };
+        if let Some(state) = &mut self.table.state {
+            state.key = old_key.iter().map(|name| name_of(name)).collect();
+        }
+        self.replace(self.table.all_files(), budget, renamed, true, |_| Ok(()))
+    }
+}

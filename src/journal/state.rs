@@ -1,0 +1,107 @@
+//! What a journal records about itself and its files. These names are part of the storage format.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::Array;
+use arrow::datatypes::{DataType, Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::model::arrays::{byte_size, field};
+use crate::model::change::{Changes, Truncate};
+use crate::model::order::Encoded;
+use crate::model::sorted::{Sorted, Wanted, compare};
+use crate::model::types::timestamp;
+use crate::storage::Entry;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct State {
+    /// Tells this journal from one that was made anew in its place.
+    pub id: String,
+    /// Rises when journaled changes are altered, which obliges each dimension to replay them.
+    pub revision: u64,
+    /// The last change id that was handed out.
+    pub position: i64,
+    pub rows: u64,
+    pub key: Vec<String>,
+    /// What orders the changes.
+    pub order: String,
+    /// The side file that lists the source's files that were read.
+    pub ledger: Option<String>,
+    pub is_bootstrapped: bool,
+    pub truncates: Vec<Truncate>,
+    /// The times of the extracts, in order.
+    pub extracts: Vec<i64>,
+    /// The source table that the records named, if they did.
+    pub source_table: Option<String>,
+    /// The source's columns that `exclude` has dropped.
+    pub excluded: Vec<String>,
+    pub rejects: Vec<Entry<()>>,
+    /// The last few commits of changes, newest last.
+    pub loads: Vec<RecentLoad>,
+    /// The `rename` in force, which stored columns have been brought in line with.
+    pub renamed: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct RecentLoad {
+    pub loaded_at: i64,
+    pub files: u64,
+    pub changes: u64,
+    pub rejects: u64,
+}
+
+pub type File = Entry<Facts>;
+
+/// Each pair is the least and the greatest in the file.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Facts {
+    pub rows: usize,
+    /// The size of the rows in memory.
+    pub bytes: usize,
+    pub keys: (Encoded, Encoded),
+    pub ids: (i64, i64),
+    pub sequences: (Encoded, Encoded),
+    pub times: (i64, i64),
+    pub loaded_at: (i64, i64),
+    /// Whether a key change in it needs values from its old key.
+    pub has_heirs: bool,
+}
+
+impl Facts {
+    /// `rows` must not be empty.
+    pub fn of(rows: &Sorted) -> Result<Self> {
+        let changes = Changes::of(&rows.batch)?;
+        let bounds = |values: &[i64]| {
+            values.iter().fold((i64::MAX, i64::MIN), |(low, high), &value| (low.min(value), high.max(value)))
+        };
+        let sequences = (0..changes.sequences.len()).map(|row| changes.sequences.value(row));
+        let (low, high) = itertools::Itertools::minmax_by(sequences, |a, b| compare(a, b))
+            .into_option()
+            .unwrap_or_default();
+        Ok(Self {
+            rows: rows.len(),
+            bytes: byte_size(&rows.batch),
+            keys: (rows.keys.value(0).into(), rows.keys.value(rows.len() - 1).into()),
+            ids: bounds(changes.ids.values()),
+            sequences: (low.into(), high.into()),
+            times: bounds(changes.times.values()),
+            loaded_at: bounds(changes.loaded_at.values()),
+            has_heirs: changes.heirs().next().is_some(),
+        })
+    }
+
+    pub fn may_hold(&self, wanted: Wanted) -> bool {
+        wanted.overlaps(&self.keys.0, &self.keys.1)
+    }
+}
+
+/// The columns of `rejects.<feed>`.
+pub fn rejects_schema() -> SchemaRef {
+    let text = |name| field(name, DataType::Utf8);
+    let fields =
+        [text("origin"), field("line", DataType::Int64), text("column_name"), text("reason"), text("record")];
+    Arc::new(Schema::new(fields.into_iter().chain([field("loaded_at", timestamp())]).collect::<Vec<_>>()))
+}

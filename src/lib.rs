@@ -1,0 +1,76 @@
+//! Loads change feeds into Delta Lake tables as slowly changing dimensions, and queries their history.
+//!
+//! A dimension's history depends only on which changes exist: not on how they were batched, when
+//! they arrived, how often they were delivered, or where a load crashed.
+//!
+//! ```
+//! use delta_scd::{LoadOptions, Project};
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let folder = tempfile::tempdir()?;
+//! std::fs::write(
+//!     folder.path().join("changes.csv"),
+//!     "id,city,last_viewed_by,at\n7,Oslo,ann,2024-03-01\n7,Oslo,bob,2024-03-02\n7,Bern,bob,2024-03-03\n",
+//! )?;
+//! let config = r#"
+//!     [feeds.customers]
+//!     path = "changes.csv"
+//!     format = "rows"
+//!     key = ["id"]
+//!     time = "at"
+//!
+//!     [dimensions.dim_customer]
+//!     feed = "customers"
+//!     type = 2
+//!     noise = ["last_viewed_*"]
+//! "#;
+//! let project = Project::from_toml(config, folder.path())?;
+//! project.load(&LoadOptions::default())?.into_result()?;
+//!
+//! let versions = project.query("SELECT city, valid_from, valid_to FROM dim_customer")?.into_batch()?;
+//! assert_eq!(versions.num_rows(), 2);
+//! # Ok(())
+//! # }
+//! ```
+
+#![warn(missing_docs)]
+#![forbid(unsafe_code)]
+
+// Each layer uses only those listed before it.
+mod error;
+
+mod model;
+
+mod rules;
+
+mod storage;
+
+mod config;
+
+mod source;
+
+mod format;
+
+mod journal;
+
+mod dimension;
+
+mod load;
+
+mod query;
+
+mod authoring;
+
+mod project;
+
+#[doc(hidden)]
+pub mod cli;
+
+/// The version of Arrow that results come in.
+pub use arrow;
+pub use authoring::{CaseReport, Verdict};
+pub use error::{Error, ErrorKind, Result};
+pub use load::{DimensionReport, FeedReport, LoadReport, Stage};
+pub use project::{LoadOptions, Project};
+pub use query::{ColumnNoise, NoiseReport, Rows, Session};
+pub use rules::Counts;

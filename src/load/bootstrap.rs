@@ -1,0 +1,120 @@
+//! Reads a feed's `bootstrap`, and refuses one that gives a key two rows at one time.
+
+use arrow::datatypes::DataType;
+use rayon::prelude::*;
+
+use super::capture::{Batch, Capture};
+use super::read::Reading;
+use crate::config::{Bootstrap, Feed};
+use crate::error::{Error, Result};
+use crate::format::{self, Decoder};
+use crate::journal::{Reader, place_of};
+use crate::model::change::{Changes, LINE, ORIGIN};
+use crate::model::order::describe;
+use crate::model::sorted::{Sorted, Wanted, key_set, runs};
+use crate::model::time::parse_instant;
+use crate::model::types::timestamp;
+use crate::source::SourceFile;
+
+/// How many of the offending keys a message lists.
+const SHOWN_KEYS: usize = 5;
+
+pub fn read(capture: &Capture, dump: &Bootstrap, files: &[SourceFile], batch: &mut Batch) -> Result<Decoder> {
+    if files.is_empty() {
+        return Err(Error::input(format!("the bootstrap \"{}\" has no files", dump.path))
+            .with_hint("check its `path`"));
+    }
+    let decoder = Decoder::new(capture.feed, reading(dump, capture.feed)?)?;
+    Reading { decoder: &decoder, files, earlier: None, max_spills: usize::MAX, sieve: &Ok }
+        .read_into(batch)?;
+    batch.appender.state.is_bootstrapped = true;
+    batch.appender.flush()?;
+    if batch.appender.files.is_empty() {
+        return Ok(decoder);
+    }
+
+    let (reader, written) = (batch.appender.reader(), batch.appender.files.iter().collect::<Vec<_>>());
+    let is_history = dump.time.is_none();
+    let schema = reader.columns(if is_history { &Changes::COLUMNS } else { &[] })?;
+    let mut clashes = Vec::new();
+    for range in reader.ranges(&written, capture.run.budget.small_window() / 128)? {
+        let parts = reader.read(&written, &schema, Wanted::Range(&range), ..)?;
+        let is_one_run =
+            parts.windows(2).all(|pair| pair[0].keys.value(pair[0].len() - 1) < pair[1].keys.value(0));
+        let parts = if is_one_run { parts } else { vec![Sorted::merge(&schema, &parts)?] };
+        clashes.extend(
+            parts
+                .par_iter()
+                .map(|rows| clashing_keys(rows, is_history))
+                .collect::<Result<Vec<_>>>()?
+                .concat(),
+        );
+    }
+    if clashes.is_empty() {
+        return Ok(decoder);
+    }
+    let listed = clashes
+        .iter()
+        .take(SHOWN_KEYS)
+        .map(|key| locate(&reader, &written, key))
+        .collect::<Result<Vec<_>>>()?
+        .join("");
+    Err(match is_history {
+        true => {
+            Error::input(format!("versions overlap for {} of the history's keys:{listed}", clashes.len()))
+                .with_hint(
+                    "end each version no later than the next begins, and leave only one without an end",
+                )
+        }
+        false => Error::input(format!("the bootstrap repeats {} of its keys:{listed}", clashes.len()))
+            .with_hint(
+                "check `key`; for a table of versions, give the bootstrap `valid_from` and `valid_to`",
+            ),
+    })
+}
+
+fn reading(dump: &Bootstrap, feed: &Feed) -> Result<format::Reading> {
+    let written = match &dump.time {
+        Some(toml::Value::Integer(number)) => {
+            return Ok(format::Reading::Bootstrap(*number, DataType::Int64));
+        }
+        Some(toml::Value::String(text)) => text.clone(),
+        Some(toml::Value::Datetime(time)) => time.to_string(),
+        Some(other) => other.type_str().into(),
+        None => {
+            let [valid_from, valid_to] =
+                [&dump.valid_from, &dump.valid_to].map(|name| name.clone().unwrap_or_default());
+            return Ok(format::Reading::History { valid_from, valid_to, id: dump.id.clone() });
+        }
+    };
+    let time = parse_instant(&written, None, feed.timezone.unwrap_or_default()).map_err(|error| {
+        Error::usage(format!("the bootstrap's time {written:?} {}", error.message()))
+            .with_hint("write it like 2026-01-01T00:00:00Z")
+    })?;
+    Ok(format::Reading::Bootstrap(time, timestamp()))
+}
+
+fn clashing_keys(rows: &Sorted, is_history: bool) -> Result<Vec<Vec<u8>>> {
+    let changes = is_history.then(|| Changes::of(&rows.batch)).transpose()?;
+    let clashes = |run: &std::ops::Range<usize>| {
+        let Some(changes) = &changes else { return true };
+        let mut order: Vec<_> = run.clone().collect();
+        order.sort_by_key(|&row| changes.sequences.value(row));
+        order.windows(2).any(|pair| changes.op(pair[0]).has_values() && changes.op(pair[1]).has_values())
+    };
+    Ok(runs(&rows.keys)
+        .filter(|run| run.len() > 1 && clashes(run))
+        .map(|run| rows.keys.value(run.start).to_vec())
+        .collect())
+}
+
+/// A line that names a key and where its rows are.
+pub fn locate(reader: &Reader, files: &[&crate::journal::File], key: &[u8]) -> Result<String> {
+    let schema = reader.columns(&[ORIGIN, LINE])?;
+    let rows = Sorted::merge(&schema, &reader.read(files, &schema, Wanted::Keys(&key_set([key])), ..)?)?;
+    let mut places: Vec<_> = (0..rows.len()).map(|row| place_of(&rows.batch, row)).collect();
+    places.sort_by(|a, b| natord::compare(a, b));
+    places.dedup();
+    places.truncate(SHOWN_KEYS);
+    Ok(format!("\n  key {} at {}", describe(key), places.join("; ")))
+}

@@ -1,0 +1,83 @@
+//! What a load tells its caller, while it runs and afterwards.
+
+use std::sync::Arc;
+
+use crate::error::Error;
+use crate::rules::Counts;
+
+/// What a load or rebuild did. A feed or dimension that failed has its error here, and did not stop the others.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct LoadReport {
+    /// In the order of the configuration.
+    pub feeds: Vec<FeedReport>,
+}
+
+impl LoadReport {
+    /// Each failure, with the name of its feed or dimension.
+    pub fn errors(&self) -> impl Iterator<Item = (&str, &Error)> {
+        self.feeds.iter().flat_map(|feed| {
+            let dimensions = feed.dimensions.iter().map(|dimension| (&dimension.name, &dimension.error));
+            std::iter::once((&feed.name, &feed.error))
+                .chain(dimensions)
+                .filter_map(|(name, error)| Some((name.as_str(), error.as_ref()?)))
+        })
+    }
+
+    /// The report, or the first failure in it.
+    pub fn into_result(self) -> Result<Self, Error> {
+        let first = self.errors().next().map(|(name, error)| error.clone().at(name));
+        first.map_or(Ok(self), Err)
+    }
+}
+
+/// What came of one feed.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct FeedReport {
+    /// Its name in the configuration.
+    pub name: String,
+    /// Files that were new or had grown.
+    pub files: u64,
+    /// Changes, or rows of extracts, that were read.
+    pub read: u64,
+    /// Changes that went into the journal.
+    pub journaled: u64,
+    /// Bad records that were set aside.
+    pub rejected: u64,
+    /// The time spent on reading and journaling.
+    pub seconds: f64,
+    /// What the user should know, though nothing failed.
+    pub warnings: Vec<String>,
+    /// Why the feed stopped.
+    pub error: Option<Error>,
+    /// The dimensions that it fills.
+    pub dimensions: Vec<DimensionReport>,
+}
+
+/// What came of one dimension.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct DimensionReport {
+    /// Its name in the configuration.
+    pub name: String,
+    /// What the changes did to it.
+    pub counts: Counts,
+    /// The time spent on merging and committing.
+    pub seconds: f64,
+    /// Why it stayed as it was.
+    pub error: Option<Error>,
+}
+
+/// What a load is doing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stage {
+    /// Reading a feed; the amounts are bytes.
+    Reading,
+    /// Merging into a dimension; the amounts are ranges of keys.
+    Merging,
+}
+
+/// Hears the stage, the feed's or dimension's name, and how much is done of how much.
+pub type Progress = Arc<dyn Fn(Stage, &str, u64, u64) + Send + Sync>;

@@ -1,0 +1,85 @@
+//! Small helpers over Arrow arrays and schemas.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array, make_array};
+use arrow::compute::{concat, take};
+use arrow::datatypes::{DataType, Field, Int64Type, Schema, TimestampMicrosecondType};
+
+use crate::error::{Error, Result};
+
+/// Column names ignore letter case, as they do in Delta.
+pub fn same_name(a: &str, b: &str) -> bool {
+    a.eq_ignore_ascii_case(b) || (!a.is_ascii() && a.to_lowercase() == b.to_lowercase())
+}
+
+pub fn find_column(schema: &Schema, name: &str) -> Option<usize> {
+    schema.fields().iter().position(|field| same_name(field.name(), name))
+}
+
+pub fn column_names(schema: &Schema) -> Vec<String> {
+    schema.fields().iter().map(|field| field.name().clone()).collect()
+}
+
+pub fn column<'a>(batch: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
+    batch.column_by_name(name).ok_or_else(|| Error::storage(format!("the table has no column `{name}`")))
+}
+
+/// Every stored column is nullable, so that files of any age fit the table's schema.
+pub fn field(name: impl Into<String>, data_type: DataType) -> Field {
+    Field::new(name, data_type, true)
+}
+
+pub fn batch_of<S: Into<String>>(columns: impl IntoIterator<Item = (S, ArrayRef)>) -> Result<RecordBatch> {
+    let (fields, arrays): (Vec<_>, Vec<_>) =
+        columns.into_iter().map(|(name, array)| (field(name, array.data_type().clone()), array)).unzip();
+    Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays)?)
+}
+
+/// A BIGINT or timestamp column as plain numbers, without a copy.
+pub fn integers(array: &dyn Array) -> Result<Int64Array> {
+    let timestamps = || Some(array.as_primitive_opt::<TimestampMicrosecondType>()?.reinterpret_cast());
+    (array.as_primitive_opt::<Int64Type>().cloned().or_else(timestamps))
+        .ok_or_else(|| Error::storage(format!("expected times or numbers, found {}", array.data_type())))
+}
+
+/// The reverse of [`integers`].
+pub fn from_integers(values: Int64Array, data_type: &DataType) -> Result<ArrayRef> {
+    Ok(make_array(values.into_data().into_builder().data_type(data_type.clone()).build()?))
+}
+
+/// The rows at `picks` of `parts` laid end to end; all of them if there are no picks.
+pub fn gather(parts: &[ArrayRef], picks: Option<&UInt32Array>) -> Result<ArrayRef> {
+    let whole = match parts {
+        [only] => only.clone(),
+        _ => concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?,
+    };
+    Ok(match picks {
+        Some(picks) if whole.null_count() == whole.len() => {
+            arrow::array::new_null_array(whole.data_type(), picks.len())
+        }
+        Some(picks) => take(&whole, picks, None)?,
+        None => whole,
+    })
+}
+
+/// `None` if `picks` takes each of `len` rows in its place, so that [`gather`] can skip the copy.
+pub fn unless_identity(picks: UInt32Array, len: usize) -> Option<UInt32Array> {
+    let identity =
+        picks.len() == len && picks.null_count() == 0 && picks.values().iter().copied().eq(0..len as u32);
+    (!identity).then_some(picks)
+}
+
+/// The bytes that a batch's rows occupy, leaving out the rest of any buffers that it is a slice of.
+pub fn byte_size(batch: &RecordBatch) -> usize {
+    batch.columns().iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0)).sum()
+}
+
+/// One value as text, for messages.
+pub fn show(array: &dyn Array, row: usize) -> String {
+    super::text::Texts::of(array).ok().and_then(|texts| texts.get(row)).unwrap_or_default()
+}
+
+pub fn value_at(array: &Int64Array, row: usize) -> Option<i64> {
+    array.is_valid(row).then(|| array.value(row))
+}

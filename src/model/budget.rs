@@ -1,0 +1,43 @@
+//! How the memory that a command may use is shared out.
+
+/// Files of this many rows sort and gather within a core's cache, and a scan still reads few of them.
+const FILE_ROWS: usize = 128 << 10;
+const FILE_BYTES: usize = 64 << 20;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Budget {
+    pub memory: usize,
+}
+
+impl Budget {
+    /// Half of what the machine or container has, and at most 4 GiB.
+    pub fn default_memory() -> usize {
+        let first_number = |path| {
+            std::fs::read_to_string(path).ok()?.split_whitespace().find_map(|word| word.parse::<usize>().ok())
+        };
+        let limits =
+            [first_number("/sys/fs/cgroup/memory.max"), first_number("/proc/meminfo").map(|kib| kib << 10)];
+        limits.into_iter().flatten().fold(8 << 30, usize::min) / 2
+    }
+
+    /// How many bytes of changes are sorted at once.
+    pub fn run(self) -> usize {
+        self.memory / 2
+    }
+
+    /// How many bytes of journaled changes are read back at once.
+    pub fn window(self) -> usize {
+        self.memory / 3
+    }
+
+    /// The same, for reads that gain nothing from being larger.
+    pub fn small_window(self) -> usize {
+        (self.memory / 6).min(96 << 20)
+    }
+
+    /// How many rows a file should hold, given some `rows` that take `bytes` in memory.
+    pub fn file_rows(self, rows: usize, bytes: usize) -> usize {
+        let file_bytes = (self.memory / (8 * rayon::current_num_threads())).min(FILE_BYTES);
+        (file_bytes / bytes.div_ceil(rows.max(1)).max(1)).clamp(2, FILE_ROWS)
+    }
+}

@@ -1,0 +1,132 @@
+//! Lists of names and globs, as `noise`, `exclude` and the like take them.
+
+use globset::{GlobBuilder, GlobMatcher};
+use serde::{Deserialize, Serialize};
+
+use super::arrays::same_name;
+use crate::error::{Error, Result};
+
+/// One name or several. TOML may spell a single one without brackets.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "OneOrMany")]
+pub struct Names(pub Vec<String>);
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a name or a list of names, such as [\"id\"]")]
+enum OneOrMany {
+    One(String),
+    Many(Vec<String>),
+}
+
+impl From<OneOrMany> for Names {
+    fn from(names: OneOrMany) -> Self {
+        Self(match names {
+            OneOrMany::One(name) => vec![name],
+            OneOrMany::Many(names) => names,
+        })
+    }
+}
+
+impl std::ops::Deref for Names {
+    type Target = [String];
+
+    fn deref(&self) -> &[String] {
+        &self.0
+    }
+}
+
+impl Names {
+    /// The same names in a spelling that does not depend on their order or letter case.
+    pub fn canonical(&self) -> Self {
+        let mut names: Vec<_> = self.iter().map(|name| name.to_lowercase()).collect();
+        names.sort();
+        names.dedup();
+        Self(names)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.iter().any(|own| same_name(own, name))
+    }
+
+    /// Reads the names as globs. `option` names the setting in messages.
+    pub fn patterns(&self, option: &'static str) -> Result<Patterns> {
+        let compile = |pattern: &String| match GlobBuilder::new(&pattern.to_lowercase()).build() {
+            Ok(glob) => Ok(glob.compile_matcher()),
+            Err(error) => {
+                Err(Error::usage(format!("`{option}`: {error}")).with_hint("a glob looks like last_viewed_*"))
+            }
+        };
+        let globs = self.iter().filter(|name| is_glob(name)).map(compile).collect::<Result<_>>()?;
+        Ok(Patterns { option, names: self.clone(), globs })
+    }
+}
+
+pub fn is_glob(name: &str) -> bool {
+    name.contains(['*', '?', '[', '{'])
+}
+
+/// Names and globs, ready to match without regard to letter case.
+#[derive(Debug, Clone)]
+pub struct Patterns {
+    pub option: &'static str,
+    pub names: Names,
+    globs: Vec<GlobMatcher>,
+}
+
+impl Patterns {
+    pub fn matches(&self, name: &str) -> bool {
+        self.names.has(name) || self.globs.iter().any(|glob| glob.is_match(name.to_lowercase()))
+    }
+
+    /// Refuses a plain name that is none of `columns`: it is most likely misspelt.
+    pub fn check(&self, columns: &[String]) -> Result<()> {
+        check_columns(self.option, self.names.iter().filter(|name| !is_glob(name)), columns)
+    }
+}
+
+/// Refuses the first of `names` that is none of `columns`.
+pub fn check_columns<'a>(
+    option: &str,
+    names: impl IntoIterator<Item = &'a String>,
+    columns: &[String],
+) -> Result<()> {
+    match names.into_iter().find(|name| !columns.iter().any(|column| same_name(column, name))) {
+        Some(name) => Err(Error::unknown("column", name, columns).at(format!("`{option}`"))),
+        None => Ok(()),
+    }
+}
+
+/// A name's words in lower case, whether it is in snake case, camel case or has spaces.
+pub fn words(name: &str) -> Vec<String> {
+    let mut spaced = String::new();
+    for (before, letter) in std::iter::once(' ').chain(name.chars()).zip(name.chars()) {
+        spaced.extend((before.is_lowercase() && letter.is_uppercase()).then_some(' '));
+        spaced.extend(letter.to_lowercase());
+    }
+    spaced.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_owned).collect()
+}
+
+/// Whether a column's name suggests that it records activity or bookkeeping, and not a fact about its row.
+pub fn sounds_like_noise(name: &str) -> bool {
+    const ALWAYS: [&str; 14] = [
+        "viewed",
+        "seen",
+        "accessed",
+        "visited",
+        "synced",
+        "updated",
+        "modified",
+        "ingested",
+        "extracted",
+        "exported",
+        "etl",
+        "heartbeat",
+        "rowversion",
+        "fivetran",
+    ];
+    const AFTER_LAST: [&str; 9] =
+        ["login", "logon", "view", "access", "visit", "sync", "update", "active", "activity"];
+    let words = words(name);
+    let has = |any: &[&str]| words.iter().any(|word| any.contains(&word.as_str()));
+    has(&ALWAYS) || (has(&["last", "count"]) && has(&AFTER_LAST))
+}

@@ -1,0 +1,273 @@
+//! Keys and sequences as bytes that compare the way their values do.
+//!
+//! The encoding is part of the storage format. Each value starts with a tag and ends by itself, so
+//! values can be joined into composite keys. A number has the same bytes whatever its type.
+
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch};
+use arrow::buffer::{OffsetBuffer, ScalarBuffer};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type};
+use serde::{Deserialize, Serialize};
+
+use super::arrays::{column, integers};
+use super::number::Number;
+use super::time::format_micros;
+use crate::error::{Error, Result};
+
+/// Starts the sequence of bootstrap rows, which come before every change.
+pub const BOOTSTRAP: u8 = 0x01;
+const NULL: u8 = 0x10;
+/// An integer's tag is this, plus or minus the number of its bytes.
+const ZERO: u8 = 0x80;
+const INSTANT: u8 = 0xA0;
+const TEXT: u8 = 0xB0;
+/// Follows a number's whole part. It is above every tag, so 1.5 sorts after (1, anything).
+const FRACTION: u8 = 0xFF;
+
+/// One encoded key or sequence; hexadecimal in JSON.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Encoded(pub Vec<u8>);
+
+impl From<Encoded> for String {
+    fn from(encoded: Encoded) -> Self {
+        hex::encode(encoded.0)
+    }
+}
+
+impl TryFrom<String> for Encoded {
+    type Error = hex::FromHexError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        hex::decode(text).map(Self)
+    }
+}
+
+impl From<&[u8]> for Encoded {
+    fn from(bytes: &[u8]) -> Self {
+        Self(bytes.to_vec())
+    }
+}
+
+impl std::ops::Deref for Encoded {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+pub fn push_null(out: &mut Vec<u8>) {
+    out.push(NULL);
+}
+
+#[inline]
+pub fn push_integer(out: &mut Vec<u8>, value: impl Into<i128>) {
+    let value: i128 = value.into();
+    let magnitude = if value < 0 { !value } else { value };
+    let width = (128 - magnitude.leading_zeros()).div_ceil(8).max(1) as usize;
+    let tag = if value < 0 { ZERO - width as u8 } else { ZERO + width as u8 };
+    // Writing all 16 bytes and cutting back is faster than a copy of varying length.
+    let end = out.len() + 1 + width;
+    out.push(tag);
+    out.extend_from_slice(&(value << (128 - 8 * width)).to_be_bytes());
+    out.truncate(end);
+}
+
+pub fn push_number(out: &mut Vec<u8>, number: Number) {
+    let unit = 10_i128.pow(number.scale.into());
+    push_integer(out, number.unscaled.div_euclid(unit));
+    let fraction = number.unscaled.rem_euclid(unit);
+    if fraction != 0 {
+        let digits = format!("{fraction:0width$}", width = usize::from(number.scale));
+        out.push(FRACTION);
+        out.extend_from_slice(digits.trim_end_matches('0').as_bytes());
+        out.push(0);
+    }
+}
+
+pub fn push_instant(out: &mut Vec<u8>, micros: i64) {
+    out.push(INSTANT);
+    out.extend_from_slice(&(micros ^ i64::MIN).to_be_bytes());
+}
+
+/// A zero byte ends the text, so bytes 0 and 1 within it are written as 1 1 and 1 2.
+pub fn push_text(out: &mut Vec<u8>, text: &[u8]) {
+    out.push(TEXT);
+    if text.iter().fold(false, |found, &byte| found | (byte < 2)) {
+        for &byte in text {
+            if byte < 2 { out.extend([1, byte + 1]) } else { out.push(byte) }
+        }
+    } else {
+        out.extend_from_slice(text);
+    }
+    out.push(0);
+}
+
+/// A column made ready to encode one value at a time.
+pub enum Column {
+    Integers(arrow::array::Int64Array),
+    Instants(arrow::array::Int64Array),
+    Decimals(arrow::array::Decimal128Array),
+    Floats(arrow::array::Float64Array),
+    Bytes(BinaryArray),
+}
+
+impl Column {
+    pub fn of(array: &ArrayRef) -> Result<Self> {
+        Ok(match array.data_type() {
+            DataType::Utf8 | DataType::Binary => {
+                Self::Bytes(cast(array, &DataType::Binary)?.as_binary().clone())
+            }
+            DataType::Decimal128(..) => Self::Decimals(array.as_primitive::<Decimal128Type>().clone()),
+            DataType::Float32 | DataType::Float64 => {
+                Self::Floats(cast(array, &DataType::Float64)?.as_primitive::<Float64Type>().clone())
+            }
+            DataType::Date32 => {
+                let micros = DataType::Timestamp(arrow::datatypes::TimeUnit::Microsecond, None);
+                Self::Instants(integers(&cast(array, &micros)?)?)
+            }
+            DataType::Timestamp(..) => Self::Instants(integers(array)?),
+            nested if nested.is_nested() => {
+                return Err(Error::usage("a key or sequence column cannot be a list, map or struct")
+                    .with_hint("choose columns that hold single values"));
+            }
+            _ => Self::Integers(integers(&cast(array, &DataType::Int64)?)?),
+        })
+    }
+
+    #[inline]
+    pub fn push(&self, out: &mut Vec<u8>, row: usize) {
+        match self {
+            Self::Integers(values) if values.is_valid(row) => push_integer(out, values.value(row)),
+            Self::Instants(values) if values.is_valid(row) => push_instant(out, values.value(row)),
+            Self::Bytes(values) if values.is_valid(row) => push_text(out, values.value(row)),
+            Self::Decimals(values) if values.is_valid(row) => {
+                push_number(out, Number { unscaled: values.value(row), scale: values.scale().max(0) as u8 });
+            }
+            Self::Floats(values) if values.is_valid(row) => {
+                let text = values.value(row).to_string();
+                match Number::parse(&text) {
+                    Some(number) => push_number(out, number),
+                    None => push_text(out, text.as_bytes()),
+                }
+            }
+            _ => push_null(out),
+        }
+    }
+}
+
+/// Builds an array of encoded values; `push` writes the bytes of one row.
+pub fn encode_rows(rows: usize, mut push: impl FnMut(&mut Vec<u8>, usize)) -> Result<BinaryArray> {
+    let mut bytes = Vec::with_capacity(rows * 6 + 16);
+    let mut offsets = Vec::with_capacity(rows + 1);
+    offsets.push(0);
+    for row in 0..rows {
+        push(&mut bytes, row);
+        offsets.push(bytes.len() as i32);
+    }
+    if i32::try_from(bytes.len()).is_err() {
+        return Err(Error::input("the keys of one batch exceed 2 GiB").with_hint("choose a shorter key"));
+    }
+    Ok(BinaryArray::try_new(OffsetBuffer::new(ScalarBuffer::from(offsets)), bytes.into(), None)?)
+}
+
+pub fn encode(arrays: &[ArrayRef]) -> Result<BinaryArray> {
+    let columns = arrays.iter().map(Column::of).collect::<Result<Vec<_>>>()?;
+    let rows = arrays.first().map_or(0, |array| array.len());
+    encode_rows(rows, |out, row| columns.iter().for_each(|column| column.push(out, row)))
+}
+
+pub fn encode_keys(batch: &RecordBatch, key: &[String]) -> Result<BinaryArray> {
+    encode(&key.iter().map(|name| column(batch, name).cloned()).collect::<Result<Vec<_>>>()?)
+}
+
+/// Truncates have no key, and sort before every change that has one.
+pub fn is_keyless(key: &[u8]) -> bool {
+    key.first() == Some(&NULL)
+}
+
+/// The values in `bytes` as text, for people to read.
+pub fn describe(mut bytes: &[u8]) -> String {
+    let mut parts = Vec::new();
+    while let Some((part, rest)) = describe_first(bytes) {
+        parts.push(part);
+        bytes = rest;
+    }
+    parts.join(", ")
+}
+
+fn describe_first(bytes: &[u8]) -> Option<(String, &[u8])> {
+    fn until_zero(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+        memchr::memchr(0, bytes).map(|end| (&bytes[..end], &bytes[end + 1..]))
+    }
+    let (&tag, rest) = bytes.split_first()?;
+    Some(match tag {
+        BOOTSTRAP => ("bootstrap".into(), rest),
+        NULL => ("NULL".into(), rest),
+        INSTANT => {
+            let (value, rest) = rest.split_first_chunk()?;
+            (format_micros(i64::from_be_bytes(*value) ^ i64::MIN), rest)
+        }
+        TEXT => until_zero(rest).map(|(text, rest)| (String::from_utf8_lossy(text).into(), rest))?,
+        _ => {
+            let (digits, rest) = rest.split_at_checked(tag.abs_diff(ZERO).into())?;
+            let whole = digits.iter().fold(-i128::from(tag < ZERO), |sum, &byte| sum << 8 | i128::from(byte));
+            let Some((&FRACTION, rest)) = rest.split_first() else { return Some((whole.to_string(), rest)) };
+            let (fraction, rest) = until_zero(rest)?;
+            let scale = u8::try_from(fraction.len()).ok()?;
+            let shifted = whole.checked_mul(10_i128.checked_pow(scale.into())?)?;
+            let unscaled = shifted.checked_add(str::from_utf8(fraction).ok()?.parse().ok()?)?;
+            (Number { unscaled, scale }.to_string(), rest)
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn number(text: &str) -> Vec<u8> {
+        let mut out = Vec::new();
+        push_number(&mut out, Number::parse(text).unwrap());
+        out
+    }
+
+    #[test]
+    fn numbers_sort_as_numbers_and_read_back() {
+        let rising = [
+            "-70000",
+            "-257",
+            "-256",
+            "-1.5",
+            "-1",
+            "0",
+            "0.05",
+            "0.5",
+            "9",
+            "255",
+            "256",
+            "9007199254740993",
+        ];
+        assert!(rising.map(number).is_sorted_by(|a, b| a < b));
+        assert_eq!(rising.map(|text| describe(&number(text))), rising);
+        assert_eq!(number("1.50"), number("1.5"));
+    }
+
+    #[test]
+    fn composite_text_keys_stay_apart() {
+        let key = |parts: [&[u8]; 2]| {
+            let mut out = Vec::new();
+            parts.iter().for_each(|part| push_text(&mut out, part));
+            out
+        };
+        let rising = [[&b"4"[..], b"56"], [b"4\0", b"5"], [b"4\x01", b""], [b"45", b"6"]];
+        assert!(rising.map(key).is_sorted_by(|a, b| a < b));
+    }
+
+    #[test]
+    fn the_stored_bytes_never_change() {
+        assert_eq!(number("300"), [0x82, 0x01, 0x2C]);
+        assert_eq!(number("-1.5"), [0x7F, 0xFE, 0xFF, b'5', 0]);
+    }
+}

@@ -1,0 +1,218 @@
+//! Dates and times as people and databases spell them. Instants are UTC microseconds.
+
+use std::sync::LazyLock;
+
+use arrow::compute::kernels::cast_utils::string_to_datetime;
+use chrono::format::{Item, Parsed, StrftimeItems};
+use chrono::{DateTime, MappedLocalTime, NaiveDateTime, NaiveTime, TimeZone, Timelike, Utc};
+use chrono_tz::Tz;
+
+use crate::error::{Error, Result};
+
+pub const MICROS_PER_DAY: i64 = 86_400_000_000;
+
+/// A time as it was written: a clock reading, and the offset from UTC in seconds if it named one.
+#[derive(Debug, Clone, Copy)]
+pub struct Written {
+    pub clock: NaiveDateTime,
+    pub offset: Option<i32>,
+}
+
+/// Spellings in which day and month cannot be mistaken for each other.
+const DATES: [&str; 9] = [
+    "%Y-%m-%d",
+    "%Y/%m/%d",
+    "%Y.%m.%d",
+    "%d %B %Y",
+    "%d-%B-%Y",
+    "%B %d, %Y",
+    "%B %d %Y",
+    "%a, %d %B %Y",
+    "%Y%m%d",
+];
+const CLOCKS: [&str; 5] = ["%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f %p", "%I:%M %p", "%H%M%S"];
+
+impl Written {
+    /// Reads ISO 8601, the other unambiguous spellings, or the user's `format`.
+    pub fn parse(text: &str, format: Option<&str>) -> Result<Self> {
+        let text = text.trim();
+        let custom = format.and_then(|format| Self::with_date(text, StrftimeItems::new(format)));
+        custom.or_else(|| Self::iso(text)).or_else(|| Self::spelled(text)).ok_or_else(|| {
+            let first = text.split(['/', '.', '-']).next().unwrap_or_default();
+            if format.is_none() && first.len() <= 2 && first.len() < text.len() && first.parse::<u8>().is_ok()
+            {
+                Error::input("does not say which number is the day and which the month")
+                    .with_hint("give the feed the order, such as csv = { date_format = \"%d/%m/%Y\" }")
+            } else {
+                Error::input("is not a date or time").with_hint(
+                    "write it like 2026-03-01 or 2026-03-01T09:30:00Z, or give the feed its spelling, \
+                     such as csv = { date_format = \"%d/%m/%Y\" }",
+                )
+            }
+        })
+    }
+
+    fn iso(text: &str) -> Option<Self> {
+        let after_date = text.get(10..).filter(|_| text.is_ascii())?;
+        let clock_end =
+            after_date.bytes().skip(1).position(|byte| !matches!(byte, b'0'..=b'9' | b':' | b'.'));
+        let (clock, zone) = clock_end.map_or((text, ""), |end| text.split_at(11 + end));
+        let clock = string_to_datetime(&Utc, clock).ok()?.naive_utc();
+        let offset = match zone {
+            "" => None,
+            "Z" => Some(0),
+            _ => Some((clock - string_to_datetime(&Utc, text).ok()?.naive_utc()).num_seconds() as i32),
+        };
+        Some(Self { clock, offset })
+    }
+
+    fn spelled(text: &str) -> Option<Self> {
+        static FORMATS: LazyLock<Vec<Vec<Item>>> =
+            LazyLock::new(|| DATES.iter().map(|date| StrftimeItems::new(date).collect()).collect());
+        FORMATS.iter().find_map(|format| Self::with_date(text, format.iter()))
+    }
+
+    /// Reads `format`, then a clock time and a zone if they follow and the format had none.
+    fn with_date<'a>(
+        text: &str,
+        format: impl Iterator<Item = impl std::borrow::Borrow<Item<'a>>>,
+    ) -> Option<Self> {
+        let mut parsed = Parsed::new();
+        let rest = chrono::format::parse_and_remainder(&mut parsed, text, format).ok()?;
+        // A two-digit year would otherwise pass for one in the first century.
+        if parsed.year().is_some_and(|year| !text.contains(&format!("{year:04}"))) {
+            return None;
+        }
+        let rest = rest.trim_start_matches([' ', 'T', ':', ',', '_']);
+        let (rest, utc) = match ["Z", "UTC", "GMT"].iter().find_map(|zone| rest.strip_suffix(zone)) {
+            Some(rest) => (rest.trim_end(), Some(0)),
+            None => (rest, None),
+        };
+        if !rest.is_empty() {
+            parsed = CLOCKS.iter().find_map(|clock| {
+                let mut parsed = parsed.clone();
+                let zone =
+                    chrono::format::parse_and_remainder(&mut parsed, rest, StrftimeItems::new(clock)).ok()?;
+                let complete = zone.is_empty()
+                    || chrono::format::parse(&mut parsed, zone, StrftimeItems::new(" %#z")).is_ok();
+                complete.then_some(parsed)
+            })?;
+        }
+        let time = if parsed.hour_mod_12().is_some() { parsed.to_naive_time().ok()? } else { NaiveTime::MIN };
+        Some(Self { clock: parsed.to_naive_date().ok()?.and_time(time), offset: parsed.offset().or(utc) })
+    }
+
+    /// The instant meant, taking a time that names no zone to be in `zone`.
+    pub fn instant(self, zone: Tz) -> Result<i64> {
+        let clock = self.clock.and_utc().timestamp_micros();
+        let unclear = |what| {
+            Error::input(format!("{what} in {zone}, where the clocks changed that night"))
+                .with_hint("export times in UTC or with their offset, such as +02:00")
+        };
+        match self.offset {
+            Some(seconds) => Ok(clock - i64::from(seconds) * 1_000_000),
+            None if zone == Tz::UTC => Ok(clock),
+            None => match zone.from_local_datetime(&self.clock) {
+                MappedLocalTime::Single(time) => Ok(time.timestamp_micros()),
+                MappedLocalTime::Ambiguous(..) => Err(unclear("happened twice")),
+                MappedLocalTime::None => Err(unclear("never happened")),
+            },
+        }
+    }
+}
+
+/// An instant given as a number: seconds, milliseconds, microseconds or nanoseconds since 1970, or
+/// digits such as 20260301. The sizes of these do not overlap for the years 1980 to 2250.
+pub fn instant_from_number(number: i64, zone: Tz) -> Result<i64> {
+    const SECONDS: std::ops::Range<i64> = 315_532_800..8_835_955_200;
+    for per_second in [1, 1_000, 1_000_000, 1_000_000_000] {
+        if SECONDS.contains(&(number / per_second)) {
+            return Ok((i128::from(number) * 1_000_000 / i128::from(per_second)) as i64);
+        }
+    }
+    let digits = number.to_string();
+    let written = Written::spelled(&digits).filter(|_| matches!(digits.len(), 8 | 14)).ok_or_else(|| {
+        Error::input("is not a time between 1980 and 2250 in any unit").with_hint(
+            "declare the unit in `types`: timestamp(0) for seconds, timestamp(3) for milliseconds. \
+             A counter belongs in `sequence`, not in `time`",
+        )
+    })?;
+    written.instant(zone)
+}
+
+pub fn parse_instant(text: &str, format: Option<&str>, zone: Tz) -> Result<i64> {
+    match text.trim().parse() {
+        Ok(number) if format.is_none() => instant_from_number(number, zone),
+        Ok(number) => Written::parse(text, format)
+            .map_or_else(|_| instant_from_number(number, zone), |at| at.instant(zone)),
+        Err(_) => Written::parse(text, format)?.instant(zone),
+    }
+}
+
+/// ISO 8601 in UTC, with only as many digits as the instant needs.
+pub fn format_micros(micros: i64) -> String {
+    DateTime::from_timestamp_micros(micros).map_or_else(
+        || if micros < 0 { "-infinity" } else { "infinity" }.into(),
+        |time| time.to_rfc3339_opts(chrono::SecondsFormat::AutoSi, true),
+    )
+}
+
+/// A time of day as text, since Delta has no type for one. MySQL's may be negative or pass 24 hours.
+pub fn format_time_of_day(micros: i64) -> String {
+    let (seconds, fraction) = (micros.unsigned_abs() / 1_000_000, micros.unsigned_abs() % 1_000_000);
+    let sign = if micros < 0 { "-" } else { "" };
+    let fraction = if fraction == 0 { String::new() } else { format!(".{fraction:06}") };
+    format!("{sign}{:02}:{:02}:{:02}{fraction}", seconds / 3600, seconds / 60 % 60, seconds % 60)
+}
+
+pub fn parse_time_of_day(text: &str) -> Option<i64> {
+    let text = text.trim().trim_end_matches('Z');
+    let time = CLOCKS.iter().find_map(|clock| NaiveTime::parse_from_str(text, clock).ok())?;
+    Some(i64::from(time.num_seconds_from_midnight()) * 1_000_000 + i64::from(time.nanosecond() / 1000))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn utc(text: &str) -> Result<String> {
+        parse_instant(text, None, Tz::UTC).map(format_micros)
+    }
+
+    #[test]
+    fn unambiguous_spellings_give_one_instant() {
+        for text in [
+            "2026-03-01T09:30:00Z",
+            "2026-03-01 09:30",
+            "2026-03-01 11:30:00+02",
+            "2026-03-01 11:30:00.000 +0200",
+            "2026-03-01 09:30:00 UTC",
+            "2026-03-01:09:30:00",
+            "2026/3/1 9:30 AM",
+            "1 Mar 2026 09:30:00",
+            "March 1, 2026 9:30",
+            "Sun, 01 Mar 2026 09:30:00 GMT",
+            "20260301T093000Z",
+            "20260301093000",
+            "1772357400",
+            "1772357400000",
+        ] {
+            assert_eq!(utc(text).unwrap(), "2026-03-01T09:30:00Z", "{text}");
+        }
+    }
+
+    #[test]
+    fn day_month_and_century_are_never_guessed() {
+        for text in ["01/03/2026", "1.3.2026", "01-03-26", "26/03/01", "01-Mar-26"] {
+            assert!(utc(text).is_err(), "{text}");
+        }
+        let declared = parse_instant("01/03/2026 09:30", Some("%d/%m/%Y"), Tz::Europe__Oslo).unwrap();
+        assert_eq!(format_micros(declared), "2026-03-01T08:30:00Z");
+    }
+
+    #[test]
+    fn the_repeated_hour_needs_an_offset() {
+        let error = parse_instant("2025-10-26 02:30:00", None, Tz::Europe__Oslo).unwrap_err();
+        assert!(error.message().contains("happened twice"));
+    }
+}

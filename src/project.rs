@@ -1,0 +1,186 @@
+//! The library's way in: a configuration, and everything that can be done with it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use chrono::{DateTime, Utc};
+
+use crate::authoring::{self, CaseReport};
+use crate::config::Config;
+use crate::error::{Error, Result};
+use crate::load::{self, FeedReport, LoadReport, Progress, Run, Stage};
+use crate::model::arrays::same_name;
+use crate::model::budget::Budget;
+use crate::query::{self, NoiseReport, Rows, Session};
+
+/// Which feeds to load, and how. The default loads everything.
+#[derive(Debug, Clone, Default)]
+pub struct LoadOptions {
+    /// Feeds, or dimensions along with their feeds. None means all.
+    pub names: Vec<String>,
+    /// Report what would change, and change nothing.
+    pub dry_run: bool,
+    /// The time of an extract whose name gives none.
+    pub as_of: Option<String>,
+    /// Take an extract even if it is empty or deletes more than `max_deletes`.
+    pub allow_deletes: bool,
+}
+
+/// The feeds and dimensions of one `scd.toml`.
+///
+/// Every method blocks, and spreads its work over rayon's global thread pool. From async code, call
+/// them within `spawn_blocking`.
+#[derive(Clone)]
+pub struct Project {
+    config: Config,
+    budget: Budget,
+    clock: Option<DateTime<Utc>>,
+    progress: Progress,
+}
+
+impl Project {
+    /// Reads a configuration file. Relative paths in it start at its folder.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Config::read(path.as_ref()).map(Self::new)
+    }
+
+    /// Takes a configuration as text. Relative paths in it start at `folder`.
+    pub fn from_toml(text: &str, folder: impl Into<PathBuf>) -> Result<Self> {
+        Config::parse(text, folder.into()).map(Self::new)
+    }
+
+    /// Proposes a configuration, to lie in `folder`, for the file or folder at `sample`.
+    pub fn propose_config(sample: impl AsRef<Path>, folder: impl AsRef<Path>) -> Result<String> {
+        authoring::init(sample.as_ref(), folder.as_ref())
+    }
+
+    fn new(config: Config) -> Self {
+        Self {
+            config,
+            budget: Budget { memory: Budget::default_memory() },
+            clock: None,
+            progress: Arc::new(|_, _, _, _| ()),
+        }
+    }
+
+    /// Sets about how many bytes to use. Larger jobs go in steps and spill to disk.
+    #[must_use]
+    pub fn with_memory(self, bytes: usize) -> Self {
+        Self { budget: Budget { memory: bytes }, ..self }
+    }
+
+    /// Sets the time that loads take for the present.
+    #[must_use]
+    pub fn with_clock(self, now: DateTime<Utc>) -> Self {
+        Self { clock: Some(now), ..self }
+    }
+
+    /// Has loads and rebuilds report their stage, the feed or dimension, and how much is done of how much.
+    #[must_use]
+    pub fn with_progress(self, progress: impl Fn(Stage, &str, u64, u64) + Send + Sync + 'static) -> Self {
+        Self { progress: Arc::new(progress), ..self }
+    }
+
+    /// Journals what is new in the feeds, and moves their dimensions on.
+    ///
+    /// A feed or dimension that fails does not stop the others, so its error is in the report:
+    /// see [`LoadReport::into_result`].
+    pub fn load(&self, options: &LoadOptions) -> Result<LoadReport> {
+        self.for_each_feed(options, load::load_feed)
+    }
+
+    /// Replays the journal under the present rules, for the named dimensions or for all.
+    pub fn rebuild(&self, names: &[String], dry_run: bool) -> Result<LoadReport> {
+        self.for_each_feed(
+            &LoadOptions { names: names.to_vec(), dry_run, ..LoadOptions::default() },
+            load::rebuild,
+        )
+    }
+
+    fn for_each_feed(
+        &self,
+        options: &LoadOptions,
+        job: fn(&Run, &str, &[&String]) -> FeedReport,
+    ) -> Result<LoadReport> {
+        let (config, names) = (&self.config, &options.names);
+        let known = || config.feeds.keys().chain(config.dimensions.keys());
+        if let Some(name) = names.iter().find(|name| !known().any(|own| same_name(own, name))) {
+            return Err(Error::unknown("feed or dimension", name, known()));
+        }
+        let is_named = |own: &str| names.is_empty() || names.iter().any(|name| same_name(own, name));
+        let feeds = config.feeds.keys().filter_map(|feed| {
+            let dimensions: Vec<_> = config
+                .dimensions_of(feed)
+                .map(|(name, _)| name)
+                .filter(|name| is_named(feed) || is_named(name))
+                .collect();
+            let run = Run {
+                config,
+                budget: self.budget,
+                now: self.clock.unwrap_or_else(Utc::now).timestamp_micros(),
+                as_of: options.as_of.as_deref(),
+                allows_deletes: options.allow_deletes,
+                is_rehearsal: options.dry_run,
+                progress: self.progress.clone(),
+            };
+            (is_named(feed) || !dimensions.is_empty()).then(|| job(&run, feed, &dimensions))
+        });
+        Ok(LoadReport { feeds: feeds.collect() })
+    }
+
+    /// A session for several statements of SQL.
+    pub fn session(&self) -> Result<Session> {
+        Session::new(&self.config, self.budget)
+    }
+
+    /// Runs one statement of SQL over the dimensions, the journals and the `[tables]`.
+    pub fn query(&self, sql: &str) -> Result<Rows> {
+        self.session()?.query(sql)
+    }
+
+    /// One key's versions, oldest first. The last column, `_changed`, lists what each one changed.
+    pub fn history(&self, dimension: &str, key: &[String]) -> Result<RecordBatch> {
+        query::history(&self.config, dimension, key)
+    }
+
+    /// The dimension at `time`, or just one `key` of it; with `known_at`, as the journal had it then.
+    pub fn as_of(&self, dimension: &str, time: &str, key: &[String], known_at: Option<&str>) -> Result<Rows> {
+        query::as_of(&self.config, self.budget, dimension, time, key, known_at)
+    }
+
+    /// What was added, removed and changed between two times: one row for each key and column.
+    pub fn diff(&self, dimension: &str, from: &str, to: &str) -> Result<Rows> {
+        query::diff(&self.config, self.budget, dimension, from, to)
+    }
+
+    /// Every change to one key: who, what, when, from where, and what came of it.
+    pub fn audit(&self, dimension: &str, key: &[String]) -> Result<RecordBatch> {
+        query::audit(&self.config, dimension, key)
+    }
+
+    /// Which columns cause the dimension's versions.
+    pub fn noise(&self, dimension: &str) -> Result<NoiseReport> {
+        query::noise(&self.config, self.budget, dimension)
+    }
+
+    /// The position, lag and size of each feed and dimension.
+    pub fn status(&self) -> Result<RecordBatch> {
+        query::status(&self.config)
+    }
+
+    /// The last few loads of each feed.
+    pub fn recent_loads(&self) -> Result<RecordBatch> {
+        query::recent_loads(&self.config)
+    }
+
+    /// Runs the named cases in the `tests` folder, or all. `accept` writes their snapshots anew.
+    pub fn test(
+        &self,
+        cases: &[String],
+        accept: bool,
+        on_done: impl FnMut(&CaseReport),
+    ) -> Result<Vec<CaseReport>> {
+        authoring::run_cases(&self.config, self.budget, cases, accept, on_done)
+    }
+}

@@ -1,0 +1,258 @@
+//! The tables that SQL can name. Each is opened when a statement first mentions it.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{SchemaProvider, TableProvider};
+use datafusion::datasource::MemTable;
+use datafusion::prelude::{CsvReadOptions, ParquetReadOptions, SessionContext};
+use deltalake::DeltaTable;
+
+use super::template::{fill, list, same_key};
+use crate::config::{Config, Template};
+use crate::dimension::{self, Dimension, moves_schema};
+use crate::error::{Error, ErrorKind, Result};
+use crate::journal::{Journal, rejects_schema};
+use crate::model::arrays::{column_names, find_column, same_name};
+use crate::model::change::{HIDDEN_PREFIX, OLD_ID, source_fields};
+use crate::rules::VALID_TO;
+use crate::storage::{Location, block_on, load_delta, side};
+
+type Provider = Arc<dyn TableProvider>;
+
+/// A schema in SQL's sense.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Shelf {
+    /// The dimensions, and the `[tables]` of the configuration.
+    Public,
+    Journal,
+    Rejects,
+    Moves,
+    OldIds,
+}
+
+impl Shelf {
+    pub const ALL: [(&str, Self); 5] = [
+        ("public", Self::Public),
+        ("journal", Self::Journal),
+        ("rejects", Self::Rejects),
+        ("moves", Self::Moves),
+        ("old_ids", Self::OldIds),
+    ];
+}
+
+pub struct Catalog {
+    pub config: Config,
+    /// Makes sessions that share the query's runtime but not its tables.
+    new_context: Box<dyn Fn() -> SessionContext + Send + Sync>,
+    /// So that one statement sees one version of each table.
+    opened: Mutex<HashMap<(Shelf, String), Provider>>,
+}
+
+/// The state of a dimension that has been loaded.
+pub fn loaded<'a>(dimension: &'a Dimension, name: &str) -> Result<&'a dimension::State> {
+    dimension.state.as_ref().ok_or_else(|| not_loaded(name))
+}
+
+fn not_loaded(name: &str) -> Error {
+    Error::new(ErrorKind::Query, format!("`{name}` has not been loaded yet")).with_hint("run `scd load`")
+}
+
+pub fn in_memory(schema: SchemaRef, batches: Vec<RecordBatch>) -> Result<Provider> {
+    Ok(Arc::new(MemTable::try_new(schema, vec![batches])?))
+}
+
+impl Catalog {
+    pub fn new(config: Config, new_context: impl Fn() -> SessionContext + Send + Sync + 'static) -> Self {
+        Self { config, new_context: Box::new(new_context), opened: Mutex::default() }
+    }
+
+    /// Makes the next statement see the tables as they are by then.
+    pub fn refresh(&self) {
+        self.opened.lock().unwrap_or_else(PoisonError::into_inner).clear();
+    }
+
+    /// Has `name` stand for these rows until the next [`refresh`](Self::refresh).
+    pub fn substitute(&self, name: &str, rows: RecordBatch) -> Result<()> {
+        let table = self.without_hidden(in_memory(rows.schema(), vec![rows])?)?;
+        self.opened
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert((Shelf::Public, name.into()), table);
+        Ok(())
+    }
+
+    pub fn names(&self, shelf: Shelf) -> Vec<&String> {
+        let Config { feeds, dimensions, tables, .. } = &self.config;
+        match shelf {
+            Shelf::Public => dimensions.keys().chain(tables.keys()).collect(),
+            Shelf::Journal | Shelf::Rejects => feeds.keys().collect(),
+            Shelf::Moves => dimensions.keys().collect(),
+            Shelf::OldIds => {
+                let has_history = |feed| {
+                    self.config.feed(feed).is_ok_and(|(_, feed)| {
+                        feed.bootstrap.as_ref().is_some_and(|dump| dump.time.is_none())
+                    })
+                };
+                dimensions
+                    .iter()
+                    .filter(|(_, dimension)| has_history(&dimension.feed))
+                    .map(|(name, _)| name)
+                    .collect()
+            }
+        }
+    }
+
+    pub fn table(&self, shelf: Shelf, name: &str) -> Result<Option<Provider>> {
+        let Some(name) = self.names(shelf).into_iter().find(|own| same_name(own, name)) else {
+            return Ok(None);
+        };
+        let known =
+            self.opened.lock().unwrap_or_else(PoisonError::into_inner).get(&(shelf, name.clone())).cloned();
+        let table = known.map_or_else(|| self.open(shelf, name), Ok)?;
+        self.opened
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert((shelf, name.clone()), table.clone());
+        Ok(Some(table))
+    }
+
+    fn open(&self, shelf: Shelf, name: &str) -> Result<Provider> {
+        let config = &self.config;
+        match shelf {
+            Shelf::Public if config.tables.contains_key(name) => {
+                self.other_table(&config.tables[name]).map_err(|error| error.at(format!("[tables] {name}")))
+            }
+            Shelf::Public => self.without_hidden(
+                self.delta(&config.dimension_location(name)?)?.ok_or_else(|| not_loaded(name))?,
+            ),
+            Shelf::Journal => {
+                let stored = self.delta(&config.journal_location(name)?)?.ok_or_else(|| not_loaded(name))?;
+                let columns: Vec<_> =
+                    source_fields(&stored.schema()).map(|field| field.name().clone()).collect();
+                let sql = fill(
+                    include_str!("../../sql/journal.sql"),
+                    &[("source_columns", &list(&columns, ", ", str::to_owned))],
+                );
+                self.view(&sql, [("stored", stored)])
+            }
+            Shelf::Rejects => {
+                let journal = Journal::open(&config.journal_location(name)?)?;
+                let files = journal.state().map_or(&[][..], |state| &state.rejects);
+                in_memory(rejects_schema(), side::read(&journal.table.location, files, &rejects_schema())?)
+            }
+            Shelf::Moves => {
+                let dimension = Dimension::open(&config.dimension_location(name)?)?;
+                let state = loaded(&dimension, name)?;
+                let schema = moves_schema(&dimension.schema, &state.key)?;
+                in_memory(schema.clone(), side::read(&dimension.location, &state.moves, &schema)?)
+            }
+            Shelf::OldIds => self.old_ids(name),
+        }
+    }
+
+    fn old_ids(&self, name: &str) -> Result<Provider> {
+        let key = loaded(&Dimension::open(&self.config.dimension_location(name)?)?, name)?.key.clone();
+        let journal = self.delta(&self.config.journal_location(&self.config.dimension(name)?.1.feed)?)?;
+        let journal =
+            journal.filter(|journal| find_column(&journal.schema(), OLD_ID).is_some()).ok_or_else(|| {
+                Error::new(ErrorKind::Query, "the bootstrapped history had no surrogate key")
+                    .with_hint("`id` in `bootstrap` names it, before the first load")
+            })?;
+        let versions = self.open(Shelf::Public, name)?;
+        let holds = match find_column(&versions.schema(), VALID_TO) {
+            Some(_) => super::shorthand::valid_at("later", "earlier._time"),
+            None => "true".into(),
+        };
+        let blanks = [
+            ("earlier_key", &*list(&key, ", ", |name| format!("earlier.{name}"))),
+            ("same_key", &same_key(&key)),
+            ("holds", &holds),
+        ];
+        self.view(
+            &fill(include_str!("../../sql/old_ids.sql"), &blanks),
+            [("stored", journal), ("versions", versions)],
+        )
+    }
+
+    fn view<const N: usize>(&self, sql: &str, tables: [(&str, Provider); N]) -> Result<Provider> {
+        let context = (self.new_context)();
+        for (name, table) in tables {
+            context.register_table(name, table)?;
+        }
+        Ok(block_on(context.sql(sql))?.into_view())
+    }
+
+    fn without_hidden(&self, table: Provider) -> Result<Provider> {
+        let shown = column_names(&table.schema()).into_iter().filter(|name| !name.starts_with(HIDDEN_PREFIX));
+        Ok((self.new_context)().read_table(table)?.select(shown.map(datafusion::prelude::ident))?.into_view())
+    }
+
+    fn delta(&self, location: &Location) -> Result<Option<Provider>> {
+        let scan = async |table: DeltaTable| -> Result<Provider> {
+            let context = (self.new_context)();
+            context.register_object_store(location.url(), location.store());
+            let scan = table.table_provider().with_session(Arc::new(context.state())).build().await?;
+            Ok(Arc::new(scan) as Provider)
+        };
+        block_on(load_delta(location))?.map(|table| block_on(scan(table))).transpose()
+    }
+
+    /// A Delta table, or a file or folder of Parquet or CSV.
+    fn other_table(&self, path: &Template) -> Result<Provider> {
+        let location = Location::parse(&path.expand()?, &self.config.folder)?;
+        let is_file = location.as_file()?.is_some();
+        if let Some(table) = if is_file { None } else { self.delta(&location)? } {
+            return Ok(table);
+        }
+        let url =
+            if is_file { location.url().as_str().trim_end_matches('/') } else { location.url().as_str() };
+        let names = if is_file {
+            vec![url.to_owned()]
+        } else {
+            location.list()?.into_iter().map(|(name, _)| name).collect()
+        };
+        let context = (self.new_context)();
+        context.register_object_store(location.url(), location.store());
+        let has = |extension| names.iter().any(|name| name.ends_with(extension));
+        let frame = match () {
+            () if has(".parquet") => block_on(context.read_parquet(url, ParquetReadOptions::default())),
+            () if has(".csv") => block_on(context.read_csv(url, CsvReadOptions::new())),
+            () => {
+                return Err(Error::new(
+                    ErrorKind::Query,
+                    format!("\"{path}\" is no Delta table, and has no .parquet or .csv file"),
+                )
+                .with_hint("a relative path starts at the folder of scd.toml"));
+            }
+        };
+        Ok(frame?.into_view())
+    }
+}
+
+pub struct ShelfProvider(pub Arc<Catalog>, pub Shelf);
+
+impl std::fmt::Debug for ShelfProvider {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.1.fmt(f)
+    }
+}
+
+#[async_trait]
+impl SchemaProvider for ShelfProvider {
+    fn table_names(&self) -> Vec<String> {
+        // Listing opens every table, so leave out those that are not there yet.
+        self.0.names(self.1).into_iter().filter(|name| self.0.table(self.1, name).is_ok()).cloned().collect()
+    }
+
+    async fn table(&self, name: &str) -> datafusion::error::Result<Option<Provider>> {
+        Ok(self.0.table(self.1, name)?)
+    }
+
+    fn table_exist(&self, name: &str) -> bool {
+        self.0.names(self.1).iter().any(|own| same_name(own, name))
+    }
+}

@@ -1,0 +1,134 @@
+//! `status`: how far each feed and dimension has come, from their logs alone.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+
+use crate::config::{Config, Feed};
+use crate::dimension::{self, Dimension};
+use crate::error::Result;
+use crate::journal::Journal;
+use crate::model::arrays::{batch_of, from_integers};
+use crate::model::types::timestamp;
+use crate::source::discover;
+
+#[derive(Default)]
+struct Line {
+    feed: String,
+    dimension: Option<String>,
+    state: String,
+    position: Option<i64>,
+    /// Files for a feed, and changes for a dimension.
+    lag: Option<i64>,
+    rows: Option<i64>,
+    files: Option<i64>,
+    bytes: Option<i64>,
+    updated_at: Option<i64>,
+}
+
+/// One row for each feed and dimension. One that cannot be read has the reason as its state.
+pub fn status(config: &Config) -> Result<RecordBatch> {
+    let mut lines = Vec::new();
+    let mut add = |feed: &String, dimension: Option<&String>, line: Result<Line>| {
+        let line = line.unwrap_or_else(|error| Line { state: error.message().into(), ..Line::default() });
+        lines.push(Line { feed: feed.clone(), dimension: dimension.cloned(), ..line });
+    };
+    for (name, feed) in &config.feeds {
+        let journal = config.journal_location(name).and_then(|location| Journal::open(&location));
+        let journal = journal.as_ref().map_err(Clone::clone);
+        add(name, None, journal.clone().and_then(|journal| feed_line(config, feed, journal)));
+        for (dimension, _) in config.dimensions_of(name) {
+            add(
+                name,
+                Some(dimension),
+                journal.clone().and_then(|journal| dimension_line(config, dimension, feed, journal)),
+            );
+        }
+    }
+    let texts = |of: fn(&Line) -> Option<&String>| {
+        Arc::new(lines.iter().map(of).collect::<StringArray>()) as ArrayRef
+    };
+    let numbers = |of: fn(&Line) -> Option<i64>| lines.iter().map(of).collect::<Int64Array>();
+    batch_of([
+        ("feed", texts(|line| Some(&line.feed))),
+        ("dimension", texts(|line| line.dimension.as_ref())),
+        ("state", texts(|line| Some(&line.state))),
+        ("position", Arc::new(numbers(|line| line.position))),
+        ("lag", Arc::new(numbers(|line| line.lag))),
+        ("rows", Arc::new(numbers(|line| line.rows))),
+        ("files", Arc::new(numbers(|line| line.files))),
+        ("bytes", Arc::new(numbers(|line| line.bytes))),
+        ("updated_at", from_integers(numbers(|line| line.updated_at), &timestamp())?),
+    ])
+}
+
+fn counted(count: i64, one: &str, many: &str) -> String {
+    match count {
+        0 => "up to date".into(),
+        1 => format!("1 {one}"),
+        _ => format!("{count} {many}"),
+    }
+}
+
+fn feed_line(config: &Config, feed: &Feed, journal: &Journal) -> Result<Line> {
+    let (ledger, files) = (journal.ledger()?, journal.table.all_files());
+    let found = feed.path.as_ref().map_or(Ok(Vec::new()), |path| discover(path, &config.folder));
+    let waiting = found.map(|found| {
+        found.iter().filter(|file| !file.is_standard_input() && ledger.has_news(file)).count() as i64
+    });
+    Ok(Line {
+        lag: waiting.as_ref().ok().copied(),
+        state: waiting.map_or_else(
+            |error| error.message().into(),
+            |count| counted(count, "file waiting", "files waiting"),
+        ),
+        position: Some(journal.position()),
+        rows: Some(journal.state().map_or(0, |state| state.rows as i64)),
+        files: Some(files.len() as i64),
+        bytes: Some(files.iter().map(|file| file.size as i64).sum()),
+        updated_at: journal.state().and_then(|state| state.loads.last()).map(|load| load.loaded_at),
+        ..Line::default()
+    })
+}
+
+fn dimension_line(config: &Config, name: &str, feed: &Feed, journal: &Journal) -> Result<Line> {
+    let table = Dimension::open(&config.dimension_location(name)?)?;
+    let (position, files) = (table.state.as_ref().map_or(0, |state| state.position), table.all_files());
+    let lag = journal.position() - position;
+    let state = match dimension::check(&table, name, journal, &config.dimension(name)?.1.rules(feed)?) {
+        Err(_) => "needs `scd rebuild`".into(),
+        Ok(()) if table.state.is_none() => "not loaded".into(),
+        Ok(()) if table.was_altered => "altered by another writer".into(),
+        Ok(()) => counted(lag, "change behind", "changes behind"),
+    };
+    Ok(Line {
+        state,
+        position: Some(position),
+        lag: Some(lag),
+        rows: table.foreign.is_empty().then(|| table.files.iter().map(|file| file.facts.rows as i64).sum()),
+        files: Some(files.len() as i64),
+        bytes: Some(files.iter().map(|file| file.size as i64).sum()),
+        updated_at: table.state.map(|state| state.updated_at),
+        ..Line::default()
+    })
+}
+
+/// The last few commits to each journal that can be read, newest first.
+pub fn recent_loads(config: &Config) -> Result<RecordBatch> {
+    let journals = config.feeds.keys().filter_map(|name| {
+        Some((name, Journal::open(&config.journal_location(name).ok()?).ok()?.table.state?))
+    });
+    let mut loads: Vec<_> =
+        journals.flat_map(|(name, state)| state.loads.into_iter().map(move |load| (name, load))).collect();
+    loads.sort_by_key(|(_, load)| -load.loaded_at);
+    let numbers = |of: fn(&crate::journal::RecentLoad) -> i64| {
+        Int64Array::from_iter_values(loads.iter().map(|(_, load)| of(load)))
+    };
+    batch_of([
+        ("loaded_at", from_integers(numbers(|load| load.loaded_at), &timestamp())?),
+        ("feed", Arc::new(StringArray::from_iter_values(loads.iter().map(|(name, _)| name)))),
+        ("files", Arc::new(numbers(|load| load.files as i64))),
+        ("changes", Arc::new(numbers(|load| load.changes as i64))),
+        ("rejected", Arc::new(numbers(|load| load.rejects as i64))),
+    ])
+}

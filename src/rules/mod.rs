@@ -1,0 +1,35 @@
+//! The merge rules: changes and stored rows in, row edits out. No I/O and no clock.
+//!
+//! For each key, [`timeline`] puts the changes in order and gives each its time, [`states`] fills
+//! in what they did not send, and [`fold`] turns the states into versions:
+//!
+//! ```text
+//! changes    A@1   A@2   B@3   delete@5   B@7
+//! versions   [A---------)[B----)          [B------>
+//! lives      [-----------------)          [------->
+//! ```
+//!
+//! A key whose new changes all come after its earlier ones starts the fold from its stored rows.
+//! Any other key starts from nothing, with every change it ever had. Either way [`diff`] sets the
+//! outcome against what is stored, and [`rows`] builds the rows that differ.
+
+mod diff;
+mod fold;
+mod layout;
+mod merge;
+mod moves;
+mod options;
+mod plan;
+mod rows;
+mod states;
+mod timeline;
+
+pub use diff::Edit;
+pub use fold::Outcome;
+pub use layout::{IS_CURRENT, Layout, Parts, Role, SCD_ID, UNKNOWN_MEMBER_ID, VALID_FROM, VALID_TO};
+pub use merge::{Counts, Explained, Merged, Scope, explain, merge};
+pub use moves::{NEW_ID, OLD_ID};
+pub use options::{DimensionType, Rules};
+pub use plan::{Input, Replayed};
+pub use states::{Donors, Unsent, may_lack_values};
+pub use timeline::Truncates;

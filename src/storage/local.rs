@@ -1,0 +1,140 @@
+//! The local disk as an object store whose writes survive a power cut.
+//!
+//! `LocalFileSystem` never syncs, so a commit could come back empty. Here a file gets its name only
+//! once its bytes are on disk, and a write returns only once that name is too.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::ops::Range;
+use std::path::{Path as FilePath, PathBuf};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::BoxStream;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{
+    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore, PutMode,
+    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, UploadPart,
+};
+
+/// Starts the name of a file that is still being written.
+pub const TEMPORARY_PREFIX: &str = ".scd-";
+
+#[derive(Debug, Default)]
+pub struct DurableDisk(LocalFileSystem);
+
+impl std::fmt::Display for DurableDisk {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the local disk")
+    }
+}
+
+fn create_folder(folder: &FilePath) -> io::Result<()> {
+    let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
+    create_folder(parent)?;
+    match fs::create_dir(folder) {
+        Err(error) if !folder.is_dir() => Err(io::Error::other(error)),
+        _ => sync_folder(parent),
+    }
+}
+
+fn sync_folder(folder: &FilePath) -> io::Result<()> {
+    // Windows cannot open a folder, and keeps names in its file system's own journal.
+    if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
+}
+
+fn write(path: &FilePath, parts: &[Bytes], replace: bool) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    create_folder(folder)?;
+    let mut file =
+        tempfile::Builder::new().prefix(TEMPORARY_PREFIX).make_in(folder, |path| File::create_new(path))?;
+    parts.iter().try_for_each(|part| file.write_all(part))?;
+    file.as_file().sync_all()?;
+    if replace { file.persist(path) } else { file.persist_noclobber(path) }?;
+    sync_folder(folder)
+}
+
+async fn put(path: PathBuf, parts: Vec<Bytes>, replace: bool) -> Result<PutResult> {
+    let name = path.display().to_string();
+    match tokio::task::spawn_blocking(move || write(&path, &parts, replace)).await? {
+        Ok(()) => Ok(PutResult { e_tag: None, version: None }),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+            Err(Error::AlreadyExists { path: name, source: error.into() })
+        }
+        Err(error) => {
+            Err(Error::Generic { store: "disk", source: format!("cannot write {name}: {error}").into() })
+        }
+    }
+}
+
+#[async_trait]
+impl ObjectStore for DurableDisk {
+    async fn put_opts(&self, location: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
+        let replace = options.mode == PutMode::Overwrite;
+        put(self.0.path_to_filesystem(location)?, payload.into_iter().collect(), replace).await
+    }
+
+    async fn put_multipart_opts(
+        &self,
+        location: &Path,
+        _: PutMultipartOptions,
+    ) -> Result<Box<dyn MultipartUpload>> {
+        Ok(Box::new(Parts { path: self.0.path_to_filesystem(location)?, parts: Vec::new() }))
+    }
+
+    async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
+        self.0.get_opts(location, options).await
+    }
+
+    async fn get_ranges(&self, location: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        self.0.get_ranges(location, ranges).await
+    }
+
+    fn delete_stream(&self, locations: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {
+        self.0.delete_stream(locations)
+    }
+
+    fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.0.list(prefix)
+    }
+
+    fn list_with_offset(
+        &self,
+        prefix: Option<&Path>,
+        offset: &Path,
+    ) -> BoxStream<'static, Result<ObjectMeta>> {
+        self.0.list_with_offset(prefix, offset)
+    }
+
+    async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
+        self.0.list_with_delimiter(prefix).await
+    }
+
+    async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
+        self.0.copy_opts(from, to, options).await
+    }
+}
+
+/// Only large checkpoints come in parts, and they fit in memory.
+#[derive(Debug)]
+struct Parts {
+    path: PathBuf,
+    parts: Vec<Bytes>,
+}
+
+#[async_trait]
+impl MultipartUpload for Parts {
+    fn put_part(&mut self, data: PutPayload) -> UploadPart {
+        self.parts.extend(data);
+        Box::pin(std::future::ready(Ok(())))
+    }
+
+    async fn complete(&mut self) -> Result<PutResult> {
+        put(self.path.clone(), std::mem::take(&mut self.parts), true).await
+    }
+
+    async fn abort(&mut self) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,19 @@
+//! Bytes, Parquet files and Delta logs. Nothing here knows what the rows mean.
+
+mod encode;
+mod local;
+mod location;
+mod read;
+mod schema;
+pub mod side;
+mod stats;
+mod table;
+mod upload;
+mod vacuum;
+mod write;
+
+pub use location::{Location, block_on};
+pub use read::{DataFile, Select};
+pub use table::{Commit, Entry, Table, load_delta};
+pub use upload::Uploads;
+pub use write::{Chunk, FileWriter};
