@@ -20,6 +20,7 @@ use crate::model::arrays::{
     batch_of, column_names, field, find_column, from_integers, integers, same_name, show, value_at,
 };
 use crate::model::change::{self, Op, is_own_column, with_unsent};
+use crate::model::gather::repeated;
 use crate::model::order::{self, BOOTSTRAP};
 use crate::model::time::{MICROS_PER_DAY, format_micros};
 use crate::model::types::{ColumnType, storable, timestamp};
@@ -92,10 +93,8 @@ pub fn shape(records: Records, context: &Context, origin: &str) -> Result<Shaped
 fn at_one_time(time: i64, axis: &DataType, rows: usize, push: impl Fn(&mut Vec<u8>)) -> Result<Placed> {
     let mut sequence = Vec::new();
     push(&mut sequence);
-    Ok(Placed {
-        times: from_integers(Int64Array::from_value(time, rows), axis)?,
-        sequences: BinaryArray::new_repeated(sequence, rows),
-    })
+    let sequences = repeated(&BinaryArray::from_iter_values([sequence]), rows)?.as_binary().clone();
+    Ok(Placed { times: repeated(&from_integers(vec![time].into(), axis)?, rows)?, sequences })
 }
 
 impl Shaping<'_> {
@@ -371,25 +370,19 @@ impl Shaping<'_> {
             Arc::new(self.unsent)
         };
         let ops: Vec<_> = self.ops.iter().map(|op| op.unwrap_or(Op::Update)).collect();
-        let known = if has_header || decoder.partial {
-            Int32Array::from_value(0, rows)
-        } else {
-            Int32Array::new_null(rows)
-        };
+        let known = Int32Array::from(vec![(has_header || decoder.partial).then_some(0)]);
+        let loaded_at = from_integers(vec![self.context.loaded_at].into(), &timestamp())?;
         let own: [(&str, ArrayRef); 10] = [
-            (change::OP, Op::to_array(&ops)),
+            (change::OP, Op::to_array(&ops)?),
             (change::TIME, placed.times),
             (change::SEQUENCE, Arc::new(placed.sequences)),
             (change::UNSENT, unsent),
             (change::OLD_KEY, old_keys),
             (change::ACTOR, actors),
-            (change::ORIGIN, Arc::new(StringArray::new_repeated(origin, rows))),
-            (
-                change::LOADED_AT,
-                from_integers(Int64Array::from_value(self.context.loaded_at, rows), &timestamp())?,
-            ),
+            (change::ORIGIN, repeated(&StringArray::from(vec![origin]), rows)?),
+            (change::LOADED_AT, repeated(&loaded_at, rows)?),
             (change::LINE, Arc::new(Int64Array::from(self.lines))),
-            (change::KNOWN, Arc::new(known)),
+            (change::KNOWN, repeated(&known, rows)?),
         ];
         let is_filled = |(_, array): &(&str, ArrayRef)| rows == 0 || array.null_count() < rows;
         columns.extend(

@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::source::{Content, Seen, SourceFile, TextReader};
 
 /// Small enough to stay in a core's cache while it is decoded.
-const BLOCK_BYTES: usize = 4 << 20;
+const BLOCK_BYTES: usize = 2 << 20;
 /// No record may be longer than this.
 const MAX_RECORD_BYTES: usize = 64 << 20;
 /// Room for titles and the longest header.

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, new_null_array};
+use arrow::array::{ArrayRef, AsArray, Int32Array, Int64Array, RecordBatch, StringArray, new_null_array};
 use arrow::datatypes::{DataType, Field, Int32Type, Schema, SchemaRef};
 
 use crate::error::{Error, Result};
 use crate::model::arrays::{column, field, find_column, integers, same_name, show};
 use crate::model::change::{self, Op, is_own_column, own_fields, source_fields, with_unsent};
+use crate::model::gather::repeated;
 use crate::model::sorted::Sorted;
 use crate::model::types::{cast_exactly, type_name, widest};
 
@@ -126,15 +127,18 @@ impl Admitted {
                     Arc::new(ids)
                 }
                 (change::KNOWN, Some(known)) => {
-                    let width = self.width as i32;
-                    Arc::new(known.as_primitive::<Int32Type>().unary::<_, Int32Type>(|known| if known == 0 { width } else { known }))
+                    // Decoders leave a zero for the journal to fill in.
+match known.as_primitive::<Int32Type>().iter().next() {
+    Some(Some(0)) => repeated(&Int32Array::from(vec![self.width as i32]), known.len())?,
+    _ => known.clone(),
+}
                 }
                 (change::UNSENT, lists) if !lacking.is_empty() => {
                     let lists = lists.map_or_else(|| StringArray::new_null(batch.num_rows()), |lists| lists.as_string().clone());
                     let ops = column(batch, change::OP)?.as_string::<i32>();
                     Arc::new(with_unsent(&lists, &lacking, |row| Op::named(ops.value(row)).has_values()))
                 }
-                (_, None) => new_null_array(field.data_type(), batch.num_rows()),
+                (_, None) => repeated(&new_null_array(field.data_type(), 1), batch.num_rows())?,
                 (name, Some(array)) => match cast_exactly(array, field.data_type())? {
                     (values, lost) if lost.is_empty() => values,
                     (_, lost) => {

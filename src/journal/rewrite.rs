@@ -20,7 +20,12 @@ const MIN_FILES_TO_MERGE: usize = 12;
 
 pub fn write_file(rows: &Sorted, key: &[String], uploads: &Uploads) -> Result<File> {
     let facts = Facts::of(rows)?;
-    let mut writer = FileWriter::new(rows.batch.schema_ref(), key, facts.bytes / 2)?;
+    // Delta reads a column that a file lacks as NULL.
+    let columns = rows.batch.schema_ref().fields().iter().zip(rows.batch.columns());
+    let filled =
+        columns.filter(|(field, array)| array.null_count() < array.len() || key.contains(field.name()));
+    let schema = Schema::new(filled.map(|(field, _)| field.clone()).collect::<Vec<_>>());
+    let mut writer = FileWriter::new(&schema, key, facts.bytes / 3)?;
     writer.add_batch(&rows.batch)?;
     writer.finish(uploads, facts)
 }

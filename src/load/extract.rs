@@ -24,7 +24,7 @@ use crate::format::{self, Decoder};
 use crate::journal::{Chunk, File, Journal, place_of};
 use crate::model::arrays::{batch_of, column, column_names, find_column, from_integers, integers, same_name};
 use crate::model::change::{
-    CHANGE_ID, KNOWN, LOADED_AT, OP, ORIGIN, Op, ROW_HASH, SEQUENCE, TIME, is_own_column, source_fields,
+    CHANGE_ID, KNOWN, LINE, LOADED_AT, OP, ORIGIN, Op, ROW_HASH, SEQUENCE, TIME, is_own_column, source_fields,
 };
 use crate::model::expression::Expression;
 use crate::model::fingerprint::fingerprints;
@@ -87,20 +87,11 @@ pub fn read(
     let deletes = differences.iter().map(|part| part.deleted.len()).sum::<usize>();
     check_deletes(capture, name, deletes, known.entries.len())?;
     for part in differences {
-        let origin = |rows| (ORIGIN, Arc::new(StringArray::new_repeated(name, rows)) as ArrayRef);
-        let delete =
-            |rows: &Sorted| vec![(OP, Op::to_array(&vec![Op::Delete; rows.len()])), origin(rows.len())];
-        add(batch, &part.deleted, time, delete(&part.deleted))?;
+        add(batch, &part.deleted, Op::Delete, time, name)?;
         // The next extract stays as it was: where this one made a difference, that is undone there.
         if let Some(next_time) = next_time {
-            add(batch, &part.short_lived, next_time, delete(&part.short_lived))?;
-            let restored = past.whole_rows(&part.restored)?;
-            add(
-                batch,
-                &restored,
-                next_time,
-                vec![(OP, Op::to_array(&vec![Op::Update; restored.len()])), origin(restored.len())],
-            )?;
+            add(batch, &part.short_lived, Op::Delete, next_time, name)?;
+            add(batch, &past.whole_rows(&part.restored)?, Op::Update, next_time, name)?;
         }
     }
     let extracts = &mut batch.appender.state.extracts;
@@ -129,14 +120,21 @@ fn check_deletes(capture: &Capture, name: &str, deletes: usize, keys: usize) -> 
     Ok(())
 }
 
-/// Adds `rows` as changes at `time`, with the `own` columns in place of theirs.
-fn add(batch: &mut Batch, rows: &Sorted, time: i64, mut own: Vec<(&str, ArrayRef)>) -> Result<()> {
+/// Adds `rows` as changes that the extract called `origin` implies.
+fn add(batch: &mut Batch, rows: &Sorted, op: Op, time: i64, origin: &str) -> Result<()> {
     if rows.len() == 0 {
         return Ok(());
     }
     let instant = |micros| from_integers(Int64Array::from_value(micros, rows.len()), &timestamp());
     let sequences = Arc::new(BinaryArray::new_repeated(sequence_at(time), rows.len()));
-    own.extend([(TIME, instant(time)?), (SEQUENCE, sequences), (LOADED_AT, instant(batch.loaded_at)?)]);
+    let own = [
+        (OP, Op::to_array(&vec![op; rows.len()])?),
+        (TIME, instant(time)?),
+        (SEQUENCE, sequences),
+        (ORIGIN, Arc::new(StringArray::new_repeated(origin, rows.len()))),
+        (LINE, Arc::new(Int64Array::new_null(rows.len()))),
+        (LOADED_AT, instant(batch.loaded_at)?),
+    ];
     let fields = rows.batch.schema_ref().fields().iter().map(|field| field.name().as_str());
     let kept: Vec<_> = fields
         .zip(rows.batch.columns().iter().cloned())

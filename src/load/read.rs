@@ -141,7 +141,7 @@ impl Reading<'_> {
                 || bytes.load(Relaxed) > room;
             let block = if is_over { None } else { blocks.next(&mut kind, takes_more).transpose() };
             has_failed.fetch_or(block.as_ref().is_some_and(Result::is_err), Relaxed);
-block
+            block
         };
         let decode = |block: Result<Block>| {
             let block = block?;

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array, make_array};
-use arrow::compute::{concat, take};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, make_array};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema, TimestampMicrosecondType};
 
 use crate::error::{Error, Result};
@@ -46,28 +45,6 @@ pub fn integers(array: &dyn Array) -> Result<Int64Array> {
 /// The reverse of [`integers`].
 pub fn from_integers(values: Int64Array, data_type: &DataType) -> Result<ArrayRef> {
     Ok(make_array(values.into_data().into_builder().data_type(data_type.clone()).build()?))
-}
-
-/// The rows at `picks` of `parts` laid end to end; all of them if there are no picks.
-pub fn gather(parts: &[ArrayRef], picks: Option<&UInt32Array>) -> Result<ArrayRef> {
-    let whole = match parts {
-        [only] => only.clone(),
-        _ => concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?,
-    };
-    Ok(match picks {
-        Some(picks) if whole.null_count() == whole.len() => {
-            arrow::array::new_null_array(whole.data_type(), picks.len())
-        }
-        Some(picks) => take(&whole, picks, None)?,
-        None => whole,
-    })
-}
-
-/// `None` if `picks` takes each of `len` rows in its place, so that [`gather`] can skip the copy.
-pub fn unless_identity(picks: UInt32Array, len: usize) -> Option<UInt32Array> {
-    let identity =
-        picks.len() == len && picks.null_count() == 0 && picks.values().iter().copied().eq(0..len as u32);
-    (!identity).then_some(picks)
 }
 
 /// The bytes that a batch's rows occupy, leaving out the rest of any buffers that it is a slice of.

@@ -8,6 +8,7 @@ use arrow::datatypes::{DataType, Field, Schema};
 use serde::{Deserialize, Serialize};
 
 use super::arrays::{column, field, integers};
+use super::gather::repeated;
 use super::order::Encoded;
 use super::types::timestamp;
 use crate::error::Result;
@@ -125,13 +126,13 @@ impl Op {
         !matches!(self, Self::Delete | Self::Truncate)
     }
 
-    pub fn to_array(ops: &[Self]) -> ArrayRef {
-        Arc::new(match ops {
+    pub fn to_array(ops: &[Self]) -> Result<ArrayRef> {
+        match ops {
             [first, rest @ ..] if rest.iter().all(|op| op == first) => {
-                StringArray::new_repeated(first.name(), ops.len())
+                repeated(&StringArray::from(vec![first.name()]), ops.len())
             }
-            _ => StringArray::from_iter_values(ops.iter().map(|op| op.name())),
-        })
+            _ => Ok(Arc::new(StringArray::from_iter_values(ops.iter().map(|op| op.name())))),
+        }
     }
 }
 

@@ -5,6 +5,7 @@ pub mod budget;
 pub mod change;
 pub mod expression;
 pub mod fingerprint;
+pub mod gather;
 pub mod names;
 pub mod number;
 pub mod order;

@@ -62,21 +62,24 @@ pub fn push_null(out: &mut Vec<u8>) {
 }
 
 #[inline]
-pub fn push_integer(out: &mut Vec<u8>, value: impl Into<i128>) {
-    let value: i128 = value.into();
-    let magnitude = if value < 0 { !value } else { value };
-    let width = (128 - magnitude.leading_zeros()).div_ceil(8).max(1) as usize;
-    let tag = if value < 0 { ZERO - width as u8 } else { ZERO + width as u8 };
-    // Writing all 16 bytes and cutting back is faster than a copy of varying length.
-    let end = out.len() + 1 + width;
-    out.push(tag);
-    out.extend_from_slice(&(value << (128 - 8 * width)).to_be_bytes());
-    out.truncate(end);
+pub fn push_integer(out: &mut Vec<u8>, value: i64) {
+    let width = (64 - (value ^ value >> 63).leading_zeros()).div_ceil(8).max(1) as usize;
+    let mut bytes = [if value < 0 { ZERO - width as u8 } else { ZERO + width as u8 }; 9];
+    bytes[1..].copy_from_slice(&(value << (64 - 8 * width)).to_be_bytes());
+    // Writing all the bytes and cutting back is faster than a copy of varying length.
+    out.extend_from_slice(&bytes);
+    out.truncate(out.len() - 8 + width);
+}
+
+pub fn push_wide_integer(out: &mut Vec<u8>, value: i128) {
+    let width = (128 - (value ^ value >> 127).leading_zeros()).div_ceil(8).max(1) as u8;
+    out.push(if value < 0 { ZERO - width } else { ZERO + width });
+    out.extend_from_slice(&value.to_be_bytes()[16 - usize::from(width)..]);
 }
 
 pub fn push_number(out: &mut Vec<u8>, number: Number) {
     let unit = 10_i128.pow(number.scale.into());
-    push_integer(out, number.unscaled.div_euclid(unit));
+    push_wide_integer(out, number.unscaled.div_euclid(unit));
     let fraction = number.unscaled.rem_euclid(unit);
     if fraction != 0 {
         let digits = format!("{fraction:0width$}", width = usize::from(number.scale));
@@ -175,7 +178,13 @@ pub fn encode_rows(rows: usize, mut push: impl FnMut(&mut Vec<u8>, usize)) -> Re
 pub fn encode(arrays: &[ArrayRef]) -> Result<BinaryArray> {
     let columns = arrays.iter().map(Column::of).collect::<Result<Vec<_>>>()?;
     let rows = arrays.first().map_or(0, |array| array.len());
-    encode_rows(rows, |out, row| columns.iter().for_each(|column| column.push(out, row)))
+    match &columns[..] {
+        // The commonest key gets a loop of its own.
+        [Column::Integers(only)] if only.null_count() == 0 => {
+            encode_rows(rows, |out, row| push_integer(out, only.value(row)))
+        }
+        _ => encode_rows(rows, |out, row| columns.iter().for_each(|column| column.push(out, row))),
+    }
 }
 
 pub fn encode_keys(batch: &RecordBatch, key: &[String]) -> Result<BinaryArray> {
@@ -267,6 +276,11 @@ mod tests {
 
     #[test]
     fn the_stored_bytes_never_change() {
+        for value in [i64::MIN, -257, -1, 0, 255, 256, i64::MAX] {
+            let mut narrow = Vec::new();
+            push_integer(&mut narrow, value);
+            assert_eq!(narrow, number(&value.to_string()));
+        }
         assert_eq!(number("300"), [0x82, 0x01, 0x2C]);
         assert_eq!(number("-1.5"), [0x7F, 0xFE, 0xFF, b'5', 0]);
     }

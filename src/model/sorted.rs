@@ -7,7 +7,8 @@ use arrow::compute::{take, take_record_batch};
 use arrow::datatypes::SchemaRef;
 use rayon::prelude::*;
 
-use super::arrays::{column, gather};
+use super::arrays::column;
+use super::gather::gather;
 use super::order::{Encoded, encode_keys};
 use crate::error::Result;
 

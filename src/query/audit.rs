@@ -60,7 +60,7 @@ pub fn audit(config: &Config, name: &str, key: &[String]) -> Result<RecordBatch>
     batch_of([
         ("change_id", Arc::new(Int64Array::from_iter_values(each().map(|step| step.id))) as ArrayRef),
         ("time", from_integers(each().map(|step| Some(step.effective)).collect(), replay.layout.axis())?),
-        ("op", Op::to_array(&each().map(op_of).collect::<Vec<_>>())),
+        ("op", Op::to_array(&each().map(op_of).collect::<Vec<_>>())?),
         ("outcome", Arc::new(StringArray::from_iter_values(each().map(|step| outcome_name(step.outcome))))),
         ("late", Arc::new(each().map(|step| Some(step.late)).collect::<BooleanArray>())),
         ("actor", take(column(&states, ACTOR)?, &rows, None)?),

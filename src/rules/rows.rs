@@ -10,7 +10,8 @@ use arrow::datatypes::Field;
 use super::fold::{Previous, Version};
 use super::layout::{Layout, Role};
 use crate::error::Result;
-use crate::model::arrays::{column, from_integers, gather, unless_identity};
+use crate::model::arrays::{column, from_integers};
+use crate::model::gather::{gather, unless_identity};
 
 /// Where a value is to be found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

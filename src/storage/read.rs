@@ -16,8 +16,10 @@ use parquet::file::metadata::{PageIndexPolicy, ParquetMetaDataReader};
 use parquet::file::reader::{ChunkReader, Length};
 
 use super::location::Location;
+use super::upload::OWN_PREFIX;
 use crate::error::{Error, Result};
-use crate::model::arrays::{find_column, gather, show};
+use crate::model::arrays::{find_column, show};
+use crate::model::gather::gather;
 use crate::model::order::encode;
 use crate::model::sorted::{Sorted, Wanted, sort_order};
 use crate::model::types::{cast_exactly, type_name};
@@ -194,9 +196,11 @@ impl DataFile {
             key.iter().map(|name| self.column(group, schema.field_with_name(name)?, Select::All));
         let key_columns = key_fields.collect::<Result<Vec<_>>>()?;
         let keys = encode(&key_columns)?;
-        let rows = UInt32Array::from(match sort_order(&keys) {
-            None => wanted.rows_of(&keys),
-            Some(_) => (0..self.rows(group) as u32)
+        // Another engine may have left the rows in any order.
+        let is_sorted = self.window.name.starts_with(OWN_PREFIX);
+        let rows = UInt32Array::from(match is_sorted {
+            true => wanted.rows_of(&keys),
+            false => (0..self.rows(group) as u32)
                 .filter(|&row| wanted.contains(keys.value(row as usize)))
                 .collect(),
         });
@@ -208,8 +212,9 @@ impl DataFile {
             });
         let batch = RecordBatch::try_new(schema.clone(), columns.collect::<Result<_>>()?)?;
         let keys = arrow::array::AsArray::as_binary(&gather(&[Arc::new(keys)], picks)?).clone();
-        // Another engine may have left the rows in any order.
-        let Some(order) = sort_order(&keys) else { return Ok((Sorted { batch, keys }, rows)) };
+        let Some(order) = (!is_sorted).then(|| sort_order(&keys)).flatten() else {
+            return Ok((Sorted { batch, keys }, rows));
+        };
         let rows = order.values().iter().map(|&at| rows.value(at as usize)).collect();
         Ok((Sorted::merge(schema, &[Sorted { batch, keys }])?, rows))
     }

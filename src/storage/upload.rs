@@ -11,7 +11,7 @@ use super::location::{Location, runtime};
 use crate::error::{Error, Result};
 
 /// How much may wait in memory for its turn.
-const MAX_WAITING_KIB: usize = 64 << 10;
+const MAX_WAITING_KIB: usize = 48 << 10;
 
 /// Starts the name of each file that this crate writes.
 pub const OWN_PREFIX: &str = "scd-";

@@ -13,7 +13,7 @@ use crate::format::decoder::Context;
 use crate::format::records::{Envelope, Problem, Records};
 use crate::model::arrays::{find_column, integers};
 use crate::model::change::Op;
-use crate::model::order::{self, push_integer, push_text};
+use crate::model::order::{self, push_integer, push_text, push_wide_integer};
 use crate::model::time::Written;
 
 pub fn default_nulls(format: Format) -> Vec<String> {
@@ -100,7 +100,7 @@ fn dms(records: &mut Records, context: &Context, origin: &str, envelope: &mut En
         push_integer(out, i64::from(!is_load));
         match numbers.as_ref().and_then(|numbers| numbers.value(row).parse::<i128>().ok()) {
             _ if is_load => {}
-            Some(number) => push_integer(out, number),
+            Some(number) => push_wide_integer(out, number),
             None => {
                 push_text(out, name.as_bytes());
                 push_integer(out, records.lines[row]);
@@ -141,7 +141,7 @@ fn sql_server(records: &mut Records, envelope: &mut Envelope) -> Result<()> {
             let digits = text.trim_start_matches("0x").trim_start_matches("\\x");
             let digits = if digits.contains(':') { &digits.replace(':', "") } else { digits };
             match i128::from_str_radix(digits, radix) {
-                Ok(number) => push_integer(out, number),
+                Ok(number) => push_wide_integer(out, number),
                 Err(_) => records.bad.push((
                     row,
                     Problem::with_value(

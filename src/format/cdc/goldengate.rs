@@ -6,7 +6,7 @@ use crate::format::collector::{Collector, Head};
 use crate::format::json::{Fields, Json, RecordReader, member};
 use crate::format::records::Problem;
 use crate::model::change::Op;
-use crate::model::order::push_integer;
+use crate::model::order::push_wide_integer;
 use crate::model::time::parse_instant;
 
 #[derive(Default)]
@@ -42,7 +42,7 @@ impl<'a> RecordReader<'a> for GoldenGate<'a> {
             let number: i128 = position
                 .parse()
                 .map_err(|_| Problem::with_value("pos", position, Error::input("is not a trail position")))?;
-            push_integer(&mut self.sequence, number);
+            push_wide_integer(&mut self.sequence, number);
         }
         let head = Head { op, time, sequence: (!position.is_empty()).then_some(&self.sequence) };
         match op {

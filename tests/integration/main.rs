@@ -1,0 +1,10 @@
+//! One test binary, since each further one would link DataFusion again.
+
+mod commands;
+mod docs;
+mod files;
+mod model;
+mod recorded;
+mod storage;
+mod stories;
+mod support;

@@ -1,0 +1,137 @@
+//! A scratch project, driven through the binary or the library.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use delta_scd::{LoadOptions, LoadReport, Project};
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// Later than every change in the fixtures.
+pub const NOW: &str = "2030-01-01T00:00:00Z";
+
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+pub fn assert_snapshot(name: &str, text: &str) {
+    let (folder, name) = name.split_once('/').unwrap();
+    let mut settings = insta::Settings::clone_current();
+    settings.set_snapshot_path(repository("snapshots").join(folder));
+    settings.set_prepend_module_to_snapshot(false);
+    settings.set_omit_expression(true);
+    settings.add_filter(r"(?m) \d+\.\d\d$", " 0.00");
+    settings.add_filter(r#""seconds":[\d.e-]+"#, r#""seconds":0"#);
+    settings.bind(|| insta::assert_snapshot!(name, text));
+}
+
+pub struct Ran {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+pub struct Scratch {
+    folder: TempDir,
+    pub now: String,
+}
+
+impl Scratch {
+    pub fn empty() -> Self {
+        Self { folder: tempfile::tempdir().unwrap(), now: NOW.into() }
+    }
+
+    /// With a feed `source` in the folder `in`, and a Type 2 dimension `dim` on it.
+    pub fn new(feed: &str, dimension: &str) -> Self {
+        let scratch = Self::empty();
+        std::fs::create_dir(scratch.path("in")).unwrap();
+        let config = format!(
+            "[defaults.feed]\npath = 'in/'\nformat = 'rows'\nkey = ['id']\n[defaults.dimension]\nfeed = 'source'\ntype = 2\n\
+             [feeds.source]\n{feed}\n[dimensions.dim]\n{dimension}\n"
+        );
+        scratch.write("scd.toml", config);
+        scratch
+    }
+
+    pub fn copy_of(folder: &str) -> Self {
+        let (scratch, top) = (Self::empty(), repository(folder));
+        let entries = walkdir::WalkDir::new(&top).into_iter().filter_entry(|entry| entry.file_name() != "warehouse");
+        for entry in entries.map(Result::unwrap).filter(|entry| entry.file_type().is_file()) {
+            scratch.write(entry.path().strip_prefix(&top).unwrap().to_str().unwrap(), std::fs::read(entry.path()).unwrap());
+        }
+        scratch
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), content).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    pub fn edit(&self, name: &str, from: &str, to: &str) {
+        assert!(self.read(name).contains(from), "{name} has no {from}");
+        self.write(name, self.read(name).replace(from, to));
+    }
+
+    /// The names of the Parquet files directly in a folder.
+    pub fn data_files(&self, folder: &str) -> std::collections::BTreeSet<String> {
+        let names = std::fs::read_dir(self.path(folder)).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        names.filter(|name| name.ends_with(".parquet")).collect()
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_scd"));
+        command.args(arguments).current_dir(self.folder.path()).env_clear().env("SCD_NOW", &self.now);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    pub fn finish(&self, command: &mut Command, input: &str) -> Ran {
+        let mut child = command.spawn().unwrap();
+        child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+        let output = child.wait_with_output().unwrap();
+        let folder = self.folder.path().canonicalize().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap().replace(folder.to_str().unwrap(), "[project]");
+        Ran { code: output.status.code().unwrap(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+
+    pub fn run(&self, arguments: &[&str]) -> Ran {
+        self.finish(&mut self.command(arguments), "")
+    }
+
+    /// Runs a command that must succeed, and returns its output.
+    pub fn ok(&self, arguments: &[&str]) -> String {
+        let ran = self.run(arguments);
+        assert_eq!(ran.code, 0, "scd {arguments:?}: {}", ran.stderr);
+        ran.stdout
+    }
+
+    pub fn rows(&self, sql: &str) -> Vec<Value> {
+        serde_json::from_str(&self.ok(&["query", "--format", "json", sql])).unwrap()
+    }
+
+    pub fn project(&self) -> Project {
+        Project::open(self.path("scd.toml")).unwrap().with_clock(self.now.parse().unwrap())
+    }
+}
+
+pub fn load(project: &Project) -> LoadReport {
+    project.load(&LoadOptions::default()).unwrap().into_result().unwrap()
+}
+
+/// A query's rows through the library, as JSON.
+pub fn query(project: &Project, sql: &str) -> Vec<Value> {
+    let batch = project.query(sql).and_then(delta_scd::Rows::into_batch).unwrap();
+    let mut writer = arrow::json::WriterBuilder::new().with_explicit_nulls(true).build::<_, arrow::json::writer::JsonArray>(Vec::new());
+    writer.write(&batch).unwrap();
+    writer.finish().unwrap();
+    serde_json::from_slice(&writer.into_inner()).unwrap()
+}
