@@ -23,7 +23,11 @@ pub enum ErrorKind {
 
 /// A failure, with a hint at the next step where there is one.
 #[derive(Debug, Clone)]
-pub struct Error {
+pub struct Error(Box<Details>);
+
+/// Boxed, so that the results of the decoders' inner loops stay small.
+#[derive(Debug, Clone)]
+struct Details {
     kind: ErrorKind,
     message: String,
     hint: Option<String>,
@@ -31,7 +35,7 @@ pub struct Error {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), hint: None }
+        Self(Box::new(Details { kind, message: message.into(), hint: None }))
     }
 
     pub(crate) fn usage(message: impl Into<String>) -> Self {
@@ -58,29 +62,29 @@ impl Error {
     }
 
     pub(crate) fn with_hint(mut self, hint: impl Into<String>) -> Self {
-        self.hint = Some(hint.into());
+        self.0.hint = Some(hint.into());
         self
     }
 
     /// Says where the failure happened, in front of the message.
     pub(crate) fn at(mut self, place: impl fmt::Display) -> Self {
-        self.message = format!("{place}: {}", self.message);
+        self.0.message = format!("{place}: {}", self.0.message);
         self
     }
 
     /// What kind of remedy this error calls for.
     pub fn kind(&self) -> ErrorKind {
-        self.kind
+        self.0.kind
     }
 
     /// What went wrong, and where.
     pub fn message(&self) -> &str {
-        &self.message
+        &self.0.message
     }
 
     /// What to do about it.
     pub fn hint(&self) -> Option<&str> {
-        self.hint.as_deref()
+        self.0.hint.as_deref()
     }
 }
 
@@ -95,8 +99,8 @@ pub(crate) fn nearest<'a>(name: &str, known: &'a [String]) -> Option<&'a String>
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)?;
-        self.hint.iter().try_for_each(|hint| write!(f, "\nhint: {hint}"))
+        f.write_str(&self.0.message)?;
+        self.0.hint.iter().try_for_each(|hint| write!(f, "\nhint: {hint}"))
     }
 }
 

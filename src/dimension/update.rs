@@ -20,7 +20,7 @@ use crate::journal::{self, Journal};
 use crate::model::arrays::from_integers;
 use crate::model::budget::Budget;
 use crate::model::sorted::{Sorted, Wanted, key_set};
-use crate::model::types::timestamp;
+use crate::model::types::{timestamp, widest};
 use crate::rules::{
     self, Counts, Edit, IS_CURRENT, Input, Layout, Merged, Replayed, Rules, SCD_ID, Scope, Truncates,
     UNKNOWN_MEMBER_ID, Unsent, VALID_TO,
@@ -85,7 +85,8 @@ pub fn update(dimension: &mut Dimension, journal: &Journal, rules: &Rules, mode:
     }
 
     let uploads = Uploads::new(&dimension.location);
-    let is_comparable = stored.is_some_and(|state| state.key == source.key);
+    let is_comparable =
+        stored.is_some_and(|state| state.key == source.key) && has_same_keys(dimension, &layout);
     let done = run(dimension, journal, &layout, &uploads, (position, replaces, is_comparable), mode)?;
     let mut counts = Counts::default();
     done.iter().for_each(|done| counts += done.counts);
@@ -135,6 +136,15 @@ fn fits(dimension: &Dimension, layout: &Layout) -> bool {
     dimension.schema.fields().iter().all(|stored| {
         let now = layout.schema.field_with_name(stored.name());
         now.is_ok_and(|now| stored.data_type().is_null() || stored.data_type() == now.data_type())
+    })
+}
+
+/// Whether the key's values still sort as they did, which they do not once text has become numbers.
+fn has_same_keys(dimension: &Dimension, layout: &Layout) -> bool {
+    layout.key.iter().all(|name| {
+        let [stored, now] =
+            [&dimension.schema, &layout.schema].map(|schema| schema.field_with_name(name).ok());
+        stored.zip(now).is_some_and(|(stored, now)| widest(stored.data_type(), now.data_type()).is_some())
     })
 }
 

@@ -31,6 +31,18 @@ impl Default for Head<'_> {
     }
 }
 
+/// As `==`, but for the short names of fields, without a call to `memcmp`.
+#[inline]
+fn is_same(a: &str, b: &str) -> bool {
+    let (a, b) = (a.as_bytes(), b.as_bytes());
+    match a.len() {
+        length if length != b.len() => false,
+        8..=16 => a.first_chunk::<8>() == b.first_chunk() && a.last_chunk::<8>() == b.last_chunk(),
+        4..8 => a.first_chunk::<4>() == b.first_chunk() && a.last_chunk::<4>() == b.last_chunk(),
+        _ => a == b,
+    }
+}
+
 struct Slot {
     /// As the records spell it.
     source: String,
@@ -171,7 +183,7 @@ impl<'c> Collector<'c> {
     /// Adds one change. Of a delete only the key is kept: its other values are often made up.
     pub fn push(&mut self, head: &Head, fields: &Fields) -> Result<(), Problem> {
         for (at, (source, _)) in fields.iter().enumerate() {
-            if self.order.get(at).is_none_or(|&slot| self.slots[slot].source != *source) {
+            if self.order.get(at).is_none_or(|&slot| !is_same(&self.slots[slot].source, source)) {
                 let slot = self.slot_for(source)?;
                 self.order.resize(self.order.len().max(at + 1), slot);
                 self.order[at] = slot;

@@ -34,7 +34,8 @@ pub struct Column {
     /// `None` to follow the values, as in JSON without a schema.
     given: Option<ColumnType>,
     data: Data,
-    nulls: NullBufferBuilder,
+    rows: usize,
+    null_rows: Vec<u32>,
 }
 
 impl Column {
@@ -50,11 +51,11 @@ impl Column {
             Some(ColumnType::List(item)) => Data::Lists(vec![0], Box::new(Self::new(Some((**item).clone())))),
             Some(_) => Data::Bytes(vec![0], Vec::new()),
         };
-        Self { given, data, nulls: NullBufferBuilder::new(0) }
+        Self { given, data, rows: 0, null_rows: Vec::new() }
     }
 
     pub fn len(&self) -> usize {
-        self.nulls.len()
+        self.rows
     }
 
     pub fn push_null(&mut self) {
@@ -67,7 +68,8 @@ impl Column {
             Data::Bytes(ends, bytes) => ends.push(bytes.len() as i32),
             Data::Lists(ends, items) => ends.push(items.len() as i32),
         }
-        self.nulls.append_null();
+        self.null_rows.push(self.rows as u32);
+        self.rows += 1;
     }
 
     /// Adds `value`, or a NULL in its place if it does not fit.
@@ -86,19 +88,19 @@ impl Column {
             }
             _ => return self.push_other(value, dialect),
         }
-        self.nulls.append_non_null();
+        self.rows += 1;
         Ok(())
     }
 
     fn push_other(&mut self, value: &Value, dialect: &Dialect) -> Result<()> {
         let pushed = match (value, &self.given) {
             (Value::Null | Value::Unsent, _) => None,
-            (_, None) => Some(self.data.push_inferred(value, self.nulls.len())),
+            (_, None) => Some(self.data.push_inferred(value, self.rows)),
             (Value::Text(text), Some(given)) if means_null(text, given) => None,
             (_, Some(given)) => Some(self.data.push_as(value, given, dialect)),
         };
         match pushed {
-            Some(Ok(())) => self.nulls.append_non_null(),
+            Some(Ok(())) => self.rows += 1,
             _ => self.push_null(),
         }
         pushed.unwrap_or(Ok(()))
@@ -106,8 +108,10 @@ impl Column {
 
     /// The values so far. The column is then empty again.
     pub fn finish(&mut self) -> Result<ArrayRef> {
-        let Self { given, data, mut nulls } = std::mem::replace(self, Self::new(self.given.clone()));
-        let (rows, nulls) = (nulls.len(), nulls.finish());
+        let Self { given, data, rows, null_rows } = std::mem::replace(self, Self::new(self.given.clone()));
+        let mut nulls = NullBufferBuilder::new_with_len(rows);
+        null_rows.into_iter().for_each(|row| nulls.set_bit(row as usize, false));
+        let nulls = nulls.finish();
         let data_type = given.as_ref().map(ColumnType::data_type);
         let array: ArrayRef = match data {
             Data::Untyped => Arc::new(NullArray::new(rows)),

@@ -1,11 +1,11 @@
 //! A feed's options made ready for decoding, and the way from a block to its changes.
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Schema};
 
 use super::collector::{Collected, Collector};
-use super::convert::INSTANT;
-use super::json::{PlainRows, read_records};
+use super::convert::{Converter, INSTANT};
+use super::json_records::{PlainRows, read_records};
 use super::records::{Problem, Reject};
 use super::scalar::Dialect;
 use super::shape::shape;
@@ -14,9 +14,10 @@ use super::{cdc, csv};
 use crate::config::{Csv, Feed, Format, OnError};
 use crate::error::{Error, Result, nearest};
 use crate::model::arrays::{find_column, same_name};
+use crate::model::change::source_fields;
 use crate::model::expression::Expression;
 use crate::model::names::{Names, Patterns, check_columns};
-use crate::model::types::ColumnType;
+use crate::model::types::{ColumnType, type_name};
 
 const DEFAULT_MAX_REJECTS: u64 = 1000;
 
@@ -121,6 +122,42 @@ impl Decoder {
 
     pub fn declared(&self, name: &str) -> Option<&ColumnType> {
         self.types.iter().find(|(own, _)| same_name(own, name)).map(|(_, declared)| declared)
+    }
+
+    /// The columns that `stored` has as text, and that `types` has since declared to be something else.
+    pub fn outdated_columns(&self, stored: &Schema) -> Vec<String> {
+        let is_outdated = |name: &String| {
+            self.declared(name).is_some_and(|declared| declared.data_type() != DataType::Utf8)
+        };
+        source_fields(stored)
+            .filter(|field| *field.data_type() == DataType::Utf8)
+            .map(|field| field.name().clone())
+            .filter(is_outdated)
+            .collect()
+    }
+
+    /// Stored `texts` in their column's declared type. A code such as 007 would lose its zeros, and is refused.
+    pub fn retype(&self, name: &str, texts: &ArrayRef) -> Result<ArrayRef> {
+        let Some(declared) = self.declared(name) else { return Ok(texts.clone()) };
+        let mut bad = Vec::new();
+        let values = Converter { name, dialect: &self.dialect, bad: &mut bad }.convert(texts, declared)?;
+        let is_code = |text: &&str| {
+            values.data_type().is_numeric() && matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..])
+        };
+        let code = texts
+            .as_string::<i32>()
+            .iter()
+            .flatten()
+            .find(is_code)
+            .map(|code| format!("{code:?} would lose its leading zeros"));
+        match bad.first().map(|(_, problem)| problem.reason()).or(code) {
+            Some(reason) => Err(Error::input(format!(
+                "column `{name}` is stored as text, and cannot become {}: {reason}",
+                type_name(values.data_type())
+            ))
+            .with_hint("declare it as string, and `derive` a typed column from it under a new name")),
+            None => Ok(values),
+        }
     }
 
     pub(super) fn is_time(&self, name: &str) -> bool {

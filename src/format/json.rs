@@ -2,9 +2,8 @@
 
 use std::borrow::Cow;
 
-use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType, Peek};
+use jiter::{Jiter, JiterError, JiterErrorType, JsonErrorType};
 
-use super::collector::{Collector, Head};
 use super::records::Problem;
 use super::scalar::Value;
 use crate::error::{Error, Result};
@@ -22,135 +21,223 @@ impl From<JiterError> for Problem {
             EofWhileParsingList, EofWhileParsingObject, EofWhileParsingString, EofWhileParsingValue,
             RecursionLimitExceeded,
         };
-        let (is_cut_short, message, hint) = match error.error_type {
+        match error.error_type {
             JiterErrorType::JsonError(
                 EofWhileParsingList | EofWhileParsingObject | EofWhileParsingString | EofWhileParsingValue,
-            ) => (
-                true,
-                "the JSON record stops before its end".into(),
-                "if the file is still being written, load again when it is complete",
-            ),
+            ) => cut_short(),
             JiterErrorType::JsonError(RecursionLimitExceeded) => {
-                (false, "the record nests more than 200 levels deep".into(), "send the value as a string")
+                Error::input("a value nests more than 200 levels deep")
+                    .with_hint("send the value as a string")
+                    .into()
             }
-            other => (
-                false,
-                format!("this is not the JSON expected: {other}"),
-                "correct the record, or check the feed's `format`",
-            ),
-        };
-        Self { is_cut_short, ..Error::input(message).with_hint(hint).into() }
+            other => malformed(other),
+        }
     }
 }
 
-pub struct Json<'a> {
-    text: &'a str,
-    /// Where in `text` the parser's own input starts.
-    base: usize,
-    parser: Jiter<'a>,
+fn cut_short() -> Problem {
+    let error = Error::input("the JSON record stops before its end")
+        .with_hint("if the file is still being written, load again when it is complete");
+    Problem { is_cut_short: true, ..error.into() }
 }
 
-/// Borrows `decoded` from `text` if it lies within it, as it does when it had no escapes.
+fn malformed(reason: impl std::fmt::Display) -> Problem {
+    Error::input(format!("the record is not the JSON that it should be: {reason}"))
+        .with_hint("correct it, or check the feed's `format`")
+        .into()
+}
+
+/// A cursor over JSON text. It reads punctuation, plain strings and whole numbers itself, since nearly
+/// all of a feed is those, and leaves escapes, fractions and skipped values to jiter.
+pub struct Json<'a> {
+    text: &'a str,
+    at: usize,
+}
+
+/// The length of a string up to its closing quote, unless it has an escape or a control character.
 #[inline]
-fn borrow_from<'a>(text: &'a str, decoded: &str) -> Cow<'a, str> {
-    let start = (decoded.as_ptr() as usize).wrapping_sub(text.as_ptr() as usize);
-    text.get(start..start.wrapping_add(decoded.len()))
-        .map_or_else(|| decoded.to_owned().into(), Cow::Borrowed)
+fn plain_length(bytes: &[u8]) -> Option<usize> {
+    const ONES: u64 = u64::from_le_bytes([1; 8]);
+    let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word & (ONES << 7);
+    for (number, word) in bytes.as_chunks::<8>().0.iter().map(|word| u64::from_le_bytes(*word)).enumerate() {
+        let stops = below(word ^ (ONES * u64::from(b'"')), 1)
+            | below(word ^ (ONES * u64::from(b'\\')), 1)
+            | below(word, 0x20);
+        if stops != 0 {
+            let length = 8 * number + stops.trailing_zeros() as usize / 8;
+            return (bytes[length] == b'"').then_some(length);
+        }
+    }
+    None
 }
 
 impl<'a> Json<'a> {
     pub fn new(text: &'a str) -> Self {
-        Self { text, base: 0, parser: Jiter::new(text.as_bytes()).with_allow_inf_nan() }
+        Self { text, at: 0 }
     }
 
     pub fn position(&self) -> usize {
-        self.base + self.parser.current_index()
+        self.at
     }
 
     pub fn rest(&self) -> &'a str {
-        self.text.get(self.position()..).unwrap_or_default()
+        self.text.get(self.at..).unwrap_or_default()
     }
 
     /// Passes over `count` bytes without looking at them.
     pub fn advance(&mut self, count: usize) {
-        self.base = self.position() + count;
-        self.parser = Jiter::new(&self.text.as_bytes()[self.base..]).with_allow_inf_nan();
+        self.at += count;
+    }
+
+    /// The next byte that is not white space.
+    #[inline]
+    fn peek(&mut self) -> Option<u8> {
+        loop {
+            match self.text.as_bytes().get(self.at) {
+                Some(b' ' | b'\t' | b'\r' | b'\n') => self.at += 1,
+                byte => return byte.copied(),
+            }
+        }
+    }
+
+    #[inline]
+    fn takes(&mut self, byte: u8) -> bool {
+        let is_next = self.peek() == Some(byte);
+        self.at += usize::from(is_next);
+        is_next
+    }
+
+    #[inline]
+    fn expect(&mut self, byte: u8, what: &str) -> Result<(), Problem> {
+        if self.takes(byte) { Ok(()) } else { Err(self.unexpected(what)) }
+    }
+
+    #[cold]
+    fn unexpected(&self, what: &str) -> Problem {
+        let found: String = self.rest().chars().take(20).take_while(|&c| c != '\n').collect();
+        if self.rest().is_empty() { cut_short() } else { malformed(format!("expected {what} at {found:?}")) }
+    }
+
+    fn with_jiter<T>(
+        &mut self,
+        read: impl FnOnce(&mut Jiter<'a>) -> Result<T, JiterError>,
+    ) -> Result<T, Problem> {
+        let mut parser = Jiter::new(self.rest().as_bytes()).with_allow_inf_nan();
+        let value = read(&mut parser)?;
+        self.at += parser.current_index();
+        Ok(value)
     }
 
     pub fn finish(&mut self) -> Result<(), Problem> {
-        Ok(self.parser.finish()?)
+        self.peek().map_or(Ok(()), |_| Err(self.unexpected("the end")))
     }
 
-    pub fn is_object(&mut self) -> Result<bool, Problem> {
-        Ok(self.parser.peek()? == Peek::Object)
+    pub fn is_object(&mut self) -> bool {
+        self.peek() == Some(b'{')
     }
 
     /// The next value as it is written.
-    #[inline]
     pub fn raw(&mut self) -> Result<&'a str, Problem> {
-        let peek = self.parser.peek()?;
-        let start = self.position();
-        self.parser.known_skip(peek)?;
-        Ok(&self.text[start..self.position()])
+        self.peek();
+        let start = self.at;
+        self.with_jiter(Jiter::next_skip)?;
+        Ok(&self.text[start..self.at])
+    }
+
+    /// The string whose opening quote is next.
+    #[inline]
+    fn string(&mut self) -> Result<Cow<'a, str>, Problem> {
+        let start = self.at + 1;
+        let Some(length) = plain_length(&self.text.as_bytes()[start..]) else {
+            return self.with_jiter(|parser| Ok(parser.next_str()?.to_owned().into()));
+        };
+        self.at = start + length + 1;
+        Ok(self.text[start..start + length].into())
     }
 
     #[inline]
     pub fn value(&mut self) -> Result<Value<'a>, Problem> {
-        let peek = self.parser.peek()?;
-        let start = self.position();
-        Ok(match peek {
-            Peek::String => Value::Text(borrow_from(self.text, self.parser.known_str()?)),
-            Peek::Null => self.parser.known_null().map(|()| Value::Null)?,
-            Peek::True | Peek::False => Value::Bool(self.parser.known_bool(peek)?),
-            Peek::Object | Peek::Array => Value::Json(self.raw()?),
-            _ => {
-                let length = self.parser.known_number_bytes(peek)?.len();
-                Value::Number(&self.text[start..start + length])
-            }
-        })
+        let first = self.peek();
+        let rest = &self.text.as_bytes()[self.at..];
+        let (value, length) = match first {
+            Some(b'"') => return self.string().map(Value::Text),
+            Some(b'{' | b'[') => return self.raw().map(Value::Json),
+            Some(b'n') if rest.starts_with(b"null") => (Value::Null, 4),
+            Some(b't') if rest.starts_with(b"true") => (Value::Bool(true), 4),
+            Some(b'f') if rest.starts_with(b"false") => (Value::Bool(false), 5),
+            _ => match rest.iter().position(|byte| !byte.is_ascii_digit()) {
+                Some(length @ 1..)
+                    if matches!(rest[length], b',' | b'}') && (length == 1 || rest[0] != b'0') =>
+                {
+                    (Value::Number(&self.text[self.at..self.at + length]), length)
+                }
+                _ => return self.raw().map(Value::Number),
+            },
+        };
+        self.at += length;
+        Ok(value)
     }
 
     /// Calls `read` with the name of each member of an object. It must consume the member's value.
     #[inline]
     pub fn object(
         &mut self,
+        read: impl FnMut(&mut Self, Cow<'a, str>) -> Result<(), Problem>,
+    ) -> Result<(), Problem> {
+        self.expect(b'{', "an object")?;
+        if self.takes(b'}') { Ok(()) } else { self.members(read) }
+    }
+
+    #[inline]
+    fn members(
+        &mut self,
         mut read: impl FnMut(&mut Self, Cow<'a, str>) -> Result<(), Problem>,
     ) -> Result<(), Problem> {
-        let mut next = self.parser.next_object()?.map(|name| borrow_from(self.text, name));
-        while let Some(name) = next {
+        loop {
+            if self.peek() != Some(b'"') {
+                return Err(self.unexpected("a name in quotes"));
+            }
+            let name = self.string()?;
+            self.expect(b':', "a colon")?;
             read(self, name)?;
-            next = self.parser.next_key()?.map(|name| borrow_from(self.text, name));
+            if !self.takes(b',') {
+                return self.expect(b'}', "a comma or }");
+            }
         }
-        Ok(())
     }
 
     /// Reads the members that are left of an object whose start was passed over.
     pub fn close_object(&mut self) -> Result<(), Problem> {
-        while self.parser.next_key()?.is_some() {
-            self.parser.next_skip()?;
+        if self.takes(b',') {
+            self.members(|json, _| json.raw().map(drop))
+        } else {
+            self.expect(b'}', "a comma or }")
         }
-        Ok(())
+    }
+
+    fn takes_null(&mut self) -> Result<bool, Problem> {
+        Ok(self.peek() == Some(b'n') && self.value()?.is_null())
     }
 
     /// Calls `read` before each item of an array; null counts as an empty one.
     pub fn array(&mut self, mut read: impl FnMut(&mut Self) -> Result<(), Problem>) -> Result<(), Problem> {
-        if self.parser.peek()? == Peek::Null {
-            return Ok(self.parser.known_null()?);
+        if self.takes_null()? || self.expect(b'[', "an array").map(|()| self.takes(b']'))? {
+            return Ok(());
         }
-        let mut next = self.parser.next_array()?;
-        while next.is_some() {
+        loop {
             read(self)?;
-            next = self.parser.array_step()?;
+            if !self.takes(b',') {
+                return self.expect(b']', "a comma or ]");
+            }
         }
-        Ok(())
     }
 
     /// Puts an object's members in `fields`; null counts as an empty one.
     #[inline]
     pub fn fields(&mut self, fields: &mut Fields<'a>) -> Result<(), Problem> {
         fields.clear();
-        if self.parser.peek()? == Peek::Null {
-            return Ok(self.parser.known_null()?);
+        if self.takes_null()? {
+            return Ok(());
         }
         self.object(|json, name| json.value().map(|value| fields.push((name, value))))
     }
@@ -163,7 +250,7 @@ impl<'a> Json<'a> {
     ) -> Result<(), Problem> {
         outer.clear();
         inner.iter_mut().for_each(|(_, fields)| fields.clear());
-        if !self.is_object()? {
+        if !self.is_object() {
             return self.fields(outer);
         }
         self.object(|json, name| match inner.iter_mut().find(|(own, _)| *own == name) {
@@ -178,8 +265,8 @@ impl<'a> Json<'a> {
 pub fn canonical(text: &str) -> Result<String> {
     fn write(json: &mut Json, out: &mut String) -> Result<(), Problem> {
         let quote = |text: &str| serde_json::Value::from(text).to_string();
-        match json.parser.peek()? {
-            Peek::Object => {
+        match json.peek() {
+            Some(b'{') => {
                 let mut members = Vec::new();
                 json.object(|json, name| {
                     let mut member = quote(&name) + ":";
@@ -188,7 +275,7 @@ pub fn canonical(text: &str) -> Result<String> {
                 members.sort();
                 out.extend(["{", &members.join(","), "}"]);
             }
-            Peek::Array => {
+            Some(b'[') => {
                 let mut separator = "";
                 out.push('[');
                 json.array(|json| {
@@ -197,7 +284,7 @@ pub fn canonical(text: &str) -> Result<String> {
                 })?;
                 out.push(']');
             }
-            Peek::String => out.push_str(&quote(json.value()?.text())),
+            Some(b'"') => out.push_str(&quote(json.value()?.text())),
             _ => out.push_str(json.raw()?),
         }
         Ok(())
@@ -207,82 +294,37 @@ pub fn canonical(text: &str) -> Result<String> {
     Ok(out)
 }
 
-/// Reads the records of one format.
-pub trait RecordReader<'a> {
-    /// Consumes one record, and gives `out` the changes in it.
-    fn read(&mut self, json: &mut Json<'a>, out: &mut Collector) -> Result<(), Problem>;
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-/// Each record is a row.
-#[derive(Default)]
-pub struct PlainRows<'a>(Fields<'a>);
-
-impl<'a> RecordReader<'a> for PlainRows<'a> {
-    fn read(&mut self, json: &mut Json<'a>, out: &mut Collector) -> Result<(), Problem> {
-        json.fields(&mut self.0)?;
-        if self.0.is_empty() { Ok(()) } else { out.push(&Head::default(), &self.0) }
-    }
-}
-
-/// Reads every record of a block: one per line, spread over lines, or the items of an array.
-pub fn read_records<'a>(
-    text: &'a str,
-    first_line: i64,
-    mut reader: impl RecordReader<'a>,
-    out: &mut Collector,
-) {
-    let mut json = Json::new(text);
-    let (mut line, mut counted) = (first_line, 0);
-    while !out.has_seen_enough() {
-        let gap = json.rest().bytes().take_while(|byte| is_between_records(*byte)).count();
-        let start = json.position() + gap;
-        if start == text.len() {
-            break;
-        }
-        json.advance(gap);
-        line += memchr::memchr_iter(b'\n', &text.as_bytes()[counted..start]).count() as i64;
-        (out.line, counted) = (line, start);
-        if let Err(problem) = reader.read(&mut json, out) {
-            // Carry on after the record if it is JSON at all, and else at the next line that could start one.
-            let mut again = Json::new(&text[start..]);
-            let next_line = || text[start..].find("\n{").unwrap_or(text.len() - start);
-            let length = if again.raw().is_ok() && text[start..].starts_with('{') {
-                again.position()
-            } else {
-                next_line()
-            };
-            out.reject(problem, &text[start..start + length]);
-            json = Json::new(text);
-            json.advance(start + length);
-        }
-    }
-}
-
-/// Also the brackets and commas of an array of records, and the separator of RFC 7464.
-pub fn is_between_records(byte: u8) -> bool {
-    matches!(byte, b' ' | b'\t' | b'\r' | b'\n' | b',' | b'[' | b']' | 0x1E)
-}
-
-/// The end of the last whole record in `bytes`, which start between records.
-pub fn last_boundary(bytes: &[u8]) -> Option<usize> {
-    // No string holds a line break, and within a value a comma would have to come between } and {.
-    let between = memchr::memmem::rfind_iter(bytes, b"\n{")
-        .take(64)
-        .find(|&at| bytes[..at].trim_ascii_end().ends_with(b"}"));
-    between.map(|at| at + 1).or_else(|| {
-        let (mut end, mut start) = (None, 0);
-        loop {
-            start += bytes[start..].iter().take_while(|byte| is_between_records(**byte)).count();
-            let mut parser = Jiter::new(&bytes[start..]).with_allow_inf_nan();
-            match parser.next_skip().map_err(Problem::from) {
-                Ok(()) if start + parser.current_index() < bytes.len() => start += parser.current_index(),
-                // The decoder will say what is wrong with it.
-                Err(problem) if !problem.is_cut_short => {
-                    return memchr::memrchr(b'\n', bytes).map(|at| at + 1).or(end);
-                }
-                _ => return end,
+    /// Whatever is done to a record, the cursor and serde_json agree on whether it is JSON and on its values.
+    #[test]
+    fn it_agrees_with_serde_on_damaged_records() {
+        let record = r#"{"id":120,"z":0,"n":-1.5e3,"é":"plain text, long enough","s":"a\"\u00e9\n","l":[1,{"x":null}],"t":true,"f":false,"u":null}"#;
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..5000 {
+            let mut letters: Vec<_> = record.chars().collect();
+            for _ in 0..random.u8(..3) {
+                let (at, letter) = (
+                    random.usize(..letters.len()),
+                    random.choice("{}[]\",:\\ \t01.-nxé".chars().collect::<Vec<_>>()),
+                );
+                letters.splice(at..at + random.usize(..2), letter.filter(|_| random.bool()));
             }
-            end = Some(start);
+            let text: String = letters.into_iter().collect();
+            let (mut json, mut fields) = (Json::new(&text), Fields::new());
+            let is_read = json.fields(&mut fields).and_then(|()| json.finish()).is_ok();
+            let expected = serde_json::from_str::<
+                std::collections::HashMap<String, Box<serde_json::value::RawValue>>,
+            >(&text);
+            assert_eq!(is_read, expected.is_ok(), "{text}");
+            for (name, raw) in expected.into_iter().flatten() {
+                let value = &fields.iter().rfind(|(own, _)| *own == name).unwrap().1;
+                let written = serde_json::from_str::<Option<String>>(raw.get())
+                    .map_or_else(|_| raw.get().into(), Option::unwrap_or_default);
+                assert_eq!(value.text(), written, "{text}");
+            }
         }
-    })
+    }
 }

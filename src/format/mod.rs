@@ -12,6 +12,7 @@ mod csv;
 mod decoder;
 mod history;
 mod json;
+mod json_records;
 mod parquet;
 mod records;
 mod sample;

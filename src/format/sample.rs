@@ -8,7 +8,8 @@ use arrow::datatypes::Schema;
 
 use super::convert::Converter;
 use super::decoder::{Context, Decoder, Reading};
-use super::json::{Fields, Json, is_between_records, member};
+use super::json::{Fields, Json, member};
+use super::json_records::is_between_records;
 use super::records::Reject;
 use super::scalar::Dialect;
 use super::split::{Body, Splitter};

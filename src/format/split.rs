@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::decoder::Decoder;
-use super::{csv, json, parquet};
+use super::{csv, json_records, parquet};
 use crate::error::{Error, Result};
 use crate::source::{Content, Seen, SourceFile, TextReader};
 
@@ -158,7 +158,7 @@ fn is_json(head: &[u8], file: &SourceFile, decoder: &Decoder) -> bool {
         _ if decoder.reads_only_json() => true,
         Some("csv" | "tsv") => false,
         Some("json" | "jsonl" | "ndjson") => true,
-        _ => head.iter().find(|byte| !json::is_between_records(**byte)) == Some(&b'{'),
+        _ => head.iter().find(|byte| !json_records::is_between_records(**byte)) == Some(&b'{'),
     }
 }
 
@@ -174,7 +174,7 @@ fn next_cut(reader: &mut TextReader, header: Option<&csv::Header>) -> Result<(us
         }
         let boundary = match header {
             Some(header) => csv::last_boundary(bytes, header.delimiter).0,
-            None => json::last_boundary(bytes),
+            None => json_records::last_boundary(bytes),
         };
         match boundary {
             Some(end) => return Ok((end, false)),

@@ -95,7 +95,11 @@ fn conflict(changes: &RecordBatch, at: usize, stored: &DataType) -> Error {
     let (was, is) = (type_name(stored), type_name(array.data_type()));
     let message =
         format!("column `{name}`: {:?} is {is}, but the column's earlier values are {was}", show(array, row));
-    Error::input(format!("{}, {message}", place_of(changes, row))).with_hint(format!(
+    let error = Error::input(format!("{}, {message}", place_of(changes, row)));
+    if *stored == DataType::Utf8 {
+        return error.with_hint(format!("say which it is: types = {{ {name} = \"{is}\" }} converts the earlier values, and \"string\" keeps all as text"));
+    }
+    error.with_hint(format!(
         "to read it as {was}, add types = {{ {name} = \"{was}\" }}; if the column has a new meaning, \
          store it under a new name with `derive`, and `exclude` the old one"
     ))

@@ -3,13 +3,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
 use arrow::datatypes::{Schema, SchemaRef};
 use rayon::prelude::*;
 
 use super::{Facts, File, Journal, Reader};
 use crate::error::{Error, Result};
-use crate::model::arrays::{byte_size, column, field, find_column, integers, same_name};
+use crate::model::arrays::{
+    batch_of, byte_size, column, column_names, field, find_column, integers, same_name,
+};
 use crate::model::budget::Budget;
 use crate::model::change::{self, Changes};
 use crate::model::sorted::Sorted;
@@ -154,6 +156,29 @@ impl Journal {
             commit.state.truncates.retain(|truncate| truncate.id != id);
             Ok(())
         })
+    }
+
+    /// Passes the stored values of some text columns through `convert`, which gives them their declared type.
+    pub fn retype_columns(
+        &mut self,
+        names: &[String],
+        budget: Budget,
+        convert: impl Fn(&str, &ArrayRef) -> Result<ArrayRef> + Sync,
+    ) -> Result<()> {
+        let retyped = |batch: RecordBatch| {
+            let columns = column_names(batch.schema_ref()).into_iter().zip(batch.into_parts().1).map(
+                |(name, array)| {
+                    let array = if names.contains(&name) { convert(&name, &array)? } else { array };
+                    Ok((name, array))
+                },
+            );
+            batch_of(columns.collect::<Result<Vec<_>>>()?)
+        };
+        if names.is_empty() {
+            Ok(())
+        } else {
+            self.replace(self.table.all_files(), budget, retyped, true, |_| Ok(()))
+        }
     }
 
     /// Gives stored columns the names that a new `rename` entry gives their source columns.

@@ -1,5 +1,7 @@
 //! Reads a feed's `bootstrap`, and refuses one that gives a key two rows at one time.
 
+use std::sync::Arc;
+
 use arrow::datatypes::DataType;
 use rayon::prelude::*;
 
@@ -7,8 +9,8 @@ use super::capture::{Batch, Capture};
 use super::read::Reading;
 use crate::config::{Bootstrap, Feed};
 use crate::error::{Error, Result};
-use crate::format::{self, Decoder};
-use crate::journal::{Reader, place_of};
+use crate::format::{self, Context, Decoder, Splitter};
+use crate::journal::{Chunk, Reader, place_of};
 use crate::model::change::{Changes, LINE, ORIGIN};
 use crate::model::order::describe;
 use crate::model::sorted::{Sorted, Wanted, key_set, runs};
@@ -19,12 +21,26 @@ use crate::source::SourceFile;
 /// How many of the offending keys a message lists.
 const SHOWN_KEYS: usize = 5;
 
-pub fn read(capture: &Capture, dump: &Bootstrap, files: &[SourceFile], batch: &mut Batch) -> Result<Decoder> {
+pub fn read(
+    capture: &Capture,
+    dump: &Bootstrap,
+    files: &[SourceFile],
+    changes: &[SourceFile],
+    batch: &mut Batch,
+) -> Result<Decoder> {
     if files.is_empty() {
         return Err(Error::input(format!("the bootstrap \"{}\" has no files", dump.path))
             .with_hint("check its `path`"));
     }
     let decoder = Decoder::new(capture.feed, reading(dump, capture.feed)?)?;
+    if capture.feed.format().has_envelope() && !files[0].plain_name().ends_with(".parquet") {
+        // Whatever is wrong with the changes shows when they are read for good.
+        let columns = changes
+            .first()
+            .filter(|file| !file.is_standard_input())
+            .and_then(|file| first_columns(capture.feed, file, batch).ok());
+        columns.into_iter().flatten().try_for_each(|columns| batch.appender.add(columns))?;
+    }
     Reading { decoder: &decoder, files, earlier: None, max_spills: usize::MAX, sieve: &Ok }
         .read_into(batch)?;
     batch.appender.state.is_bootstrapped = true;
@@ -71,6 +87,17 @@ pub fn read(capture: &Capture, dump: &Bootstrap, files: &[SourceFile], batch: &m
                 "check `key`; for a table of versions, give the bootstrap `valid_from` and `valid_to`",
             ),
     })
+}
+
+/// The columns of the first changes, without their rows. A dump in text has no types, and takes theirs.
+fn first_columns(feed: &Feed, file: &SourceFile, batch: &Batch) -> Result<Vec<Chunk>> {
+    let decoder = Decoder::new(feed, format::Reading::Changes)?;
+    let Some(block) = Splitter::open(file, None, &decoder, Arc::new(|_| ()))?.next_block()? else {
+        return Ok(Vec::new());
+    };
+    let decoded = Context { decoder: &decoder, stored: &batch.appender.schema(), loaded_at: batch.loaded_at }
+        .decode(&block)?;
+    decoded.changes.iter().map(|changes| Chunk::new(changes.slice(0, 0), batch.key)).collect()
 }
 
 fn reading(dump: &Bootstrap, feed: &Feed) -> Result<format::Reading> {

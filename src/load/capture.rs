@@ -96,7 +96,11 @@ impl<'a> Capture<'a> {
     pub fn prepare(run: &Run, feed: &Feed, journal: &mut Journal) -> Result<()> {
         journal.adopt_foreign_files(run.budget)?;
         journal.rename_columns(&feed.rename.clone().into_iter().collect::<Vec<_>>(), run.budget)?;
-        check_settings(feed, journal)
+        check_settings(feed, journal)?;
+        let decoder = Decoder::new(feed, format::Reading::Changes)?;
+        journal.retype_columns(&decoder.outdated_columns(&journal.table.schema), run.budget, |name, texts| {
+            decoder.retype(name, texts)
+        })
     }
 
     /// Finds out what is new.
@@ -148,7 +152,7 @@ impl<'a> Capture<'a> {
         let is_extract = feed.format() == Format::Extract;
         let mut decoder = None;
         if let Some(dump) = feed.bootstrap.as_ref().filter(|_| self.needs_bootstrap) {
-            decoder = Some(bootstrap::read(self, dump, &self.bootstrap_files, &mut batch)?);
+            decoder = Some(bootstrap::read(self, dump, &self.bootstrap_files, &self.files, &mut batch)?);
         }
         // An extract is set against the journal, so that must hold the bootstrap first.
         if is_extract && decoder.is_none() {

@@ -126,6 +126,9 @@ mod tests {
 
     #[test]
     fn the_stored_value_never_changes() {
-        assert_eq!(of(&[("city", text(Some("Oslo"))), ("seats", Arc::new(Int32Array::from(vec![7])))]), 617_663_065_159_040_524);
+        assert_eq!(
+            of(&[("city", text(Some("Oslo"))), ("seats", Arc::new(Int32Array::from(vec![7])))]),
+            617_663_065_159_040_524
+        );
     }
 }

@@ -54,29 +54,31 @@ fn take_bytes<T: ByteArrayType<Offset = i32>>(
 ) -> Result<ArrayRef> {
     const WIDTH: usize = 32;
     let (source, ends) = (array.value_data(), array.value_offsets());
-    let mut total = 0_usize;
-    let lengths = picks.values().iter().map(|&row| {
-        total += (ends[row as usize + 1] - ends[row as usize]) as usize;
-        total as i32
-    });
-    let offsets: Vec<i32> = std::iter::once(0).chain(lengths).collect();
-    if i32::try_from(total).is_err() {
+    let expected = (ends[array.len()] - ends[0]) as usize * picks.len() / array.len().max(1);
+    let (mut bytes, mut offsets) =
+        (Vec::with_capacity(expected + expected / 16 + 2 * WIDTH), Vec::with_capacity(picks.len() + 1));
+    offsets.push(0);
+    // A merge takes long runs of neighbours, and a sort none.
+    for run in picks.values().chunk_by(|a, b| a + 1 == *b) {
+        let ends = &ends[run[0] as usize..=run[0] as usize + run.len()];
+        let (from, length, at) =
+            (&source[ends[0] as usize..], (ends[run.len()] - ends[0]) as usize, bytes.len());
+        match from.first_chunk::<WIDTH>() {
+            Some(from) if length <= WIDTH && run.len() == 1 => {
+                bytes.extend_from_slice(from);
+                bytes.truncate(at + length);
+                offsets.push((at + length) as i32);
+            }
+            _ => {
+                bytes.extend_from_slice(&from[..length]);
+                offsets.extend(ends[1..].iter().map(|end| (end - ends[0]).wrapping_add(at as i32)));
+            }
+        }
+    }
+    if i32::try_from(bytes.len()).is_err() {
         return Err(Error::input("one column holds more than 2 GiB for a single range of keys")
             .with_hint("load with less --memory"));
     }
-    let mut bytes = vec![0; total + WIDTH];
-    for (&row, span) in picks.values().iter().zip(offsets.windows(2)) {
-        let (from, to, length) = (
-            &source[ends[row as usize] as usize..],
-            &mut bytes[span[0] as usize..],
-            (span[1] - span[0]) as usize,
-        );
-        match (from.first_chunk::<WIDTH>(), to.first_chunk_mut()) {
-            (Some(from), Some(to)) if length <= WIDTH => *to = *from,
-            _ => to[..length].copy_from_slice(&from[..length]),
-        }
-    }
-    bytes.truncate(total);
     let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0).map(|nulls| {
         arrow::buffer::BooleanBuffer::collect_bool(picks.len(), |at| nulls.is_valid(picks.value(at) as usize))
             .into()

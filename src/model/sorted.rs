@@ -150,6 +150,16 @@ pub fn key_set<'a>(keys: impl IntoIterator<Item = &'a [u8]>) -> BinaryArray {
     BinaryArray::from_iter_values(keys)
 }
 
+/// The first 16 bytes as a big-endian integer, with zeros for any that are missing.
+#[inline]
+pub fn head_of(bytes: &[u8]) -> u128 {
+    u128::from_be_bytes(bytes.first_chunk().copied().unwrap_or_else(|| {
+        let mut padded = [0; 16];
+        padded[..bytes.len()].copy_from_slice(bytes);
+        padded
+    }))
+}
+
 /// The stable order that sorts `keys`, or `None` if they are sorted.
 pub fn sort_order(keys: &BinaryArray) -> Option<UInt32Array> {
     let all = || (0..keys.len()).map(|row| keys.value(row));
@@ -164,12 +174,7 @@ pub fn sort_order(keys: &BinaryArray) -> Option<UInt32Array> {
     let mut packed: Vec<u128> = (offsets.windows(2).zip(0..))
         .map(|(ends, row)| {
             let (start, end) = (ends[0] as usize + shared, ends[1] as usize);
-            let head = bytes[start..].first_chunk().copied().unwrap_or_else(|| {
-                let mut padded = [0; 16];
-                padded[..bytes.len() - start].copy_from_slice(&bytes[start..]);
-                padded
-            });
-            u128::from_be_bytes(head) & !(u128::MAX >> (8 * (end - start).min(12))) | row
+            head_of(&bytes[start..]) & !(u128::MAX >> (8 * (end - start).min(12))) | row
         })
         .collect();
     packed.sort_unstable();

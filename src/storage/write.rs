@@ -60,9 +60,7 @@ impl<'a> FileWriter<'a> {
             } else {
                 values
             };
-            for chunk in encode(field, &values, self.key.contains(field.name()))? {
-                chunk.append_to_row_group(&mut group)?;
-            }
+            encode(field, &values, self.key.contains(field.name()), &mut group)?;
         }
         group.close()?;
         Ok(())

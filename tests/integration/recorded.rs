@@ -13,7 +13,10 @@ fn read(path: &str) -> String {
 
 /// Loads the feed whole, in small files, and in small files from last to first.
 fn check(name: &str, feed: &str, path: &str, truth: &str) {
-    let expected: Vec<Value> = read(&format!("tests/recorded/{truth}.versions.jsonl")).lines().map(|line| line.parse().unwrap()).collect();
+    let expected: Vec<Value> = read(&format!("tests/recorded/{truth}.versions.jsonl"))
+        .lines()
+        .map(|line| line.parse().unwrap())
+        .collect();
     let columns = expected[0].as_object().unwrap().keys().cloned().collect::<Vec<_>>().join(", ");
     let text = read(path);
     let lines: Vec<_> = text.split_inclusive('\n').collect();
@@ -31,9 +34,13 @@ fn check(name: &str, feed: &str, path: &str, truth: &str) {
         assert_eq!(found, expected, "in files of {size} lines");
         if files.len() == 1 {
             let table = scratch.ok(&["query", "SELECT * FROM dim ORDER BY id, valid_from"]);
-            let sql = if table.contains("bio") { "SELECT * REPLACE (left(bio, 20) AS bio)" } else { "SELECT *" };
+            let sql =
+                if table.contains("bio") { "SELECT * REPLACE (left(bio, 20) AS bio)" } else { "SELECT *" };
             let table = scratch.ok(&["query", &format!("{sql} FROM dim ORDER BY id, valid_from")]);
-            assert_snapshot(&format!("recorded/{name}"), &format!("{path}, with noise = [\"last_viewed_*\"]\n\n{table}"));
+            assert_snapshot(
+                &format!("recorded/{name}"),
+                &format!("{path}, with noise = [\"last_viewed_*\"]\n\n{table}"),
+            );
         }
     }
 }
@@ -61,7 +68,7 @@ fn debezium_flattened() {
 #[test]
 fn wal2json_after_a_dump() {
     let dump = repository("tests/recorded/wal2json-initial.json");
-    let feed = format!("format = 'wal2json'\nbootstrap = {{ path = {dump:?}, time = 2026-01-01 }}");
+    let feed = format!("format = 'wal2json'\nbootstrap = {{ path = {dump:?}, time = 2026-01-01 }}\ntypes = {{ last_viewed_at = 'timestamp' }}");
     check("wal2json", &feed, "tests/recorded/wal2json-customers.jsonl", "pg-customers");
 }
 
@@ -74,7 +81,12 @@ fn declared_types_give_what_the_schema_does() {
         let scratch = Scratch::new(&format!("{DEBEZIUM}\n{types}"), "");
         scratch.write("in/1.jsonl", read(&format!("tests/recorded/pg-types-{name}.jsonl")));
         scratch.ok(&["load"]);
-        let values = scratch.ok(&["query", "--format", "jsonl", "SELECT * EXCLUDE (valid_from, valid_to) FROM dim ORDER BY id, scd_id"]);
+        let values = scratch.ok(&[
+            "query",
+            "--format",
+            "jsonl",
+            "SELECT * EXCLUDE (valid_from, valid_to) FROM dim ORDER BY id, scd_id",
+        ]);
         scratch.ok(&["query", "DESCRIBE dim"]) + &values
     });
     assert_eq!(bare, with_schema);

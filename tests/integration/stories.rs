@@ -31,14 +31,20 @@ fn indented(text: &str) -> String {
 
 /// The counts that are not zero.
 fn summary(json: &str) -> String {
-    let lines: Vec<serde_json::Map<String, serde_json::Value>> = serde_json::from_str(json).unwrap_or_default();
-    let counts = lines.iter().skip(1).flatten().filter(|(_, count)| count.as_u64().is_some_and(|count| count > 0));
+    let lines: Vec<serde_json::Map<String, serde_json::Value>> =
+        serde_json::from_str(json).unwrap_or_default();
+    let counts =
+        lines.iter().skip(1).flatten().filter(|(_, count)| count.as_u64().is_some_and(|count| count > 0));
     counts.map(|(name, count)| format!(", {name} {count}")).collect()
 }
 
 fn tell(mut story: Story) -> String {
     let mut scratch = Scratch::new(&options(&story.feed), &options(&story.dimension));
-    let mut text = format!("feed\n{}dimension\n{}", indented(&options(&story.feed)), indented(&options(&story.dimension)));
+    let mut text = format!(
+        "feed\n{}dimension\n{}",
+        indented(&options(&story.feed)),
+        indented(&options(&story.dimension))
+    );
     for (name, content) in &story.files {
         scratch.write(name, content.as_str().unwrap());
         write!(text, "{name}\n{}", indented(content.as_str().unwrap())).unwrap();
@@ -50,7 +56,10 @@ fn tell(mut story: Story) -> String {
             match value {
                 Value::Table(more) => {
                     if name == "feed" { &mut story.feed } else { &mut story.dimension }.extend(more.clone());
-                    scratch.write("scd.toml", Scratch::new(&options(&story.feed), &options(&story.dimension)).read("scd.toml"));
+                    scratch.write(
+                        "scd.toml",
+                        Scratch::new(&options(&story.feed), &options(&story.dimension)).read("scd.toml"),
+                    );
                     write!(text, "{name} now has\n{}", indented(&options(more))).unwrap();
                 }
                 Value::Array(more) => arguments.extend(more.iter().filter_map(Value::as_str)),
@@ -63,7 +72,14 @@ fn tell(mut story: Story) -> String {
         scratch.now = format!("2030-01-{day:02}T00:00:00Z");
         let ran = scratch.run(&arguments);
         let extra: String = arguments[3..].iter().map(|argument| format!(" {argument}")).collect();
-        write!(text, "$ scd load{extra}: exit {}{}\n{}", ran.code, summary(&ran.stdout), indented(&ran.stderr)).unwrap();
+        write!(
+            text,
+            "$ scd load{extra}: exit {}{}\n{}",
+            ran.code,
+            summary(&ran.stdout),
+            indented(&ran.stderr)
+        )
+        .unwrap();
     }
 
     if !scratch.path("warehouse/dim").exists() {
@@ -71,7 +87,11 @@ fn tell(mut story: Story) -> String {
         return text + "\nNothing was stored.\n";
     }
     let columns = scratch.rows("DESCRIBE dim");
-    let types = columns.iter().map(|column| format!("{} {}", column["column_name"], column["data_type"]).replace(['"', '\\'], "").replace("View", ""));
+    let types = columns.iter().map(|column| {
+        format!("{} {}", column["column_name"], column["data_type"])
+            .replace(['"', '\\'], "")
+            .replace("View", "")
+    });
     let table = scratch.ok(&["query", "SELECT * FROM dim ORDER BY 2, valid_from, 3"]);
     write!(text, "\n{table}{}\n", types.collect::<Vec<_>>().join(", ")).unwrap();
     for sql in &story.queries {

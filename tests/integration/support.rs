@@ -56,9 +56,13 @@ impl Scratch {
 
     pub fn copy_of(folder: &str) -> Self {
         let (scratch, top) = (Self::empty(), repository(folder));
-        let entries = walkdir::WalkDir::new(&top).into_iter().filter_entry(|entry| entry.file_name() != "warehouse");
+        let entries =
+            walkdir::WalkDir::new(&top).into_iter().filter_entry(|entry| entry.file_name() != "warehouse");
         for entry in entries.map(Result::unwrap).filter(|entry| entry.file_type().is_file()) {
-            scratch.write(entry.path().strip_prefix(&top).unwrap().to_str().unwrap(), std::fs::read(entry.path()).unwrap());
+            scratch.write(
+                entry.path().strip_prefix(&top).unwrap().to_str().unwrap(),
+                std::fs::read(entry.path()).unwrap(),
+            );
         }
         scratch
     }
@@ -83,7 +87,9 @@ impl Scratch {
 
     /// The names of the Parquet files directly in a folder.
     pub fn data_files(&self, folder: &str) -> std::collections::BTreeSet<String> {
-        let names = std::fs::read_dir(self.path(folder)).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        let names = std::fs::read_dir(self.path(folder))
+            .unwrap()
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap());
         names.filter(|name| name.ends_with(".parquet")).collect()
     }
 
@@ -130,7 +136,9 @@ pub fn load(project: &Project) -> LoadReport {
 /// A query's rows through the library, as JSON.
 pub fn query(project: &Project, sql: &str) -> Vec<Value> {
     let batch = project.query(sql).and_then(delta_scd::Rows::into_batch).unwrap();
-    let mut writer = arrow::json::WriterBuilder::new().with_explicit_nulls(true).build::<_, arrow::json::writer::JsonArray>(Vec::new());
+    let mut writer = arrow::json::WriterBuilder::new()
+        .with_explicit_nulls(true)
+        .build::<_, arrow::json::writer::JsonArray>(Vec::new());
     writer.write(&batch).unwrap();
     writer.finish().unwrap();
     serde_json::from_slice(&writer.into_inner()).unwrap()

@@ -2,7 +2,8 @@
 
 use super::{integer, no_row, refuse_statement, sql_types, text, unknown_operation};
 use crate::format::collector::{Collector, Head};
-use crate::format::json::{Fields, Json, RecordReader};
+use crate::format::json::{Fields, Json};
+use crate::format::json_records::RecordReader;
 use crate::format::records::Problem;
 use crate::format::scalar::Value;
 use crate::model::change::Op;
@@ -84,7 +85,7 @@ impl<'a> RecordReader<'a> for Canal<'a> {
     fn read(&mut self, json: &mut Json<'a>, out: &mut Collector) -> Result<(), Problem> {
         self.top.clear();
         (self.data.count, self.old.count) = (0, 0);
-        if !json.is_object()? {
+        if !json.is_object() {
             return json.fields(&mut self.top);
         }
         json.object(|json, name| match &*name {

@@ -7,7 +7,8 @@ use base64::Engine;
 
 use super::{binlog_number, connect, integer, no_row, refuse_statement, text, unknown_operation};
 use crate::format::collector::{Collector, Head};
-use crate::format::json::{Fields, Json, RecordReader, canonical, member};
+use crate::format::json::{Fields, Json, canonical, member};
+use crate::format::json_records::RecordReader;
 use crate::format::records::Problem;
 use crate::format::scalar::Value;
 use crate::model::change::Op;
@@ -165,7 +166,7 @@ impl<'a> Debezium<'a> {
 
     /// Reads a record's value. `depth` counts the wrappers around it.
     fn value(&mut self, json: &mut Json<'a>, out: &mut Collector, depth: u8) -> Result<(), Problem> {
-        if !json.is_object()? {
+        if !json.is_object() {
             return json.fields(&mut self.top);
         }
         let record = json.rest();
@@ -176,11 +177,11 @@ impl<'a> Debezium<'a> {
         let mut has_images = false;
         json.object(|json, name| {
             match &*name {
-                "before" | "after" if json.is_object()? => {
+                "before" | "after" if json.is_object() => {
                     has_images = true;
                     json.fields(if name == "after" { &mut self.after } else { &mut self.before })?;
                 }
-                "source" if json.is_object()? => {
+                "source" if json.is_object() => {
                     has_images = true;
                     json.object(|json, name| json.value().map(|value| self.source.note(&name, value)))?;
                 }

@@ -3,7 +3,8 @@
 use super::{no_row, text, unknown_operation};
 use crate::error::Error;
 use crate::format::collector::{Collector, Head};
-use crate::format::json::{Fields, Json, RecordReader, member};
+use crate::format::json::{Fields, Json, member};
+use crate::format::json_records::RecordReader;
 use crate::format::records::Problem;
 use crate::model::change::Op;
 use crate::model::order::push_wide_integer;

@@ -2,7 +2,8 @@
 
 use super::{binlog_number, integer, no_row, refuse_statement, text, unknown_operation};
 use crate::format::collector::{Collector, Head};
-use crate::format::json::{Fields, Json, RecordReader, member};
+use crate::format::json::{Fields, Json, member};
+use crate::format::json_records::RecordReader;
 use crate::format::records::Problem;
 use crate::model::change::Op;
 use crate::model::order::push_integer;

@@ -19,8 +19,12 @@ pub enum Style {
 impl Style {
     pub fn options(self) -> &'static str {
         match self {
-            Self::Rows => "time = 'at'\nsequence = 'lsn'\ndelete_when = \"op = 'd'\"\ntruncate_when = \"op = 't'\"",
-            Self::Partial => "time = 'at'\nsequence = 'lsn'\ndelete_when = \"op = 'd'\"\ntruncate_when = \"op = 't'\"\npartial = true",
+            Self::Rows => {
+                "time = 'at'\nsequence = 'lsn'\ndelete_when = \"op = 'd'\"\ntruncate_when = \"op = 't'\""
+            }
+            Self::Partial => {
+                "time = 'at'\nsequence = 'lsn'\ndelete_when = \"op = 'd'\"\ntruncate_when = \"op = 't'\"\npartial = true"
+            }
             Self::Debezium => "format = 'debezium'",
         }
     }
@@ -33,13 +37,18 @@ impl Style {
         };
         let unsent = if self == Self::Debezium { json!("__debezium_unavailable_value") } else { Value::Null };
         let mut row = json!({ "id": (op != "t").then_some(change.key) });
-        COLUMNS.iter().for_each(|column| row[column] = sent.get(column).map_or(unsent.clone(), |value| json!(value)));
+        COLUMNS
+            .iter()
+            .for_each(|column| row[column] = sent.get(column).map_or(unsent.clone(), |value| json!(value)));
         if self != Self::Debezium {
             (row["op"], row["lsn"], row["at"]) = (json!(op), json!(change.sequence), json!(change.time));
             return format!("{row}\n");
         }
         let source = json!({ "lsn": change.sequence, "ts_ms": change.time * 1000 });
-        format!("{}\n", json!({ "op": op, if op == "d" { "before" } else { "after" }: row, "source": source }))
+        format!(
+            "{}\n",
+            json!({ "op": op, if op == "d" { "before" } else { "after" }: row, "source": source })
+        )
     }
 }
 
@@ -61,16 +70,24 @@ pub fn history(random: &mut Rng, style: Style, has_ties: bool) -> Vec<Change> {
             1..10 => add(key, Action::Delete),
             _ if moves => {
                 add(key, Action::Delete);
-                add((key + random.usize(1..keys)) % keys, Action::Set(State::from([("status", Some("x".into()))]), Some(key as i64)));
+                add(
+                    (key + random.usize(1..keys)) % keys,
+                    Action::Set(State::from([("status", Some("x".into()))]), Some(key as i64)),
+                );
             }
             _ => {
                 let mut sent = State::new();
                 for column in COLUMNS {
-                    let values: &[_] = if column == "status" { &[Some("x"), Some("x"), Some("y")] } else { &[None, Some(""), Some("x"), Some("y")] };
+                    let values: &[_] = if column == "status" {
+                        &[Some("x"), Some("x"), Some("y")]
+                    } else {
+                        &[None, Some(""), Some("x"), Some("y")]
+                    };
                     if !rows[key].contains_key(column) || column == "seen" || random.u8(..6) == 0 {
                         rows[key].insert(column, values[random.usize(..values.len())].map(Into::into));
                     }
-                    let is_unsent = style != Style::Rows && (random.u8(..5) == 0 || (style == Style::Partial && rows[key][column].is_none()));
+                    let is_unsent = style != Style::Rows
+                        && (random.u8(..5) == 0 || (style == Style::Partial && rows[key][column].is_none()));
                     sent.extend((!is_unsent).then(|| (column, rows[key][column].clone())));
                 }
                 add(key, Action::Set(sent, None));
@@ -93,5 +110,8 @@ pub fn deliver(random: &mut Rng, changes: &[Change]) -> Vec<Vec<Change>> {
     }
     timed.sort_by_key(|(at, _)| *at);
     let mut rest: Vec<_> = timed.into_iter().map(|(_, change)| change).collect();
-    std::iter::from_fn(|| (!rest.is_empty()).then(|| rest.drain(..random.usize(1..70).min(rest.len())).collect())).collect()
+    std::iter::from_fn(|| {
+        (!rest.is_empty()).then(|| rest.drain(..random.usize(1..70).min(rest.len())).collect())
+    })
+    .collect()
 }

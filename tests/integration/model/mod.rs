@@ -17,7 +17,10 @@ use crate::support::{Scratch, load, query};
 
 fn seeds(default: Range<u64>) -> Range<u64> {
     let chosen = std::env::var("SCD_SEEDS").ok();
-    chosen.as_deref().and_then(|seeds| seeds.split_once("..")).map_or(default, |(start, end)| start.parse().unwrap()..end.parse().unwrap())
+    chosen
+        .as_deref()
+        .and_then(|seeds| seeds.split_once(".."))
+        .map_or(default, |(start, end)| start.parse().unwrap()..end.parse().unwrap())
 }
 
 /// A plain Type 2 dimension, and two with options drawn at random.
@@ -34,7 +37,10 @@ fn dimensions(random: &mut Rng) -> Vec<Dimension> {
                 3 => dimension.overwrite.push(column),
                 _ => {}
             }
-            dimension.previous.extend((role > 1 && kind > 1 && (random.u8(..4) == 0 || (kind == 3 && column == "a"))).then_some(column));
+            dimension.previous.extend(
+                (role > 1 && kind > 1 && (random.u8(..4) == 0 || (kind == 3 && column == "a")))
+                    .then_some(column),
+            );
             dimension.current.extend((role > 1 && kind == 2 && random.u8(..6) == 0).then_some(column));
         }
         all.push(dimension);
@@ -43,8 +49,11 @@ fn dimensions(random: &mut Rng) -> Vec<Dimension> {
 }
 
 fn project(scratch: &Scratch, feed: &str, dimensions: &[Dimension], random: &mut Rng) -> Project {
-    let mut config = format!("[defaults.feed]\nformat = 'rows'\n[feeds.source]\npath = 'in/'\nkey = 'id'\n{feed}\n");
-    for (number, Dimension { kind, noise, untracked, overwrite, fixed, previous, current, holds_back }) in dimensions.iter().enumerate() {
+    let mut config =
+        format!("[defaults.feed]\nformat = 'rows'\n[feeds.source]\npath = 'in/'\nkey = 'id'\n{feed}\n");
+    for (number, Dimension { kind, noise, untracked, overwrite, fixed, previous, current, holds_back }) in
+        dimensions.iter().enumerate()
+    {
         config += &format!(
             "[dimensions.d{number}]\nfeed = 'source'\ntype = {kind}\nnoise = {noise:?}\nuntracked = {untracked:?}\n\
              overwrite = {overwrite:?}\nfixed = {fixed:?}\nprevious = {previous:?}\ncurrent = {current:?}\n{}\n",
@@ -53,7 +62,9 @@ fn project(scratch: &Scratch, feed: &str, dimensions: &[Dimension], random: &mut
     }
     scratch.write("scd.toml", config);
     // So little memory makes files of a few rows, and with them spills, splits and history files.
-    scratch.project().with_memory([3 << 10, 12 << 10, 60 << 10, 1 << 30][random.usize(..4)] * rayon::current_num_threads())
+    scratch
+        .project()
+        .with_memory([3 << 10, 12 << 10, 60 << 10, 1 << 30][random.usize(..4)] * rayon::current_num_threads())
 }
 
 /// The table with its times in seconds.
@@ -74,7 +85,12 @@ fn without_ids(mut rows: Vec<Value>) -> Vec<Value> {
 
 fn assert_same(found: &[Value], expected: &[Value], context: &str) {
     let at = (0..found.len().max(expected.len())).find(|&at| found.get(at) != expected.get(at));
-    assert!(at.is_none(), "{context}\n   found {:?}\nexpected {:?}", at.and_then(|at| found.get(at)), at.and_then(|at| expected.get(at)));
+    assert!(
+        at.is_none(),
+        "{context}\n   found {:?}\nexpected {:?}",
+        at.and_then(|at| found.get(at)),
+        at.and_then(|at| expected.get(at))
+    );
 }
 
 fn check_changes(style: Style, seed: u64) {
@@ -84,10 +100,16 @@ fn check_changes(style: Style, seed: u64) {
     let project = project(&scratch, style.options(), &dimensions, &mut random);
     let check = |arrived: &[Change], step: &str| {
         for (number, dimension) in dimensions.iter().enumerate() {
-            assert_same(&stored(&project, number), &reference::table(arrived, dimension), &format!("seed {seed}, {step}, {dimension:?}"));
+            assert_same(
+                &stored(&scratch.project(), number),
+                &reference::table(arrived, dimension),
+                &format!("seed {seed}, {step}, {dimension:?}"),
+            );
         }
     };
-    let write = |name: &str, batch: &[Change]| scratch.write(name, batch.iter().map(|change| style.line(change)).collect::<String>());
+    let write = |name: &str, batch: &[Change]| {
+        scratch.write(name, batch.iter().map(|change| style.line(change)).collect::<String>())
+    };
 
     let mut arrived = Vec::new();
     for (number, batch) in deliver(&mut random, &changes).into_iter().enumerate() {
@@ -103,7 +125,8 @@ fn check_changes(style: Style, seed: u64) {
     check(&arrived, "rebuilt");
     if !has_ties {
         for dimension in &dimensions {
-            let [delivered, in_order] = [&arrived, &changes].map(|changes| without_ids(reference::table(changes, dimension)));
+            let [delivered, in_order] =
+                [&arrived, &changes].map(|changes| without_ids(reference::table(changes, dimension)));
             assert_same(&delivered, &in_order, &format!("seed {seed}: the delivery changed the history"));
         }
         let files = scratch.data_files("warehouse/d0");
@@ -135,14 +158,27 @@ fn extracts_in_any_order() {
         let (mut random, scratch) = (Rng::with_seed(seed), Scratch::empty());
         let dimensions = dimensions(&mut random);
         let project = project(&scratch, "format = 'extract'\nmax_deletes = '100%'", &dimensions, &mut random);
-        let (mut table, mut extracts, mut changes) = (std::collections::BTreeMap::new(), Vec::new(), Vec::new());
+        let (mut table, mut extracts, mut changes) =
+            (std::collections::BTreeMap::new(), Vec::new(), Vec::new());
         for (day, edits) in history(&mut random, Style::Rows, false).chunks(20).enumerate() {
             let time = 1_704_067_200 + 86_400 * day as i64;
-            table.extend(edits.iter().filter(|edit| edit.action != Action::Truncate).map(|edit| (edit.key, edit.action.clone())));
-            table.entry(-1).or_insert_with(|| Action::Set(COLUMNS.into_iter().map(|column| (column, Some("x".into()))).collect(), None));
-            let rows: Vec<_> = table.iter().map(|(&key, action)| Change { key, sequence: time, time, action: action.clone() }).collect();
+            table.extend(
+                edits
+                    .iter()
+                    .filter(|edit| edit.action != Action::Truncate)
+                    .map(|edit| (edit.key, edit.action.clone())),
+            );
+            table.entry(-1).or_insert_with(|| {
+                Action::Set(COLUMNS.into_iter().map(|column| (column, Some("x".into()))).collect(), None)
+            });
+            let rows: Vec<_> = table
+                .iter()
+                .map(|(&key, action)| Change { key, sequence: time, time, action: action.clone() })
+                .collect();
             let lines = rows.iter().filter_map(|row| match &row.action {
-                Action::Set(values, _) => Some(format!("{{\"id\":{},{}\n", row.key, &serde_json::to_string(values).unwrap()[1..])),
+                Action::Set(values, _) => {
+                    Some(format!("{{\"id\":{},{}\n", row.key, &serde_json::to_string(values).unwrap()[1..]))
+                }
                 _ => None,
             });
             extracts.push((format!("in/2024-01-{:02}.jsonl", day + 1), lines.collect::<String>()));
@@ -158,7 +194,11 @@ fn extracts_in_any_order() {
         load(&project);
         for (number, dimension) in dimensions.iter().enumerate() {
             let expected = without_ids(reference::table(&changes, dimension));
-            assert_same(&without_ids(stored(&project, number)), &expected, &format!("seed {seed}, {dimension:?}"));
+            assert_same(
+                &without_ids(stored(&scratch.project(), number)),
+                &expected,
+                &format!("seed {seed}, {dimension:?}"),
+            );
         }
     }
 }

@@ -40,7 +40,11 @@ pub struct Dimension {
 impl Dimension {
     fn tracked(&self, state: &State) -> Vec<Option<String>> {
         let others = [&self.noise, &self.untracked, &self.overwrite, &self.fixed];
-        COLUMNS.iter().filter(|column| !others.iter().any(|list| list.contains(column))).map(|column| state[column].clone()).collect()
+        COLUMNS
+            .iter()
+            .filter(|column| !others.iter().any(|list| list.contains(column)))
+            .map(|column| state[column].clone())
+            .collect()
     }
 }
 
@@ -54,7 +58,10 @@ struct Point {
 
 /// Rules 1 to 3. `arrived` is the whole feed, and a change's id is its place in it.
 fn states(arrived: &[Change], key: i64, before: i64) -> Vec<Point> {
-    let mut own: Vec<_> = (1..).zip(arrived).filter(|(_, change)| change.key == key || change.action == Action::Truncate).collect();
+    let mut own: Vec<_> = (1..)
+        .zip(arrived)
+        .filter(|(_, change)| change.key == key || change.action == Action::Truncate)
+        .collect();
     own.retain(|(_, change)| change.sequence < before);
     own.sort_by_key(|(_, change)| change.sequence);
     let mut points: Vec<Point> = Vec::new();
@@ -62,13 +69,19 @@ fn states(arrived: &[Change], key: i64, before: i64) -> Vec<Point> {
         let state = match &change.action {
             Action::Delete | Action::Truncate => None,
             Action::Set(sent, old_key) => {
-                let is_deleted_too = |old: &i64| arrived.iter().any(|other| (other.key, other.sequence, &other.action) == (*old, change.sequence, &Action::Delete));
+                let is_deleted_too = |old: &i64| {
+                    arrived.iter().any(|other| {
+                        (other.key, other.sequence, &other.action) == (*old, change.sequence, &Action::Delete)
+                    })
+                };
                 let earlier = match old_key.filter(is_deleted_too) {
                     Some(old) => states(arrived, old, change.sequence).pop().and_then(|point| point.state),
                     None => None,
                 };
                 let earlier = earlier.or_else(|| points.last().and_then(|point| point.state.clone()));
-                let value = |column| sent.get(column).or(earlier.as_ref().map(|state| &state[column])).cloned().flatten();
+                let value = |column| {
+                    sent.get(column).or(earlier.as_ref().map(|state| &state[column])).cloned().flatten()
+                };
                 Some(COLUMNS.into_iter().map(|column| (column, value(column))).collect())
             }
         };
@@ -88,12 +101,22 @@ struct Counted {
 
 /// Rules 4 and 5: each life with its end.
 fn lives(mut points: Vec<Point>, dimension: &Dimension) -> Vec<(Vec<Counted>, Option<i64>)> {
-    points.retain(|point| !dimension.holds_back || point.state.as_ref().is_none_or(|state| state["status"].as_deref() == Some("x")));
+    points.retain(|point| {
+        !dimension.holds_back
+            || point.state.as_ref().is_none_or(|state| state["status"].as_deref() == Some("x"))
+    });
     assert!(points.is_sorted_by_key(|point| point.sequence));
     let (mut lives, mut life) = (Vec::new(), Vec::new());
     for instant in points.chunk_by(|a, b| a.time == b.time) {
         let last = instant.last().unwrap();
-        let lowest = |wanted: &dyn Fn(&State) -> bool| instant.iter().filter(|point| point.state.as_ref().is_some_and(wanted)).map(|point| point.id).min().unwrap();
+        let lowest = |wanted: &dyn Fn(&State) -> bool| {
+            instant
+                .iter()
+                .filter(|point| point.state.as_ref().is_some_and(wanted))
+                .map(|point| point.id)
+                .min()
+                .unwrap()
+        };
         match &last.state {
             Some(state) => life.push(Counted {
                 time: last.time,
@@ -111,7 +134,8 @@ fn lives(mut points: Vec<Point>, dimension: &Dimension) -> Vec<(Vec<Counted>, Op
 
 /// Rules 6 and 7: the table, by key and then by time.
 pub fn table(arrived: &[Change], dimension: &Dimension) -> Vec<Value> {
-    let keys: std::collections::BTreeSet<_> = arrived.iter().filter(|change| change.action != Action::Truncate).map(|change| change.key).collect();
+    let keys: std::collections::BTreeSet<_> =
+        arrived.iter().filter(|change| change.action != Action::Truncate).map(|change| change.key).collect();
     let mut rows = Vec::new();
     for key in keys {
         for (life, end) in lives(states(arrived, key, i64::MAX), dimension) {
@@ -119,7 +143,11 @@ pub fn table(arrived: &[Change], dimension: &Dimension) -> Vec<Value> {
             for run in life.chunk_by(|a, b| dimension.tracked(&a.state) == dimension.tracked(&b.state)) {
                 done += run.len();
                 let valid_to = life.get(done).map(|next| next.time).or(end);
-                let id = if dimension.kind == 2 { run.iter().map(|own| own.id).min() } else { life.iter().map(|own| own.lowest_id).min() };
+                let id = if dimension.kind == 2 {
+                    run.iter().map(|own| own.id).min()
+                } else {
+                    life.iter().map(|own| own.lowest_id).min()
+                };
                 let mut row = json!({ "scd_id": id, "id": key, "valid_from": run[0].time });
                 for column in COLUMNS.into_iter().filter(|column| !dimension.noise.contains(column)) {
                     let source = match () {
@@ -133,7 +161,8 @@ pub fn table(arrived: &[Change], dimension: &Dimension) -> Vec<Value> {
                     row[format!("current_{column}")] = json!(life[life.len() - 1].state[column]);
                 }
                 for column in &dimension.previous {
-                    let change = life[..done].windows(2).rfind(|pair| pair[0].state[column] != pair[1].state[column]);
+                    let change =
+                        life[..done].windows(2).rfind(|pair| pair[0].state[column] != pair[1].state[column]);
                     row[format!("previous_{column}")] = json!(change.map(|pair| &pair[0].state[column]));
                     row[format!("{column}_changed_at")] = json!(change.map(|pair| pair[1].time));
                 }
