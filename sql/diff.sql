@@ -17,7 +17,7 @@ cells AS (
         unnest([{later_values}]) AS _new
     FROM earlier FULL JOIN later ON {same_key}
 )
-SELECT _change, {key}, _column, _old, _new
+SELECT _change, {named_key}, _column, _old, _new
 FROM cells
 -- A key that comes or goes is listed even if all its values are NULL.
 WHERE (_old IS DISTINCT FROM _new) OR (_change <> 'changed' AND _position = 0)

@@ -138,6 +138,12 @@ fn missing_header(decoder: &Decoder, first_line: &[u8], names: Vec<String>) -> E
     })
 }
 
+pub fn first_record(text: &str, delimiter: u8) -> Option<&str> {
+    let mut reader = reader(text.as_bytes(), delimiter);
+    reader.read_byte_record(&mut csv::ByteRecord::new()).ok()?;
+    text.get(..reader.position().byte() as usize).map(str::trim_end)
+}
+
 pub fn not_utf8() -> Error {
     Error::input("the text is not UTF-8")
         .with_hint("name the file's encoding, such as csv = { encoding = \"windows-1252\" }")

@@ -5,6 +5,7 @@ use arrow::datatypes::{DataType, Schema};
 
 use super::collector::{Collected, Collector};
 use super::convert::{Converter, INSTANT};
+use super::json::Json;
 use super::json_records::{PlainRows, read_records};
 use super::records::{Problem, Reject};
 use super::scalar::Dialect;
@@ -292,23 +293,11 @@ impl Context<'_> {
             cdc::unwrap_rows(&mut records, self, &block.origin).map_err(|error| error.at(&block.origin))?;
             let lines = records.lines.clone();
             let shaped = shape(records, self, &block.origin).map_err(|error| error.at(&block.origin))?;
-            let mut starts = None;
+            let mut rest = (block.first_line, text);
             for bad in shaped.bad {
-                let own_text = text.map(|text| {
-                    let starts: &Vec<_> = starts.get_or_insert_with(|| {
-                        std::iter::once(0)
-                            .chain(memchr::memchr_iter(b'\n', text.as_bytes()).map(|at| at + 1))
-                            .collect()
-                    });
-                    let start_of = |line: &i64| starts.get((line - block.first_line) as usize).copied();
-                    let end = lines[bad.row..]
-                        .iter()
-                        .find(|&&line| line > lines[bad.row])
-                        .and_then(start_of)
-                        .unwrap_or(text.len());
-                    let record = &text[start_of(&lines[bad.row]).unwrap_or(end)..end];
-                    record[..record.floor_char_boundary(1 << 20)].trim_end().to_owned()
-                });
+                let skipped = (lines[bad.row] - rest.0) as usize;
+                rest = (lines[bad.row], rest.1.and_then(|text| text.splitn(skipped + 1, '\n').nth(skipped)));
+                let own_text = rest.1.and_then(|text| first_record(text, &block.body)).map(str::to_owned);
                 decoded.rejects.push(reject(
                     lines[bad.row],
                     bad.problem,
@@ -372,5 +361,13 @@ impl Context<'_> {
             }
         };
         Ok((collected, Some(text)))
+    }
+}
+
+/// The record that `text` starts with, unless the line is in the middle of an array of them.
+fn first_record<'t>(text: &'t str, body: &Body) -> Option<&'t str> {
+    match body {
+        Body::Csv(header, _) => csv::first_record(text, header.delimiter),
+        _ => text.trim_start().starts_with('{').then(|| Json::new(text).raw().ok()).flatten(),
     }
 }

@@ -118,6 +118,7 @@ impl<'a> Json<'a> {
         if self.rest().is_empty() { cut_short() } else { malformed(format!("expected {what} at {found:?}")) }
     }
 
+    #[inline(never)]
     fn with_jiter<T>(
         &mut self,
         read: impl FnOnce(&mut Jiter<'a>) -> Result<T, JiterError>,
@@ -145,7 +146,7 @@ impl<'a> Json<'a> {
     }
 
     /// The string whose opening quote is next.
-    #[inline]
+    #[inline(always)]
     fn string(&mut self) -> Result<Cow<'a, str>, Problem> {
         let start = self.at + 1;
         let Some(length) = plain_length(&self.text.as_bytes()[start..]) else {
@@ -155,7 +156,7 @@ impl<'a> Json<'a> {
         Ok(self.text[start..start + length].into())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn value(&mut self) -> Result<Value<'a>, Problem> {
         let first = self.peek();
         let rest = &self.text.as_bytes()[self.at..];

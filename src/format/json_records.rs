@@ -31,7 +31,9 @@ pub fn read_records<'a>(
     out: &mut Collector,
 ) {
     let mut json = Json::new(text);
-    let (mut line, mut counted) = (first_line, 0);
+    let break_after =
+        |from: usize| memchr::memchr(b'\n', &text.as_bytes()[from..]).map_or(text.len(), |at| from + at);
+    let (mut line, mut next_break) = (first_line, break_after(0));
     while !out.has_seen_enough() {
         let gap = json.rest().bytes().take_while(|byte| is_between_records(*byte)).count();
         let start = json.position() + gap;
@@ -39,8 +41,12 @@ pub fn read_records<'a>(
             break;
         }
         json.advance(gap);
-        line += memchr::memchr_iter(b'\n', &text.as_bytes()[counted..start]).count() as i64;
-        (out.line, counted) = (line, start);
+        // The search for one line break runs at memory speed. Counting them does not.
+        while next_break < start {
+            line += 1;
+            next_break = break_after(next_break + 1);
+        }
+        out.line = line;
         if let Err(problem) = reader.read(&mut json, out) {
             // Carry on after the record if it is JSON at all, and else at the next line that could start one.
             let mut again = Json::new(&text[start..]);

@@ -227,7 +227,7 @@ impl<'a> Capture<'a> {
         if !batch.rejects.is_empty() {
             batch.appender.add_rejects(&rejects_table(&batch.rejects, batch.loaded_at)?)?;
             batch.warnings.push(format!(
-                "{} bad records were set aside; see scd query 'SELECT * FROM rejects.\"{}\"'",
+                "bad records set aside: {}; see scd query 'SELECT * FROM rejects.\"{}\"'",
                 load.rejects, self.name
             ));
         }

@@ -37,17 +37,16 @@ pub fn load_feed(run: &Run, name: &str, dimensions: &[&String]) -> FeedReport {
                 (*follower, report.error) = (None, Some(error));
             }
         }
-        if report
-            .dimensions
-            .iter()
-            .any(|report| report.error.as_ref().is_some_and(|error| error.kind() == ErrorKind::Usage))
-            && followers.iter().all(Option::is_none)
-        {
-            return Ok(());
-        }
-
         let mut capture = Capture::plan(run, name, feed, &mut journal);
         report.seconds += started.elapsed().as_secs_f64();
+        let needs_rebuild =
+            |own: &DimensionReport| own.error.as_ref().is_some_and(|error| error.kind() == ErrorKind::Usage);
+        if !report.dimensions.is_empty() && report.dimensions.iter().all(needs_rebuild) {
+            // If the feed's own options are wrong, a rebuild is not the remedy.
+            return capture
+                .map(drop)
+                .inspect_err(|_| report.dimensions.iter_mut().for_each(|own| own.error = None));
+        }
         loop {
             let (started, before) = (Instant::now(), journal.position());
             let captured = match &mut capture {

@@ -46,38 +46,43 @@ pub fn unless_identity(picks: UInt32Array, len: usize) -> Option<UInt32Array> {
     (!identity).then_some(picks)
 }
 
-/// Arrow's `take` calls `memcpy` for each value. Copying a fixed 32 bytes and moving on by the
-/// value's length takes a fraction of that.
+/// Arrow's `take` calls `memcpy` for each value, which for short values is most of its time.
 fn take_bytes<T: ByteArrayType<Offset = i32>>(
     array: &GenericByteArray<T>,
     picks: &UInt32Array,
 ) -> Result<ArrayRef> {
     const WIDTH: usize = 32;
-    let (source, ends) = (array.value_data(), array.value_offsets());
-    let expected = (ends[array.len()] - ends[0]) as usize * picks.len() / array.len().max(1);
-    let (mut bytes, mut offsets) =
-        (Vec::with_capacity(expected + expected / 16 + 2 * WIDTH), Vec::with_capacity(picks.len() + 1));
-    offsets.push(0);
-    // A merge takes long runs of neighbours, and a sort none.
-    for run in picks.values().chunk_by(|a, b| a + 1 == *b) {
-        let ends = &ends[run[0] as usize..=run[0] as usize + run.len()];
-        let (from, length, at) =
-            (&source[ends[0] as usize..], (ends[run.len()] - ends[0]) as usize, bytes.len());
-        match from.first_chunk::<WIDTH>() {
-            Some(from) if length <= WIDTH && run.len() == 1 => {
-                bytes.extend_from_slice(from);
-                bytes.truncate(at + length);
-                offsets.push((at + length) as i32);
-            }
-            _ => {
-                bytes.extend_from_slice(&from[..length]);
-                offsets.extend(ends[1..].iter().map(|end| (end - ends[0]).wrapping_add(at as i32)));
-            }
-        }
+    let (source, ends, rows) = (array.value_data(), array.value_offsets(), picks.values());
+    let (mut offsets, mut starts, mut total) = (vec![0; rows.len() + 1], vec![0; rows.len()], 0_usize);
+    for ((&row, offset), start) in rows.iter().zip(&mut offsets[1..]).zip(&mut starts) {
+        let span = &ends[row as usize..row as usize + 2];
+        total += (span[1] - span[0]) as usize;
+        (*start, *offset) = (span[0] as u32, total as i32);
     }
-    if i32::try_from(bytes.len()).is_err() {
+    if i32::try_from(total).is_err() {
         return Err(Error::input("one column holds more than 2 GiB for a single range of keys")
             .with_hint("load with less --memory"));
+    }
+    let mut bytes = Vec::with_capacity(total + WIDTH);
+    if rows.windows(2).take(64).filter(|pair| pair[0] + 1 == pair[1]).count() > 40 {
+        // A merge takes long runs of neighbours, each in one copy.
+        for run in rows.chunk_by(|a, b| a + 1 == *b) {
+            bytes.extend_from_slice(
+                &source[ends[run[0] as usize] as usize..ends[run[0] as usize + run.len()] as usize],
+            );
+        }
+    } else {
+        // A sort takes single values. Copy a fixed width, and let the next value overwrite the excess.
+        bytes.resize(total + WIDTH, 0);
+        for (&start, span) in starts.iter().zip(offsets.windows(2)) {
+            let (from, to, length) =
+                (&source[start as usize..], &mut bytes[span[0] as usize..], (span[1] - span[0]) as usize);
+            match (from.first_chunk::<WIDTH>(), to.first_chunk_mut()) {
+                (Some(from), Some(to)) if length <= WIDTH => *to = *from,
+                _ => to[..length].copy_from_slice(&from[..length]),
+            }
+        }
+        bytes.truncate(total);
     }
     let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0).map(|nulls| {
         arrow::buffer::BooleanBuffer::collect_bool(picks.len(), |at| nulls.is_valid(picks.value(at) as usize))
@@ -152,6 +157,9 @@ mod tests {
             let parts = [parts[0].slice(50, 1450), parts[1].clone()];
             let expected = take(&concat(&[&parts[0], &parts[1]]).unwrap(), &picks, None).unwrap();
             assert_eq!(*gather(&parts, Some(&picks)).unwrap(), *expected);
+            let runs: UInt32Array = (0..2900).filter(|row| row % 9 > 0).collect();
+            let expected = take(&concat(&[&parts[0], &parts[1]]).unwrap(), &runs, None).unwrap();
+            assert_eq!(*gather(&parts, Some(&runs)).unwrap(), *expected);
         }
     }
 }

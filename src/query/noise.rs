@@ -83,7 +83,7 @@ pub fn noise(config: &Config, budget: Budget, name: &str) -> Result<NoiseReport>
     let mut likely: Vec<_> =
         columns.iter().filter(|column| column.changed > 0 && sounds_like_noise(&column.name)).collect();
     if likely.is_empty() {
-        likely.extend(columns.iter().filter(|column| column.alone > 0).min_by_key(|column| -column.alone));
+        likely.extend(columns.iter().filter(|column| 2 * column.alone > sums[0]));
     }
     let present = config.dimension(name)?.1.noise.iter().filter(|_| !likely.is_empty());
     let suggestion = present.chain(likely.iter().map(|column| &column.name)).unique().cloned().collect();

@@ -191,6 +191,9 @@ pub fn diff(config: &Config, budget: Budget, name: &str, from: &str, to: &str) -
     let columns =
         Some(subject.value_columns()).filter(|columns| !columns.is_empty()).unwrap_or_else(|| key.clone());
     parameters.extend(columns.iter().map(|name| ScalarValue::from(name.as_str())));
+    let numbered = |each: &dyn Fn(usize, String) -> String| {
+        key.iter().enumerate().map(|(at, name)| each(at, quote(name))).join(", ")
+    };
     let values = |side| list(&columns, ", ", |name| format!("scd_text({side}.{name})"));
     let sql = fill(
         include_str!("../../sql/diff.sql"),
@@ -199,8 +202,9 @@ pub fn diff(config: &Config, budget: Budget, name: &str, from: &str, to: &str) -
             ("key", &list(key, ", ", str::to_owned)),
             (
                 "either_key",
-                &list(key, ", ", |name| format!("coalesce(earlier.{name}, later.{name}) AS {name}")),
+                &numbered(&|at, name| format!("coalesce(earlier.{name}, later.{name}) AS _key{at}")),
             ),
+            ("named_key", &numbered(&|at, name| format!("_key{at} AS {name}"))),
             ("same_key", &same_key(key)),
             ("positions", &(0..columns.len()).join(", ")),
             ("names", &(0..columns.len()).map(|at| format!("CAST(${} AS VARCHAR)", at + 3)).join(", ")),

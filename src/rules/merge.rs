@@ -131,8 +131,8 @@ pub fn merge(input: &Input, scope: &Scope) -> Result<Merged> {
                 is_backdated |= scope.horizon.is_some_and(|horizon| step.time < horizon);
             }
         }
-        let moved = scope.horizon.is_some() && (key.replayed || is_backdated);
-        ids.compare(&plan, key, &fold.versions, input.layout.keeps_history, moved, &mut counts);
+        let horizon = scope.horizon.filter(|_| key.replayed || is_backdated);
+        ids.compare(&plan, key, &fold.versions, input.layout.keeps_history, horizon, &mut counts);
     }
 
     let stored = &input.stored.batch;
@@ -212,11 +212,11 @@ impl Ids {
         key: &KeyPlan,
         versions: &[Version],
         keeps_history: bool,
-        moved: bool,
+        horizon: Option<i64>,
         counts: &mut Counts,
     ) {
         let (stored, rows) = (&plan.stored, plan.stored_rows(key));
-        if rows.is_empty() && !moved {
+        if rows.is_empty() && horizon.is_none() {
             counts.rows_gained += versions.len() as u64;
             return;
         }
@@ -234,10 +234,12 @@ impl Ids {
             versions.iter().map(|version| Span::new(version.id, version.from, version.to, keeps_history)),
         );
         // Where neither side has history, a key that comes or goes moves no stretch of time.
-        if moved && (keeps_history || stored.keeps_history() || self.old.len() == self.new.len()) {
+        if let Some(horizon) = horizon
+            && (keeps_history || stored.keeps_history() || self.old.len() == self.new.len())
+        {
             let first_change = indices(&key.changes).next().map(|row| Pick::State(row as u32));
             let key = first_change.or(rows.first().map(|&row| Pick::Stored(row))).unwrap_or(Pick::Null);
-            self.moves.compare(key, &self.old, &self.new);
+            self.moves.compare(key, &self.old, &self.new, horizon);
         }
         self.old.sort_unstable_by_key(|span| span.id);
         let kept = self

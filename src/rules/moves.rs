@@ -40,7 +40,8 @@ pub struct Moves(Vec<Move>);
 
 impl Moves {
     /// Notes where one key's `old` and `new` spans, each in order, give different ids.
-    pub fn compare(&mut self, key: Pick, mut old: &[Span], mut new: &[Span]) {
+    /// What begins after the `horizon` is ordinary news, and no move.
+    pub fn compare(&mut self, key: Pick, mut old: &[Span], mut new: &[Span], horizon: i64) {
         /// The id at `time`, and when that ends.
         fn at(spans: &mut &[Span], time: i64) -> (Option<i64>, i64) {
             *spans = &spans[spans.iter().take_while(|span| span.to <= time).count()..];
@@ -50,7 +51,7 @@ impl Moves {
             }
         }
         let mut from = i64::MIN;
-        while from < i64::MAX {
+        while from <= horizon.min(i64::MAX - 1) {
             let ((old, old_end), (new, new_end)) = (at(&mut old, from), at(&mut new, from));
             let to = old_end.min(new_end);
             if old != new {

@@ -1,7 +1,7 @@
 //! Reads a table's Parquet files one column chunk at a time.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_empty_array, new_null_array};
 use arrow::datatypes::{Field, SchemaRef};
@@ -26,6 +26,10 @@ use crate::model::types::{cast_exactly, type_name};
 
 /// Enough for the footer of most files.
 const TAIL_BYTES: u64 = 32 << 10;
+/// A request to an object store takes as long as megabytes of transfer. The footer and the key come
+/// as ranges, since they may be all that is needed; after that the file comes whole.
+const RANGED_REQUESTS: usize = 2;
+const MAX_WHOLE_BYTES: u64 = 128 << 20;
 /// Below one wanted row in this many, skipping rows is faster than decoding them all.
 const SPARSE: usize = 32;
 
@@ -45,6 +49,8 @@ pub(super) struct Window {
     size: u64,
     start: u64,
     bytes: Bytes,
+    /// For a file in an object store: how many ranges were fetched, and then all of it.
+    remote: Option<Arc<Mutex<(usize, Option<Bytes>)>>>,
 }
 
 impl Window {
@@ -58,7 +64,20 @@ impl Window {
                 .bytes
                 .slice((range.start - self.start) as usize..(range.end - self.start) as usize));
         }
-        self.location.read_range(&self.name, range)
+        let Some(remote) = &self.remote else { return self.location.read_range(&self.name, range) };
+        let (requests, whole) = &mut *remote.lock().unwrap_or_else(PoisonError::into_inner);
+        *requests += 1;
+        if whole.is_none() && (*requests <= RANGED_REQUESTS || self.size > MAX_WHOLE_BYTES) {
+            return self.location.read_range(&self.name, range);
+        }
+        let whole = match whole {
+            Some(whole) => whole,
+            None => whole.insert(self.location.read(&self.name)?),
+        };
+        let part = whole
+            .get(range.start as usize..range.end as usize)
+            .ok_or_else(|| Error::storage("the file is shorter than the log says"))?;
+        Ok(whole.slice_ref(part))
     }
 }
 
@@ -91,8 +110,15 @@ pub struct DataFile {
 impl DataFile {
     pub fn open(location: &Location, name: &str, size: u64) -> Result<Self> {
         let open = || -> Result<Self> {
-            let empty =
-                Window { location: location.clone(), name: name.into(), size, start: 0, bytes: Bytes::new() };
+            let remote = location.local_path().is_none().then(Arc::default);
+            let empty = Window {
+                location: location.clone(),
+                name: name.into(),
+                size,
+                start: 0,
+                bytes: Bytes::new(),
+                remote,
+            };
             let window = empty.moved_to(size.saturating_sub(TAIL_BYTES)..size)?;
             let footer = ParquetMetaDataReader::new().with_offset_index_policy(PageIndexPolicy::Optional);
             let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);

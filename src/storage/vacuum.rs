@@ -52,7 +52,7 @@ pub fn remove_expired(
         snapshot.table_config().deleted_file_retention_duration.unwrap_or(SIDE_RETENTION).max(RETENTION);
     let cutoff = Utc::now() - retention;
     let log_store = table.log_store();
-    let tombstones: Vec<_> = block_on(snapshot.all_tombstones(&log_store).try_collect())?;
+    let tombstones: Vec<_> = block_on(async { snapshot.all_tombstones(&log_store).try_collect().await })?;
     let is_recent = |at: Option<i64>| at.is_none_or(|at| at >= cutoff.timestamp_millis());
     let recent: HashSet<_> = tombstones
         .iter()

@@ -68,7 +68,9 @@ fn debezium_flattened() {
 #[test]
 fn wal2json_after_a_dump() {
     let dump = repository("tests/recorded/wal2json-initial.json");
-    let feed = format!("format = 'wal2json'\nbootstrap = {{ path = {dump:?}, time = 2026-01-01 }}\ntypes = {{ last_viewed_at = 'timestamp' }}");
+    let feed = format!(
+        "format = 'wal2json'\nbootstrap = {{ path = {dump:?}, time = 2026-01-01 }}\ntypes = {{ last_viewed_at = 'timestamp' }}"
+    );
     check("wal2json", &feed, "tests/recorded/wal2json-customers.jsonl", "pg-customers");
 }
 

@@ -107,9 +107,17 @@ fn dms(records: &mut Records, context: &Context, origin: &str, envelope: &mut En
             }
         }
     })?;
-    // A file of changes is named for when it was written, which must do if the rows have no time.
-    let written = name.get(..18).and_then(|stamp| Written::parse(stamp, Some("%Y%m%d-%H%M%S%3f")).ok());
-    envelope.times = vec![written.and_then(|time| time.instant(context.decoder.dialect.zone).ok()); rows];
+    // Without a `time`, the change's number starts with one, and a file is named for when it was written.
+    let time_in = |text: &str, length, format| {
+        Written::parse(text.get(..length)?, Some(format)).ok()?.instant(context.decoder.dialect.zone).ok()
+    };
+    let written = time_in(name, 18, "%Y%m%d-%H%M%S%3f");
+    let numbers = numbers.filter(|_| context.decoder.time.is_none());
+    envelope.times = (0..rows)
+        .map(|row| {
+            numbers.as_ref().and_then(|numbers| time_in(numbers.value(row), 14, "%Y%m%d%H%M%S")).or(written)
+        })
+        .collect();
     Ok(())
 }
 

@@ -18,7 +18,8 @@ pub fn mysql(own: &str) -> ColumnType {
     let is_unsigned = own.contains("unsigned");
     let whole = |bits: u8| ColumnType::Integer(if is_unsigned { 2 * bits } else { bits });
     match first_word(&own) {
-        "tinyint" | "bool" | "boolean" => whole(8),
+        "bool" | "boolean" => ColumnType::Boolean,
+        "tinyint" => whole(8),
         "smallint" | "year" => whole(16),
         "mediumint" => ColumnType::Integer(32),
         "int" | "integer" => whole(32),
