@@ -8,7 +8,7 @@ use super::propose::{Proposal, propose};
 use crate::config::Format;
 use crate::error::{Error, Result};
 use crate::format::Sample;
-use crate::model::names::words;
+use crate::model::names::{is_glob, words};
 use crate::source::discover;
 
 /// The text of a configuration that is to lie in `folder` and load the file or folder at `sample`.
@@ -32,7 +32,28 @@ pub fn init(sample: &Path, folder: &Path) -> Result<String> {
     }
     let name = feed_name(table.as_deref().unwrap_or(&path));
     let first_file = (files.len() > 1).then(|| Sample::read(&files[..1], table.as_deref()).ok()).flatten();
-    Ok(write(&name, &path, &sample, &propose(&sample, first_file.as_ref().unwrap_or(&sample), &name)?))
+    Ok(write(
+        &name,
+        &with_successors(&path, absolute.is_file()),
+        &sample,
+        &propose(&sample, first_file.as_ref().unwrap_or(&sample), &name)?,
+    ))
+}
+
+/// A file with a date or number in its name will be followed by others, so that part becomes a glob.
+fn with_successors(path: &str, is_file: bool) -> String {
+    let (folder, name) = path.split_at(path.rfind('/').map_or(0, |at| at + 1));
+    let (stem, extension) = name.split_at(name.find('.').unwrap_or(name.len()));
+    let (start, end) = (stem.find(|c: char| c.is_ascii_digit()), stem.rfind(|c: char| c.is_ascii_digit()));
+    match start.zip(end).filter(|_| is_file && !is_glob(path)) {
+        Some((start, end))
+            if !stem[..start].ends_with(char::is_alphabetic)
+                && !stem[start..end].contains(char::is_lowercase) =>
+        {
+            format!("{folder}{}[0-9]*{}{extension}", &stem[..start], &stem[end + 1..])
+        }
+        _ => path.into(),
+    }
 }
 
 /// The last part of `path` that has letters, without its extension and its numbers.

@@ -78,6 +78,9 @@ impl Output {
     pub fn rows(&mut self, rows: impl Into<Rows>) -> Result<()> {
         match self.format {
             Format::Table => table::write_rows(rows.into(), self.screen, self)?,
+            Format::Csv if self.stdout.get_ref().is_terminal() => {
+                formats::write(rows.into(), Format::Csv, self.is_verbatim, &mut Harmless(self))?
+            }
             format => formats::write(rows.into(), format, self.is_verbatim, self)?,
         }
         Ok(self.flush()?)
@@ -97,6 +100,20 @@ impl Write for Output {
     fn flush(&mut self) -> io::Result<()> {
         let result = self.stdout.flush();
         self.watch(result)
+    }
+}
+
+/// CSV holds text as it is, but a terminal would obey its control characters. Each write is whole lines.
+struct Harmless<'a>(&'a mut Output);
+
+impl Write for Harmless<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let lines: Vec<_> = String::from_utf8_lossy(bytes).split('\n').map(printable).collect();
+        self.0.write_all(lines.join("\n").as_bytes()).map(|()| bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
     }
 }
 

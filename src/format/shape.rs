@@ -251,6 +251,7 @@ impl Shaping<'_> {
         }
 
         let (name, written) = match (&decoder.time, &order_by[..]) {
+            (Some(time), _) if time.text().trim().eq_ignore_ascii_case("now()") => ("", None),
             (Some(time), _) => (time.text(), Some(time.evaluate(&self.values)?)),
             (None, [only]) if is_plain => (decoder.sequence[0].as_str(), Some(only.clone())),
             _ => ("", None),

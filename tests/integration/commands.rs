@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::io::Read;
 
-use crate::support::{Scratch, assert_snapshot};
+use crate::support::{Scratch, assert_snapshot, words};
 
 const RULES: &str =
     "time = 'at'\ndelete_when = \"op = 'D'\"\nactor = 'who'\ntypes = { id = 'int', seats = 'int' }";
@@ -38,17 +38,13 @@ impl Terminal {
         Self::new(scratch)
     }
 
-    /// Runs a line such as `COLUMNS=40 history dim 1`. Single quotes do not group words; double ones do.
+    /// Runs a line such as `COLUMNS=40 history dim 1`.
     fn run(&mut self, line: &str) -> &mut Self {
         self.pipe("", line)
     }
 
     fn pipe(&mut self, input: &str, line: &str) -> &mut Self {
-        let words = line
-            .split('"')
-            .enumerate()
-            .flat_map(|(at, part)| if at % 2 == 1 { vec![part] } else { part.split_whitespace().collect() });
-        let (variables, arguments): (Vec<_>, Vec<_>) = words.partition(|word| {
+        let (variables, arguments): (Vec<_>, Vec<_>) = words(line).into_iter().partition(|word| {
             word.split_once('=')
                 .is_some_and(|(name, _)| name.chars().all(|c| c.is_ascii_uppercase() || c == '_'))
         });
@@ -329,20 +325,12 @@ fn test() {
 #[test]
 fn help_has_an_example_for_every_command() {
     let scratch = Scratch::empty();
-    let overview = scratch.ok(&["--help"]);
-    let listed =
-        overview.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
-    let commands: Vec<_> = listed
-        .filter(|line| !line.starts_with("   "))
-        .filter_map(|line| line.split_whitespace().next())
-        .filter(|name| *name != "help")
-        .collect();
-    for command in &commands {
+    for command in &scratch.commands() {
         assert!(
             scratch.ok(&[command, "--help"]).contains(&format!("Example:\n  scd {command} ")),
             "{command}"
         );
         assert!(scratch.ok(&["completions", "bash"]).contains(command));
     }
-    assert_snapshot("commands/help", &overview);
+    assert_snapshot("commands/help", &scratch.ok(&["--help"]));
 }

@@ -26,6 +26,14 @@ pub fn assert_snapshot(name: &str, text: &str) {
     settings.bind(|| insta::assert_snapshot!(name, text));
 }
 
+/// The words of a command line. Only double quotes group them.
+pub fn words(line: &str) -> Vec<&str> {
+    line.split('"')
+        .enumerate()
+        .flat_map(|(at, part)| if at % 2 == 1 { vec![part] } else { part.split_whitespace().collect() })
+        .collect()
+}
+
 pub struct Ran {
     pub code: i32,
     pub stdout: String,
@@ -118,6 +126,20 @@ impl Scratch {
         let ran = self.run(arguments);
         assert_eq!(ran.code, 0, "scd {arguments:?}: {}", ran.stderr);
         ran.stdout
+    }
+
+    /// The commands that `--help` lists.
+    pub fn commands(&self) -> Vec<String> {
+        let help = self.ok(&["--help"]);
+        let listed = help
+            .lines()
+            .skip_while(|line| *line != "Commands:")
+            .skip(1)
+            .take_while(|line| !line.starts_with("  help"));
+        let commands: Vec<_> =
+            listed.filter(|line| !line.starts_with("   ")).map(|line| words(line)[0].to_owned()).collect();
+        assert!(commands.len() > 10);
+        commands
     }
 
     pub fn rows(&self, sql: &str) -> Vec<Value> {
