@@ -119,6 +119,7 @@ pub fn update(dimension: &mut Dimension, journal: &Journal, rules: &Rules, mode:
         updated_at: mode.now,
         moves: moves.clone(),
     };
+    journal.wait_until_durable()?;
     dimension.commit(Commit {
         schema: layout.schema.clone(),
         state,
@@ -363,7 +364,7 @@ impl Job<'_> {
             return Ok(());
         }
         let (reader, batch) = (self.journal.reader(), &input.changes.batch);
-        let twin = reader.file_of(&self.incoming, batch).filter(|_| live.is_none());
+        let twin = reader.file_of(&self.incoming, batch).filter(|file| live.is_none() && file.is_written());
         let twin = twin.map(|file| file.open(reader.location)).transpose()?.map(|file| Twin { file, batch });
         let (layout, uploads, sizes, old) = (self.layout, self.uploads, self.sizes, shard.live.zip(live));
         done.added =

@@ -1,7 +1,7 @@
 //! Adds a batch of changes to a journal, in runs that fit in memory and in one commit.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::datatypes::SchemaRef;
@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use super::columns::{Admitted, Columns};
 use super::rewrite::{rewrite_files, write_file};
 use super::{Facts, File, Journal, Reader, State};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::arrays::{batch_of, byte_size, column_names, find_column};
 use crate::model::budget::Budget;
 use crate::model::change::{CHANGE_ID, Changes};
@@ -99,7 +99,7 @@ impl Appender {
         self.columns.admit(&chunk.0.batch)?;
         if self.columns.widenings > widenings {
             self.outdated = self.files.len();
-            self.cache.clear();
+            self.drop_cache();
         }
         if chunk.0.len() > 0 {
             self.waiting_bytes += chunk.size();
@@ -113,14 +113,16 @@ impl Appender {
 
     /// Writes what is waiting as one run, and frees its memory.
     pub fn spill(&mut self) -> Result<()> {
-        self.cache.clear();
-        self.write_run(false)
+        self.drop_cache();
+        let pieces = self.sort_run()?;
+        self.write_run(pieces, false)
     }
 
     /// Writes what is waiting, so that [`reader`](Self::reader) finds every change that was added.
     pub fn flush(&mut self) -> Result<()> {
         // After a spill, the memory is better spent on reading the runs back.
-        self.write_run(self.cache.len() == self.files.len())?;
+        let pieces = self.sort_run()?;
+        self.write_run(pieces, self.cache.len() == self.files.len())?;
         if self.cache.len() < self.files.len() { self.uploads.wait() } else { Ok(()) }
     }
 
@@ -128,38 +130,51 @@ impl Appender {
         Reader { location: &self.location, key: &self.state.key, schema: &self.schema, cache: &self.cache }
     }
 
-    fn write_run(&mut self, keeps: bool) -> Result<()> {
+    /// The key's columns as the journal spells them.
+    pub fn key(&self) -> Vec<String> {
         let schema = self.columns.schema();
-        for name in &mut self.state.key {
-            *name = find_column(&schema, name).map_or(&*name, |at| schema.field(at).name()).clone();
-        }
-        if *schema != *self.schema {
-            self.cache.clear();
-        }
-        self.schema = schema.clone();
+        self.state
+            .key
+            .iter()
+            .map(|name| find_column(&schema, name).map_or(name, |at| schema.field(at).name()).clone())
+            .collect()
+    }
+
+    /// Sorts what is waiting into pieces of one file each.
+    fn sort_run(&mut self) -> Result<Vec<Sorted>> {
+        (self.schema, self.state.key) = (self.columns.schema(), self.key());
         let waiting = std::mem::take(&mut self.waiting).into_par_iter();
-        let parts = waiting.map(|admitted| admitted.conform(&schema)).collect::<Result<Vec<_>>>()?;
+        let parts = waiting.map(|admitted| admitted.conform(&self.schema)).collect::<Result<Vec<_>>>()?;
         let rows = self
             .budget
             .file_rows(parts.iter().map(Sorted::len).sum(), std::mem::take(&mut self.waiting_bytes));
-        let written =
-            Sorted::merge_into_pieces(&schema, parts, rows)?.into_par_iter().with_max_len(1).map(|piece| {
-                let truncates: Vec<_> = match is_keyless(piece.keys.value(0)) {
-                    true => Changes::of(&piece.batch)?.truncates().collect(),
-                    false => Vec::new(),
-                };
-                let file = match keeps && self.is_rehearsal {
-                    true => Entry::unwritten(Facts::of(&piece)?),
-                    false => write_file(&piece, &self.state.key, &self.uploads)?,
-                };
-                Ok((file, truncates, keeps.then_some(piece)))
-            });
-        for (file, truncates, piece) in written.collect::<Result<Vec<_>>>()? {
-            self.state.truncates.extend(truncates);
+        let pieces = Sorted::merge_into_pieces(&self.schema, parts, rows)?;
+        if let Some(first) = pieces.first().filter(|first| is_keyless(first.keys.value(0))) {
+            self.state.truncates.extend(Changes::of(&first.batch)?.truncates());
+        }
+        Ok(pieces)
+    }
+
+    fn write_run(&mut self, pieces: Vec<Sorted>, keeps: bool) -> Result<()> {
+        let written = pieces.into_par_iter().with_max_len(1).map(|piece| {
+            let file = match keeps && self.is_rehearsal {
+                true => Entry::unwritten(Facts::of(&piece)?),
+                false => write_file(&piece, &self.state.key, &self.uploads)?,
+            };
+            Ok((file, keeps.then_some(piece)))
+        });
+        for (file, piece) in written.collect::<Result<Vec<_>>>()? {
             self.cache.extend(piece.map(|piece| (file.name.clone(), piece)));
             self.files.push(file);
         }
         Ok(())
+    }
+
+    /// Lets go of the rows in memory, unless they exist nowhere else.
+    fn drop_cache(&mut self) {
+        if !self.is_rehearsal {
+            self.cache.clear();
+        }
     }
 
     pub fn add_rejects(&mut self, rejects: &RecordBatch) -> Result<()> {
@@ -168,6 +183,62 @@ impl Appender {
         } else {
             side::append(&self.location, &self.uploads, &mut self.state.rejects, rejects)
         }
+    }
+
+    /// As [`commit`](Self::commit), while `meanwhile` already works from the journal as it will be.
+    ///
+    /// Updating a dimension mostly waits for the disk and encoding the journal does not, so the two
+    /// overlap well. `meanwhile` is skipped where they would not: for a first or a spilled batch.
+    pub fn commit_during(
+        mut self,
+        journal: &mut Journal,
+        ledger: Vec<u8>,
+        meanwhile: impl FnOnce(&Journal),
+    ) -> Result<()> {
+        if self.is_rehearsal
+            || journal.position() == 0
+            || !self.files.is_empty()
+            || self.columns.widenings > 0
+        {
+            return self.commit(journal, ledger);
+        }
+        let pieces = self.sort_run()?;
+        let added = pieces
+            .par_iter()
+            .map(|piece| Facts::of(piece).map(Entry::unwritten))
+            .collect::<Result<Vec<_>>>()?;
+        let (landed, outcome) = std::sync::mpsc::channel();
+        let mut foreseen = Journal {
+            table: journal.table.clone(),
+            cache: added.iter().map(|file| file.name.clone()).zip(pieces.iter().cloned()).collect(),
+            rehearsed: Vec::new(),
+            has_landed: LazyLock::new(Box::new(move || outcome.recv().is_ok())),
+        };
+        foreseen.table.is_rehearsal = true;
+        let (schema, state) = (self.schema.clone(), self.state.clone());
+        foreseen.table.commit(Commit {
+            schema,
+            state,
+            added,
+            removed: Vec::new(),
+            changes_data: true,
+            uploads: &self.uploads,
+        })?;
+
+        // Threads of its own, since those of the main pool stall whenever the disk is behind.
+        let pool =
+            rayon::ThreadPoolBuilder::new().num_threads(rayon::current_num_threads().div_ceil(2)).build();
+        let mut committed = Ok(());
+        pool.map_err(|error| Error::storage(error.to_string()))?.in_place_scope(|scope| {
+            scope.spawn(|_| {
+                let landed = landed;
+                committed = self.write_run(pieces, true).and_then(|()| self.commit(journal, ledger));
+                // If no one listens, no dimension had anything to commit.
+                let _ = committed.is_ok().then(|| landed.send(()));
+            });
+            meanwhile(&foreseen);
+        });
+        committed
     }
 
     /// Commits the changes together with the source's new position, the `ledger`.

@@ -12,13 +12,14 @@ mod rewrite;
 mod state;
 
 use std::collections::HashMap;
+use std::sync::LazyLock;
 
 pub use append::{Appender, Chunk};
 pub use columns::place_of;
 pub use read::Reader;
 pub use state::{Facts, File, RecentLoad, State, rejects_schema};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::arrays::{column, integers};
 use crate::model::change::{CHANGE_ID, LOADED_AT};
 use crate::model::sorted::Sorted;
@@ -31,16 +32,30 @@ pub struct Journal {
     cache: HashMap<String, Sorted>,
     /// The files of a dry run, which go when this does.
     rehearsed: Vec<Uploads>,
+    /// Waits for a commit that this value already reflects, and says whether it succeeded.
+    has_landed: LazyLock<bool, Box<dyn FnOnce() -> bool + Send>>,
 }
 
 impl Journal {
     pub fn open(location: &Location) -> Result<Self> {
-        Ok(Self { table: Table::open(location)?, cache: HashMap::new(), rehearsed: Vec::new() })
+        Ok(Self {
+            table: Table::open(location)?,
+            cache: HashMap::new(),
+            rehearsed: Vec::new(),
+            has_landed: LazyLock::new(Box::new(|| true)),
+        })
     }
 
     /// `None` until the first change has been journaled.
     pub fn state(&self) -> Option<&State> {
         self.table.state.as_ref()
+    }
+
+    /// Returns once all that this value holds is durable. No dimension may commit before that.
+    pub fn wait_until_durable(&self) -> Result<()> {
+        self.has_landed
+            .then_some(())
+            .ok_or_else(|| Error::new(ErrorKind::Conflict, "the journal's commit failed"))
     }
 
     pub fn position(&self) -> i64 {

@@ -130,8 +130,13 @@ impl<'a> Capture<'a> {
         self.files.is_empty() && !self.needs_bootstrap
     }
 
-    /// Commits the next batch.
-    pub fn step(&mut self, journal: &mut Journal, report: &mut FeedReport) -> Result<()> {
+    /// Commits the next batch. See [`Appender::commit_during`] for `meanwhile`.
+    pub fn step(
+        &mut self,
+        journal: &mut Journal,
+        report: &mut FeedReport,
+        meanwhile: impl FnOnce(&Journal),
+    ) -> Result<()> {
         let feed = self.feed;
         // Loads stay in order even if the clock does not.
         let last_load =
@@ -173,7 +178,7 @@ impl<'a> Capture<'a> {
             decoder = if batch.rows_read > before { Some(changes) } else { decoder };
         }
         self.needs_bootstrap = false;
-        self.commit(batch, decoder.as_ref(), journal, report)
+        self.commit(batch, decoder.as_ref(), journal, report, meanwhile)
     }
 
     fn commit(
@@ -182,6 +187,7 @@ impl<'a> Capture<'a> {
         decoder: Option<&Decoder>,
         journal: &mut Journal,
         report: &mut FeedReport,
+        meanwhile: impl FnOnce(&Journal),
     ) -> Result<()> {
         let (feed, schema) = (self.feed, batch.appender.schema());
         if batch.appender.state.position == 0 {
@@ -203,17 +209,15 @@ impl<'a> Capture<'a> {
             .chain(batch.appender.state.excluded.clone())
             .collect();
         decoder.iter().try_for_each(|decoder| decoder.check_names(&seen))?;
-        batch.appender.flush()?;
         for (name, dimension) in self.run.config.dimensions_of(self.name) {
-            Layout::new(&dimension.rules(feed)?, &batch.appender.state.key, &schema)
+            Layout::new(&dimension.rules(feed)?, &batch.appender.key(), &schema)
                 .map_err(|error| error.at(format!("[dimensions.{name}]")))?;
         }
         if let Some((origin, line)) = batch.torn_lines.first() {
             // Its writer was in the middle of that line. Take the half back, and start over.
             journal.retract_line(origin, *line, self.run.budget)?;
-            let mut appender = Appender::new(journal, &feed.key, feed.order(), self.run.budget);
+            let appender = Appender::new(journal, &feed.key, feed.order(), self.run.budget);
             self.ledger.0.get_mut(origin).into_iter().for_each(Seen::leave_open_line);
-            appender.flush()?;
             appender.commit(journal, self.ledger.to_bytes()?)?;
             return Err(Error::new(ErrorKind::Conflict, format!("{origin} grew within its last line")));
         }
@@ -236,7 +240,7 @@ impl<'a> Capture<'a> {
         state.loads.push(load);
         state.renamed = feed.rename.iter().map(|(old, new)| (old.to_lowercase(), new.clone())).collect();
         self.ledger.0.extend(batch.files);
-        batch.appender.commit(journal, self.ledger.to_bytes()?)?;
+        batch.appender.commit_during(journal, self.ledger.to_bytes()?, meanwhile)?;
 
         report.files += load.files;
         report.read += batch.rows_read;

@@ -1,6 +1,6 @@
 //! Loads one feed: commits to its journal, then to each dimension, and plans again after a lost race.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Run;
 use super::capture::Capture;
@@ -49,17 +49,28 @@ pub fn load_feed(run: &Run, name: &str, dimensions: &[&String]) -> FeedReport {
         }
         loop {
             let (started, before) = (Instant::now(), journal.position());
+            let (mut dimensions, mut followed, mut merging) =
+                (std::mem::take(&mut report.dimensions), Ok(()), Duration::ZERO);
+            let follow_early = |journal: &Journal| {
+                let started = Instant::now();
+                followed = follow(run, journal, &mut followers, &mut dimensions, false);
+                merging = started.elapsed();
+            };
             let captured = match &mut capture {
                 Ok(capture) if capture.is_done() => Ok(()),
-                Ok(capture) => capture.step(&mut journal, report),
+                Ok(capture) => capture.step(&mut journal, report, follow_early),
                 Err(error) => Err(error.clone()),
             };
-            report.seconds += started.elapsed().as_secs_f64();
+            report.dimensions = dimensions;
+            report.seconds += (started.elapsed() - merging).as_secs_f64();
+            if captured.is_ok() {
+                followed?;
+            }
             let is_last = captured.is_err() || capture.as_ref().is_ok_and(Capture::is_done);
             // Even if new input is bad, the dimensions catch up with what was journaled before.
             // A dry run moves no table, so it counts everything at the end.
             if !journal.table.was_altered && (is_last || !run.is_rehearsal) {
-                follow(run, &journal, &mut followers, report, false)?;
+                follow(run, &journal, &mut followers, &mut report.dimensions, false)?;
             }
             captured?;
             journal.drop_cache();
@@ -87,7 +98,7 @@ pub fn rebuild(run: &Run, name: &str, dimensions: &[&String]) -> FeedReport {
                 "run `scd load`; if the journal was lost, first move its dimensions out of the way",
             ));
         }
-        follow(run, &journal, &mut followers, report, true)
+        follow(run, &journal, &mut followers, &mut report.dimensions, true)
     })
 }
 
@@ -133,10 +144,10 @@ fn follow(
     run: &Run,
     journal: &Journal,
     followers: &mut [Option<Follower>],
-    report: &mut FeedReport,
+    reports: &mut [DimensionReport],
     rebuilds: bool,
 ) -> Result<()> {
-    for (follower, report) in followers.iter_mut().zip(&mut report.dimensions) {
+    for (follower, report) in followers.iter_mut().zip(reports) {
         let Some(Follower { table, rules }) = follower else { continue };
         let started = Instant::now();
         let on_progress = |done, total| (run.progress)(Stage::Merging, &report.name, done, total);

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::{take, take_record_batch};
 use arrow::datatypes::SchemaRef;
 use rayon::prelude::*;
@@ -10,6 +10,7 @@ use rayon::prelude::*;
 use super::arrays::column;
 use super::gather::gather;
 use super::order::{Encoded, encode_keys};
+use super::types::cast_exactly;
 use crate::error::Result;
 
 /// The keys from `start` up to, but not including, `end`.
@@ -277,9 +278,12 @@ impl Sorted {
         }
     }
 
-    /// The same rows with only the columns of `schema`.
+    /// The same rows with the columns of `schema`, which may have grown or widened since they were read.
     pub fn with_columns(self, schema: &SchemaRef) -> Result<Self> {
-        let columns = schema.fields().iter().map(|field| column(&self.batch, field.name()).cloned());
+        let columns = schema.fields().iter().map(|field| match self.batch.column_by_name(field.name()) {
+            Some(array) => Ok(cast_exactly(array, field.data_type())?.0),
+            None => Ok(new_null_array(field.data_type(), self.len())),
+        });
         Ok(Self {
             batch: RecordBatch::try_new(schema.clone(), columns.collect::<Result<_>>()?)?,
             keys: self.keys,

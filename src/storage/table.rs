@@ -48,9 +48,13 @@ pub struct Entry<F> {
 }
 
 impl<F> Entry<F> {
-    /// For rows that a dry run keeps in memory and never writes.
+    /// For rows that are only in memory.
     pub fn unwritten(facts: F) -> Self {
         Self { name: uuid::Uuid::new_v4().to_string(), size: 0, stats: None, facts }
+    }
+
+    pub fn is_written(&self) -> bool {
+        self.size > 0
     }
 
     pub fn open(&self, location: &Location) -> Result<DataFile> {
@@ -85,7 +89,7 @@ pub struct Table<S, F> {
     /// Whether the set of files is not the one that the last load left.
     pub was_altered: bool,
     pub has_deletion_vectors: bool,
-    /// In a dry run, commits change this value but not the table.
+    /// If set, as in a dry run, commits change this value but not the table.
     pub is_rehearsal: bool,
     /// It may be behind `version`: it is brought up to date only when another commit follows.
     delta: Option<DeltaTable>,

@@ -17,6 +17,16 @@ use crate::error::{Error, Result};
 /// Long values make for fewer rows in a page.
 const PAGE_BYTES: usize = 1 << 20;
 
+/// Compression is the slowest step of a rewrite, so it must save a third of the first page's bytes.
+fn compresses_well(values: &Values, count: usize, encoding: Encoding) -> bool {
+    let mut page = Vec::new();
+    values.push(&mut page, 0..count.min(PAGE_ROWS / 4), encoding);
+    page.truncate(PAGE_BYTES);
+    snap::raw::Encoder::new()
+        .compress_vec(&page)
+        .is_ok_and(|compressed| 3 * compressed.len() < 2 * page.len())
+}
+
 pub fn write(
     column: ColumnDescPtr,
     array: &ArrayRef,
@@ -26,6 +36,8 @@ pub fn write(
     let dictionary = values.dictionary();
     let (encoding, compresses) =
         if dictionary.is_some() { (Encoding::RLE_DICTIONARY, true) } else { values.encoding() };
+    let compresses = compresses
+        && (dictionary.is_some() || compresses_well(values, array.len() - array.null_count(), encoding));
     let size = values.size(0..array.len() - array.null_count());
     let mut sink = TrackedWrite::new(Vec::with_capacity(if dictionary.is_some() {
         2 * array.len()

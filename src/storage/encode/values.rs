@@ -105,16 +105,14 @@ impl Values {
         }
     }
 
-    /// The encoding for values without a dictionary, and whether compressing it gains anything.
+    /// The encoding for values without a dictionary, and whether it leaves a compressor anything to find.
     pub fn encoding(&self) -> (Encoding, bool) {
         match self {
             Self::Booleans(_) | Self::Numbers { is_float: true, .. } => (Encoding::PLAIN, true),
             // Fingerprints use every bit.
             Self::Numbers { values, .. } if Self::spread(values) > 1 << 63 => (Encoding::PLAIN, false),
             Self::Numbers { .. } => (Encoding::DELTA_BINARY_PACKED, false),
-            Self::Bytes(values) => {
-                (Encoding::DELTA_LENGTH_BYTE_ARRAY, self.size(0..values.len()) > 6 * values.len())
-            }
+            Self::Bytes(_) => (Encoding::DELTA_LENGTH_BYTE_ARRAY, true),
         }
     }
 

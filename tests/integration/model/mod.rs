@@ -7,7 +7,7 @@ mod reference;
 
 use std::ops::Range;
 
-use delta_scd::Project;
+use delta_scd::{Counts, LoadOptions, LoadReport, Project};
 use fastrand::Rng;
 use serde_json::Value;
 
@@ -78,6 +78,10 @@ fn stored(project: &Project, number: usize) -> Vec<Value> {
     rows
 }
 
+fn counts(report: &LoadReport) -> Vec<Counts> {
+    report.feeds[0].dimensions.iter().map(|dimension| dimension.counts).collect()
+}
+
 fn without_ids(mut rows: Vec<Value>) -> Vec<Value> {
     rows.iter_mut().for_each(|row| row["scd_id"] = Value::Null);
     rows
@@ -117,7 +121,16 @@ fn check_changes(style: Style, seed: u64) {
         arrived.extend(batch);
         // Until a row has come, the columns that the dimensions name do not exist.
         if arrived.iter().any(|change| matches!(change.action, Action::Set(..))) {
-            load(&project);
+            let rehearsed = project
+                .load(&LoadOptions { dry_run: true, ..LoadOptions::default() })
+                .unwrap()
+                .into_result()
+                .unwrap();
+            assert_eq!(
+                counts(&rehearsed),
+                counts(&load(&project)),
+                "seed {seed}: the dry run of batch {number}"
+            );
             check(&arrived, &format!("batch {number}"));
         }
     }
@@ -191,6 +204,11 @@ fn extracts_in_any_order() {
                 load(&project);
             }
         }
+        project
+            .load(&LoadOptions { dry_run: true, ..LoadOptions::default() })
+            .unwrap()
+            .into_result()
+            .unwrap();
         load(&project);
         for (number, dimension) in dimensions.iter().enumerate() {
             let expected = without_ids(reference::table(&changes, dimension));
