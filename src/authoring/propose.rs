@@ -12,6 +12,7 @@ use crate::format::Sample;
 use crate::model::arrays::{column_names, find_column};
 use crate::model::change::is_own_column;
 use crate::model::names::{sounds_like_noise, words};
+use crate::model::number::has_leading_zero;
 use crate::model::order;
 use crate::model::text::Texts;
 use crate::rules::{IS_CURRENT, SCD_ID, VALID_FROM, VALID_TO};
@@ -89,9 +90,7 @@ impl Column<'_> {
 
     fn number_type(&self) -> Option<String> {
         let is_code = |text: &str| {
-            text.starts_with('+')
-                || matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..])
-                || text.contains(char::is_alphabetic)
+            text.starts_with('+') || has_leading_zero(text) || text.contains(char::is_alphabetic)
         };
         if !self.sample.is_csv || self.has_word(&LABELS) || self.texts().any(is_code) {
             return None;

@@ -62,7 +62,7 @@ impl Journaled {
             let mut appender = Appender::new(&journal, &feed.key, feed.order(), scratch.budget);
             let rows: RecordBatch = take_record_batch(&self.rows.batch, &UInt32Array::from(batch.to_vec()))?;
             appender.add(Chunk::new(rows, &feed.key)?)?;
-            appender.state.is_bootstrapped = true;
+            (appender.state.is_bootstrapped, appender.state.meaning) = (true, feed.meaning());
             appender.commit(&mut journal, Ledger::default().to_bytes()?)?;
             scratch.catch_up(&input.feed, 0, false)?;
         }

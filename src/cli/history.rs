@@ -35,7 +35,8 @@ pub fn print(output: &mut Output, dimension: &str, key: &[String], rows: RecordB
     let (screen, mut table) = (output.screen, Table::of(&rows)?);
     let key_names: Vec<_> = table.header[1..=key.len()].to_vec();
     let title = key_names.iter().map(|name| format!("{name} = {}", table.remove(name)[0].text)).join(", ");
-    writeln!(output, "{}", screen.paint(BOLD, &format!("{dimension}: {title}")))?;
+    let zone = if column(&rows, VALID_FROM)?.data_type().is_temporal() { "  (times in UTC)" } else { "" };
+    writeln!(output, "{}{}", screen.paint(BOLD, &format!("{dimension}: {title}")), screen.paint(DIM, zone))?;
     table.remove(IS_CURRENT);
     table.remove(CHANGED);
     let (ids, mut starts, mut ends) =
@@ -166,6 +167,7 @@ pub fn print_audit(output: &mut Output, dimension: &str, key: &[String], rows: R
     }
     for name in ["time", "loaded_at"] {
         let at = table.position(name).unwrap_or(0);
+        table.header[at] += if column(&rows, name)?.data_type().is_temporal() { " (UTC)" } else { "" };
         shorten_times(table.rows.iter_mut().map(|row| &mut row[at]).collect());
     }
     let at = table.position("outcome").unwrap_or(0);

@@ -162,6 +162,13 @@ fn write_summary(output: &mut Output, summary: &RecordBatch) -> Result<()> {
             };
         }
     }
+    // On a narrow screen, a count that is zero throughout is not worth its column.
+    let is_zero = |at: usize| table.rows.iter().all(|row| matches!(row[at].text.as_str(), "" | "0"));
+    let zeros: Vec<_> =
+        (2..table.header.len()).filter(|&at| is_zero(at)).map(|at| table.header[at].clone()).collect();
+    if table.widths(output.screen).is_none() {
+        zeros.iter().for_each(|name| drop(table.remove(name)));
+    }
     table.write(output.screen, output)?;
     Ok(output.flush()?)
 }
@@ -219,6 +226,11 @@ pub fn status(output: &mut Output, project: &Project, only_loads: bool) -> Resul
         row[5].text =
             row[5].text.parse().map(|bytes| bytesize::ByteSize(bytes).to_string()).unwrap_or_default();
         to_the_second(&mut row[6]);
+    }
+    for name in ["position", "files", "updated at"] {
+        if table.widths(output.screen).is_none() {
+            table.remove(name);
+        }
     }
     table.write(output.screen, output)?;
     let mut loads = Table::of(&project.recent_loads()?)?;

@@ -15,7 +15,7 @@ use crate::{Error, Result, Session};
 const HELP: &str = "End a statement with ;\n\
     .tables          list the tables\n\
     .schema TABLE    list a table's columns\n\
-    .format FORMAT   print as table, csv, json, jsonl or markdown\n\
+    .format FORMAT   table, csv, json, jsonl, markdown\n\
     .quit            leave, as does Ctrl-D";
 const TABLES: &str = "SELECT table_schema AS schema, table_name AS name FROM information_schema.tables \
     WHERE table_schema <> 'information_schema' ORDER BY table_schema <> 'public', 1, 2";
@@ -50,7 +50,7 @@ pub fn run(session: &Session, output: &mut Output) -> Result<()> {
         if matches!(entry.trim().trim_end_matches(';'), ".quit" | ".exit" | "\\q" | "quit" | "exit") {
             return Ok(());
         }
-        if entry.starts_with('.') || is_complete(&entry) {
+        if entry.starts_with(['.', '\\']) || is_complete(&entry) {
             let _ = editor.add_history_entry(&entry);
             let _ = history.as_ref().map(|path| editor.append_history(path));
             execute(session, output, std::mem::take(&mut entry).trim())
@@ -68,7 +68,7 @@ fn execute(session: &Session, output: &mut Output, entry: &str) -> Result<()> {
         ".format" => Format::from_str(argument.trim(), true)
             .map(|format| output.format = format)
             .map_err(|error| Error::usage(error).with_hint(HELP)),
-        _ if command.starts_with('.') => {
+        _ if command.starts_with(['.', '\\']) => {
             note(HELP);
             Ok(())
         }

@@ -1,11 +1,14 @@
 //! The options of `[feeds.NAME]`.
 
+use std::collections::BTreeMap;
+
 use chrono_tz::Tz;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
 use super::Template;
 use crate::error::{Error, Result};
+use crate::model::arrays::same_name;
 use crate::model::expression::Expression;
 use crate::model::names::Names;
 use crate::model::types::ColumnType;
@@ -144,10 +147,41 @@ impl Feed {
     /// What orders the feed's changes. Those in one journal compare only while this stays the same.
     pub fn order(&self) -> String {
         match self.format() {
-            _ if !self.sequence.is_empty() => format!("sequence = {:?}", self.sequence.0).to_lowercase(),
+            _ if !self.sequence.is_empty() => {
+                let is_text = |name: &String| {
+                    self.types
+                        .iter()
+                        .any(|(own, declared)| same_name(own, name) && *declared == ColumnType::Text)
+                };
+                let names: Vec<_> = self
+                    .sequence
+                    .iter()
+                    .map(|name| if is_text(name) { format!("{name} as text") } else { name.clone() })
+                    .collect();
+                format!("sequence = {names:?}").to_lowercase()
+            }
             Format::Rows => "time".into(),
             format => format!("format = \"{}\"", format.name()),
         }
+    }
+
+    /// The options that say what a record means. A change to one does not reach what was journaled before.
+    pub fn meaning(&self) -> BTreeMap<String, String> {
+        let named = [
+            ("time", &self.time),
+            ("delete_when", &self.delete_when),
+            ("truncate_when", &self.truncate_when),
+        ];
+        let named = named
+            .into_iter()
+            .filter_map(|(option, text)| Some((option.to_owned(), text.as_ref()?.to_string())));
+        let derived = self.derive.iter().map(|(name, text)| (format!("derive.{name}"), text.to_string()));
+        let zone = self.timezone.map(|zone| ("timezone".to_owned(), zone.to_string()));
+        named
+            .chain(derived)
+            .chain(zone)
+            .chain(self.partial.then(|| ("partial".into(), "true".into())))
+            .collect()
     }
 
     pub(super) fn check(&self, needs_times: bool) -> Result<()> {

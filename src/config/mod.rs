@@ -91,6 +91,10 @@ impl Config {
     }
 
     fn check(&self) -> Result<()> {
+        if self.feeds.is_empty() && self.dimensions.is_empty() && self.tables.is_empty() {
+            return Err(Error::usage("there is no feed")
+                .with_hint("add a [feeds.NAME] section, or have `scd init SAMPLE` write the file"));
+        }
         check_names(self.feeds.keys())?;
         check_names(self.dimensions.keys().chain(self.tables.keys()))?;
         for (name, dimension) in &self.dimensions {

@@ -241,7 +241,7 @@ impl<'c> Collector<'c> {
                 self.cut()?;
             }
             let in_schema = self.schema.iter().find(|(own, _)| own == source).map(|(_, given)| given.clone());
-            let mut values = Column::new(self.context.json_type(&name, in_schema));
+            let mut values = self.context.json_column(&name, in_schema);
             self.lines.iter().for_each(|_| values.push_null());
             self.slots.push(Slot {
                 source: source.into(),

@@ -54,6 +54,11 @@ impl Column {
         Self { given, data, rows: 0, null_rows: Vec::new() }
     }
 
+    /// A column that follows its values, starting from the type `so_far`.
+    pub fn following(so_far: Option<ColumnType>) -> Self {
+        Self { given: None, ..Self::new(so_far) }
+    }
+
     pub fn len(&self) -> usize {
         self.rows
     }
@@ -253,7 +258,7 @@ impl Data {
                     "is not {held} in JSON, as the column's earlier values are"
                 ))
                 .with_hint(
-                    "correct the value, or declare the column's type in `types`; string takes every value",
+                    "correct the value, or declare the column's type in `types`, which converts what fits",
                 ));
             }
         }

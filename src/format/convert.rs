@@ -85,11 +85,16 @@ impl Converter<'_> {
         Ok(Arc::new(instants.collect::<TimestampMicrosecondArray>().with_timezone("UTC")))
     }
 
-    /// Reads a `sequence` column of text as numbers, log positions or times, by its first value.
+    /// Reads a `sequence` column of text as numbers, log positions or times, by its first good value.
     pub fn parse_sequence(&mut self, array: &ArrayRef) -> Result<ArrayRef> {
         let Some(texts) = array.as_string_opt::<i32>() else { return Ok(array.clone()) };
         let values = || texts.iter().flatten().map(str::trim);
-        let Some(first) = values().next() else {
+        let is_readable = |text: &&str| {
+            text.parse::<f64>().is_ok()
+                || log_position(text).is_some()
+                || Written::parse(text, self.dialect.date_format.as_deref()).is_ok()
+        };
+        let Some(first) = values().find(is_readable).or(values().next()) else {
             return Ok(Arc::new(arrow::array::NullArray::new(array.len())));
         };
         let first_bad = self.bad.len();

@@ -80,6 +80,12 @@ impl Header {
         };
         let best = rows.into_iter().zip(is_ragged).min_by_key(rank).map(|(row, _)| row);
         match best {
+            // Its writer may be in the middle of the last name.
+            Some((true, header))
+                if header.end == head.len() && !head.ends_with(b"\n") && !head.ends_with(b"\r") =>
+            {
+                Ok(None)
+            }
             Some((true, header)) => header.checked().map(Some),
             Some((_, first)) if !decoder.csv.columns.is_empty() => Ok(Some(first.declared(decoder, start))),
             _ if first_line.iter().all(|byte| DELIMITERS.contains(byte) || byte.is_ascii_whitespace())
@@ -173,6 +179,7 @@ pub fn read(text: &str, first_line: i64, header: &Header, context: &Context) -> 
     let dialect = Dialect { doubts_points: header.delimiter == b';', ..decoder.dialect.clone() };
     let mut columns: Vec<_> =
         header.names.iter().map(|name| Column::new(Some(context.csv_type(name)))).collect();
+    let is_spaced = header.cells.len() > 1 && header.cells.iter().skip(1).all(|cell| cell.starts_with(' '));
     let named = header.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
     let (mut output, mut lines, mut bad) = (Collected::default(), Vec::new(), Vec::new());
     let (mut reader, mut cells) = (reader(text.as_bytes(), header.delimiter), StringRecord::new());
@@ -192,8 +199,11 @@ pub fn read(text: &str, first_line: i64, header: &Header, context: &Context) -> 
         }
         let is_nameless = |at: usize| header.names.get(at).is_none_or(String::is_empty);
         let problem = if end == text.len() && last_boundary(&text.as_bytes()[start..], header.delimiter).1 {
-            let error = Error::input("a quoted cell is never closed")
-                .with_hint("close the quote; within quotes, write a quote twice");
+            let error = Error::input(format!(
+                "a quoted cell is never closed, and takes in the last {} lines",
+                text[start..].lines().count()
+            ))
+            .with_hint("close the quote; within quotes, write a quote twice");
             Some(Problem { is_cut_short: true, ..error.into() })
         } else if cells.len() < named
             || ((cells.len() > named || header.names.contains(&String::new()))
@@ -211,6 +221,7 @@ pub fn read(text: &str, first_line: i64, header: &Header, context: &Context) -> 
         }
         let mut problem = None;
         for ((column, name), cell) in columns.iter_mut().zip(&header.names).zip(&cells).take(named) {
+            let cell = cell.strip_prefix(' ').filter(|_| is_spaced).unwrap_or(cell);
             if cell.is_empty() || decoder.nulls.iter().any(|null| null == cell) {
                 column.push_null();
             } else if let Err(error) = column.push(&Value::Text(cell.into()), &dialect) {

@@ -4,6 +4,7 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Schema};
 
 use super::collector::{Collected, Collector};
+use super::column::Column;
 use super::convert::{Converter, INSTANT};
 use super::json::Json;
 use super::json_records::{PlainRows, read_records};
@@ -18,6 +19,7 @@ use crate::model::arrays::{find_column, same_name};
 use crate::model::change::source_fields;
 use crate::model::expression::Expression;
 use crate::model::names::{Names, Patterns, check_columns};
+use crate::model::number::has_leading_zero;
 use crate::model::types::{ColumnType, type_name};
 
 const DEFAULT_MAX_REJECTS: u64 = 1000;
@@ -142,9 +144,7 @@ impl Decoder {
         let Some(declared) = self.declared(name) else { return Ok(texts.clone()) };
         let mut bad = Vec::new();
         let values = Converter { name, dialect: &self.dialect, bad: &mut bad }.convert(texts, declared)?;
-        let is_code = |text: &&str| {
-            values.data_type().is_numeric() && matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..])
-        };
+        let is_code = |text: &&str| values.data_type().is_numeric() && has_leading_zero(text);
         let code = texts
             .as_string::<i32>()
             .iter()
@@ -159,6 +159,16 @@ impl Decoder {
             .with_hint("declare it as string, and `derive` a typed column from it under a new name")),
             None => Ok(values),
         }
+    }
+
+    /// A column stays excluded under a new name.
+    pub(super) fn excludes(&self, name: &str) -> bool {
+        self.exclude.matches(name)
+            || self.rename.iter().any(|(old, new)| same_name(new, name) && self.exclude.matches(old))
+    }
+
+    pub(super) fn derives(&self, name: &str) -> bool {
+        self.derive.iter().any(|(derived, _)| same_name(derived, name))
     }
 
     pub(super) fn is_time(&self, name: &str) -> bool {
@@ -206,7 +216,10 @@ impl Decoder {
             );
             error.with_hint(hint)
         };
-        self.exclude.check(&known).map_err(announce)?;
+        let renamed = self.rename.iter().filter(|(_, new)| known.iter().any(|name| same_name(name, new)));
+        self.exclude
+            .check(&known.iter().chain(renamed.map(|(old, _)| old)).cloned().collect::<Vec<_>>())
+            .map_err(announce)?;
         if matches!(self.reading, Reading::Changes | Reading::Extract(_)) {
             for expression in self.expressions() {
                 check_columns(expression.option(), expression.columns(), &known).map_err(announce)?;
@@ -241,36 +254,42 @@ impl Context<'_> {
         ColumnType::reading(self.stored.field(find_column(self.stored, name)?).data_type())
     }
 
+    /// The stored type, unless it is not that of the values as they come.
+    fn stored_as_sent(&self, name: &str) -> Option<ColumnType> {
+        self.stored_type(name).filter(|_| !self.decoder.sequence.has(name) && !self.decoder.derives(name))
+    }
+
     fn given_type(&self, name: &str) -> Option<ColumnType> {
-        let is_derived = self.decoder.derive.iter().any(|(derived, _)| same_name(derived, name));
         self.decoder
             .declared(name)
-            .filter(|_| !is_derived)
+            .filter(|_| !self.decoder.derives(name))
             .cloned()
             .or_else(|| self.decoder.is_time(name).then_some(INSTANT))
     }
 
     /// CSV has no types of its own, so a column that is stored with one is read in that.
     pub(super) fn csv_type(&self, name: &str) -> ColumnType {
-        let is_source = !self.decoder.sequence.has(name)
-            && !self.decoder.derive.iter().any(|(derived, _)| same_name(derived, name));
-        self.given_type(name)
-            .or_else(|| self.stored_type(name).filter(|_| is_source))
-            .unwrap_or(ColumnType::Text)
+        self.given_type(name).or_else(|| self.stored_as_sent(name)).unwrap_or(ColumnType::Text)
     }
 
     /// `None` to follow the values. A stored type counts only if JSON cannot express it.
-    pub(super) fn json_type(&self, name: &str, in_schema: Option<ColumnType>) -> Option<ColumnType> {
+    fn json_type(&self, name: &str, in_schema: Option<ColumnType>) -> Option<ColumnType> {
         use ColumnType::{Boolean, Double, Integer, Text};
-        let is_unused = || {
-            self.decoder.exclude.matches(name)
-                && !self.decoder.sequence.has(name)
-                && !self.decoder.reads(name)
-        };
+        let is_unused =
+            || self.decoder.excludes(name) && !self.decoder.sequence.has(name) && !self.decoder.reads(name);
         let stored = || {
             self.stored_type(name).filter(|stored| !matches!(stored, Boolean | Integer(_) | Double | Text))
         };
         in_schema.or_else(|| self.given_type(name)).or_else(|| is_unused().then_some(Text)).or_else(stored)
+    }
+
+    /// A column that follows its values starts from the kind that is stored, so that one odd value
+    /// is a bad record and does not set the type for all that follow it.
+    pub(super) fn json_column(&self, name: &str, in_schema: Option<ColumnType>) -> Column {
+        match self.json_type(name, in_schema) {
+            None => Column::following(self.stored_as_sent(name)),
+            given => Column::new(given),
+        }
     }
 
     pub fn decode(&self, block: &Block) -> Result<Decoded> {

@@ -15,10 +15,11 @@ use crate::model::arrays::{column_names, from_integers, integers, same_name, sho
 use crate::model::change::{OLD_ID, Op};
 use crate::model::names::check_columns;
 use crate::model::order::{self, BOOTSTRAP};
+use crate::model::time::MICROS_PER_DAY;
 use crate::model::types::{ColumnType, timestamp};
 
-/// The start of the year 9999. Histories use dates in it for "still current".
-const FOREVER: i64 = 253_370_764_800_000_000;
+/// The start of the year 2099. Histories use dates from then on for "still current".
+const FOREVER: i64 = 4_070_908_800_000_000;
 
 pub fn unfold(
     shaping: &mut Shaping,
@@ -52,6 +53,13 @@ pub fn unfold(
         if end_of(row).is_some_and(|end| end < from.value(row)) {
             let error = Error::input("is before the version's start").with_hint("correct the row");
             shaping.bad.push((row, Problem::with_value(valid_to, show(&ends, row), error)));
+        } else if !counts
+            && end_of(row).unwrap_or(from.value(row)) > shaping.context.loaded_at + MICROS_PER_DAY
+        {
+            let (name, times) = if end_of(row).is_some() { (valid_to, &ends) } else { (valid_from, &starts) };
+            let error = Error::input("is in the future, and would hold back every change of its key")
+                .with_hint("leave the current version without an end");
+            shaping.bad.push((row, Problem::with_value(name, show(times, row), error)));
         } else if end_of(row) == Some(from.value(row))
             || (marks.is_valid(row) && marks.as_boolean().value(row))
         {

@@ -8,7 +8,7 @@ use chrono::{Datelike, NaiveTime};
 use chrono_tz::Tz;
 
 use crate::error::{Error, Result};
-use crate::model::number::Number;
+use crate::model::number::{Number, exact_double};
 use crate::model::time::{Written, instant_from_number, parse_instant, parse_time_of_day};
 use crate::model::types::Spelling;
 
@@ -142,6 +142,13 @@ impl Dialect {
         if (number == 0.0 || number.is_infinite()) && digits.contains(|c| ('1'..='9').contains(&c)) {
             return Err(Error::input("is outside the range of its type")
                 .with_hint("declare double or string in `types`"));
+        }
+        if text
+            .parse::<i128>()
+            .is_ok_and(|whole| whole != number as i128 && exact_double(&text) != Some(number))
+        {
+            return Err(Error::input("is a whole number that its type would round")
+                .with_hint("declare bigint or decimal in `types`"));
         }
         Ok(number)
     }

@@ -7,6 +7,7 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Int32Array, Int64Array, RecordBatch,
     RecordBatchOptions, StringArray, new_null_array,
 };
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::{cast, filter_record_batch, nullif};
 use arrow::datatypes::{DataType, Schema};
 
@@ -15,11 +16,12 @@ use super::decoder::{Context, Reading};
 use super::history;
 use super::records::{Envelope, Problem, Records};
 use crate::config::Format;
-use crate::error::{Error, Result, nearest};
+use crate::error::{Error, ErrorKind, Result, nearest};
 use crate::model::arrays::{
     batch_of, column_names, field, find_column, from_integers, integers, same_name, show, value_at,
 };
 use crate::model::change::{self, Op, is_own_column, with_unsent};
+use crate::model::expression::Expression;
 use crate::model::gather::repeated;
 use crate::model::order::{self, BOOTSTRAP};
 use crate::model::time::{MICROS_PER_DAY, format_micros};
@@ -131,7 +133,7 @@ impl Shaping<'_> {
         for (name, array) in
             column_names(self.values.schema_ref()).into_iter().zip(self.values.columns().to_vec())
         {
-            if decoder.derive.iter().any(|(derived, _)| same_name(derived, &name)) {
+            if decoder.derives(&name) {
                 continue;
             }
             let typed = match decoder.declared(&name) {
@@ -147,33 +149,64 @@ impl Shaping<'_> {
         Ok(())
     }
 
-    /// A value that is derived from one that was not sent counts as not sent either.
+    /// A value that is derived from unsent ones counts as not sent either.
     fn derive(&mut self, has_header: bool) -> Result<()> {
-        for (name, expression) in &self.context.decoder.derive {
-            let inputs = expression.columns();
-            if has_header && inputs.iter().any(|input| find_column(self.values.schema_ref(), input).is_none())
-            {
-                continue;
-            }
-            let mut array = expression.evaluate(&self.values)?;
+        let decoder = self.context.decoder;
+        for (name, expression) in &decoder.derive {
+            let inputs: Vec<_> =
+                expression.columns().iter().filter(|input| !decoder.key.has(input)).collect();
+            let unsent = inputs.iter().map(|input| self.unsent_rows(input, has_header)).collect::<Vec<_>>();
+            let lacking =
+                unsent.iter().cloned().reduce(|a, b| &a | &b).filter(|rows| rows.count_set_bits() > 0);
+            let mut array =
+                expression.evaluate(&self.values).map_err(|error| self.discreetly(expression, error))?;
             array = self.converter(name).cast(&array, &storable(array.data_type()))?;
-            if let Some(declared) = self.context.decoder.declared(name) {
-                array = self.converter(name).convert(&array, declared)?;
-            }
-            if self.unsent.null_count() < self.unsent.len() {
-                let lacks_input = |list: &str| {
-                    serde_json::from_str::<Vec<String>>(list).is_ok_and(|names| {
-                        names.iter().any(|name| inputs.iter().any(|input| same_name(input, name)))
-                    })
+            if let Some(lacking) = lacking {
+                let is_partly_sent = |row: &usize| {
+                    unsent.iter().any(|rows| !rows.value(*row)) && self.ops[*row].is_some_and(Op::has_values)
                 };
-                let lacking: BooleanArray =
-                    self.unsent.iter().map(|list| Some(list.is_some_and(lacks_input))).collect();
-                array = nullif(&array, &lacking)?;
+                let error = Error::input("some of the columns that it is derived from were not sent")
+                    .with_hint("derive it from one column, or compute it in your queries instead");
+                let problem = Problem::in_column(name, error);
+                self.bad
+                    .extend(lacking.set_indices().filter(is_partly_sent).map(|row| (row, problem.clone())));
                 self.unsent = with_unsent(&self.unsent, std::slice::from_ref(name), |row| lacking.value(row));
+                array = nullif(&array, &BooleanArray::new(lacking, None))?;
+            }
+            if let Some(declared) = decoder.declared(name) {
+                array = self.converter(name).convert(&array, declared)?;
             }
             self.set(name, array)?;
         }
         Ok(())
+    }
+
+    /// The records that did not send the column.
+    fn unsent_rows(&self, name: &str, has_header: bool) -> BooleanBuffer {
+        let is_absent = has_header && find_column(self.values.schema_ref(), name).is_none();
+        let nulls = self.column(name).logical_nulls();
+        let is_listed = |list: &str| {
+            serde_json::from_str::<Vec<String>>(list)
+                .is_ok_and(|names| names.iter().any(|own| same_name(own, name)))
+        };
+        BooleanBuffer::collect_bool(self.lines.len(), |row| {
+            nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
+                && (is_absent
+                    || self.context.decoder.partial
+                    || (self.unsent.is_valid(row) && is_listed(self.unsent.value(row))))
+        })
+    }
+
+    /// DataFusion's errors quote the value, which for an excluded column must go nowhere.
+    fn discreetly(&self, expression: &Expression, error: Error) -> Error {
+        match expression.columns().iter().find(|name| self.context.decoder.excludes(name)) {
+            Some(name) if error.kind() == ErrorKind::Input => Error::input(format!(
+                "`{}` failed on a value of the excluded column `{name}`",
+                expression.option()
+            ))
+            .with_hint("make the expression allow for every value, for example with try_cast"),
+            _ => error,
+        }
     }
 
     fn apply_conditions(&mut self) -> Result<()> {
@@ -196,18 +229,14 @@ impl Shaping<'_> {
     }
 
     /// Finds the rows that a condition fails on, so that the message can name them.
-    fn test_row_by_row(
-        &mut self,
-        condition: &crate::model::expression::Expression,
-        error: Error,
-    ) -> Result<BooleanArray> {
-        if error.kind() != crate::ErrorKind::Input {
+    fn test_row_by_row(&mut self, condition: &Expression, error: Error) -> Result<BooleanArray> {
+        if error.kind() != ErrorKind::Input {
             return Err(error);
         }
         let answers = (0..self.lines.len()).map(|row| {
             let answer = condition.test(&self.values.slice(row, 1)).map_err(|error| {
                 let column = condition.columns().first().cloned();
-                self.bad.push((row, Problem { column, ..error.into() }));
+                self.bad.push((row, Problem { column, ..self.discreetly(condition, error).into() }));
             });
             Some(answer.is_ok_and(|answer| answer.value(0)))
         });
@@ -216,19 +245,25 @@ impl Shaping<'_> {
 
     /// The key's columns, added where the records lack them. A truncate's key is NULL.
     fn key_columns(&mut self) -> Result<Vec<String>> {
-        let names = column_names(self.values.schema_ref());
         let truncates: BooleanArray = self.ops.iter().map(|op| Some(*op == Some(Op::Truncate))).collect();
         for name in self.context.decoder.key.iter() {
             let array = self.column(name);
-            let error = match nearest(name, &names) {
-                Some(near) if !same_name(near, name) => Error::input("the key is missing").with_hint(format!("did you mean `{near}`?")),
-                Some(_) => Error::input("the key is NULL or missing").with_hint("give the record its key; a PostgreSQL table needs a replica identity for deletes to have one"),
-                None => Error::input("the key is missing").with_hint(format!("check `key` and `format`; the record has {}", names.join(", "))),
-            };
+            let error = Error::input("the key is NULL or missing").with_hint("give the record its key; a PostgreSQL table needs a replica identity for deletes to have one");
+            let error = self.unless_absent(name, error);
             self.require(&array, |op| op != Op::Truncate, Problem::in_column(name, error));
             self.set(name, if truncates.true_count() > 0 { nullif(&array, &truncates)? } else { array })?;
         }
         Ok(self.context.decoder.key.to_vec())
+    }
+
+    /// For a column that no record has, the likelier cause is its name.
+    fn unless_absent(&self, name: &str, error: Error) -> Error {
+        let names = column_names(self.values.schema_ref());
+        if name.contains('(') || names.iter().any(|own| same_name(own, name)) {
+            return error;
+        }
+        let near = nearest(name, &names).map(|near| format!("did you mean `{near}`?"));
+        error.with_hint(near.unwrap_or_else(|| format!("the record has {}", names.join(", "))))
     }
 
     /// Rejects the changes that are `concerned` and have no value in `array`.
@@ -247,12 +282,19 @@ impl Shaping<'_> {
             let error = Error::input("the sequence is NULL or missing")
                 .with_hint("every change needs its place in the order; check `sequence`");
             // A format's deletes carry only their key, and then go by arrival.
-            self.require(array, |op| is_plain || op.has_values(), Problem::in_column(name, error));
+            self.require(
+                array,
+                |op| is_plain || op.has_values(),
+                Problem::in_column(name, self.unless_absent(name, error)),
+            );
         }
 
         let (name, written) = match (&decoder.time, &order_by[..]) {
             (Some(time), _) if time.text().trim().eq_ignore_ascii_case("now()") => ("", None),
-            (Some(time), _) => (time.text(), Some(time.evaluate(&self.values)?)),
+            (Some(time), _) => (
+                time.text(),
+                Some(time.evaluate(&self.values).map_err(|error| self.discreetly(time, error))?),
+            ),
             (None, [only]) if is_plain => (decoder.sequence[0].as_str(), Some(only.clone())),
             _ => ("", None),
         };
@@ -267,7 +309,7 @@ impl Shaping<'_> {
             let error = Error::input("the time is NULL or missing").with_hint(
                 "give every change a time, for example with time = \"coalesce(updated_at, created_at)\"",
             );
-            self.require(array, |_| true, Problem::in_column(name, error));
+            self.require(array, |_| true, Problem::in_column(name, self.unless_absent(name, error)));
         }
         let written = written.map(|array| integers(&array)).transpose()?;
         let envelope = self.envelope.as_ref();
@@ -352,8 +394,7 @@ impl Shaping<'_> {
         let old_keys = self.old_keys(&key, &placed.sequences)?;
         let named =
             column_names(self.values.schema_ref()).into_iter().zip(self.values.columns().iter().cloned());
-        let (excluded, mut columns): (Vec<_>, Vec<_>) =
-            named.partition(|(name, _)| decoder.exclude.matches(name));
+        let (excluded, mut columns): (Vec<_>, Vec<_>) = named.partition(|(name, _)| decoder.excludes(name));
         if let Some((name, _)) = columns.iter().find(|(name, _)| name.is_empty() || is_own_column(name)) {
             return Err(Error::usage(format!("the journal cannot hold a column called `{name}`"))
                 .with_hint(format!("give the feed rename = {{ \"{name}\" = \"source{name}\" }}")));
@@ -403,19 +444,24 @@ impl Shaping<'_> {
         bad.retain(|(row, _)| self.ops[*row].take().is_some());
         bad.truncate(self.context.decoder.max_rejects.saturating_add(1).try_into().unwrap_or(usize::MAX));
         let describe = |(row, mut problem): (usize, Problem)| {
-            if problem.column.as_ref().is_some_and(|name| self.context.decoder.exclude.matches(name)) {
+            if problem.column.as_ref().is_some_and(|name| self.context.decoder.excludes(name)) {
                 problem.value = problem.value.map(|_| "(excluded)".into());
             }
             let sent =
                 columns.iter().filter(|(_, array)| !array.data_type().is_null() && array.is_valid(row));
             let values: serde_json::Map<_, _> =
                 sent.map(|(name, array)| (name.clone(), show(array, row).into())).collect();
-            let key = order::encode(&key.iter().map(|array| array.slice(row, 1)).collect::<Vec<_>>())?;
+            let key: Vec<_> = key.iter().map(|array| array.slice(row, 1)).collect();
+            let key = key
+                .iter()
+                .all(|part| part.logical_null_count() == 0)
+                .then(|| order::encode(&key))
+                .transpose()?;
             Ok(BadRow {
                 row,
                 problem,
                 values: serde_json::to_string(&values)?,
-                key: Some(key.value(0).to_vec()),
+                key: key.map(|key| key.value(0).to_vec()),
             })
         };
         bad.into_iter().map(describe).collect()

@@ -38,6 +38,7 @@ pub struct Splitter {
     state: State,
     on_read: Arc<dyn Fn(u64) + Send + Sync>,
     seen: Seen,
+    quarantines: bool,
     /// The line that an earlier load took for whole, and that has grown since.
     pub torn_line: Option<i64>,
 }
@@ -68,7 +69,14 @@ impl Splitter {
             }
         };
         let seen = Seen { size: file.size, version: file.version.clone(), ..Seen::default() };
-        let mut splitter = Self { origin: file.name.as_str().into(), state, on_read, seen, torn_line: None };
+        let mut splitter = Self {
+            origin: file.name.as_str().into(),
+            state,
+            on_read,
+            seen,
+            quarantines: decoder.max_rejects > 0,
+            torn_line: None,
+        };
         if !splitter.resume(earlier.filter(|_| !file.is_standard_input()))? {
             return Self::open(file, None, decoder, splitter.on_read);
         }
@@ -85,17 +93,21 @@ impl Splitter {
         };
         *has_begun = true;
         // A JSON record that was read was whole. Only a CSV line can look whole and still grow.
-        if let Some(open_line) = earlier.open_line.filter(|_| header.is_some()) {
+        if let Some(open_line) = earlier.open_line.filter(|_| header.is_some() || earlier.open_line_was_bad) {
             if !reader.skip_to(open_line)? {
                 return Ok(false);
             }
             let length = (earlier.read.bytes - open_line.bytes) as usize;
+            let ends_a_line = reader.peek(length + 1)?.get(length.wrapping_sub(1)) == Some(&b'\n');
             match reader.peek(length + 1)?.get(length).copied() {
-                None => self.seen.open_line = Some(open_line),
-                Some(b'\r' | b'\n') => {}
+                None => {
+                    (self.seen.open_line, self.seen.open_line_was_bad) =
+                        (Some(open_line), earlier.open_line_was_bad)
+                }
+                Some(b'\r' | b'\n') if !earlier.open_line_was_bad || !ends_a_line => {}
                 // Whether the line grew or the file was replaced shows in the text up to the old end.
                 Some(_) if reader.would_reach(length, earlier.read) => {
-                    self.torn_line = Some(open_line.lines as i64 + 1);
+                    self.torn_line = (!earlier.open_line_was_bad).then_some(open_line.lines as i64 + 1);
                     return Ok(true);
                 }
                 Some(_) => return Ok(false),
@@ -127,7 +139,7 @@ impl Splitter {
             }
         };
         let start = reader.mark();
-        let (length, is_open_line) = next_cut(reader, header.as_deref())
+        let (length, is_open_line) = next_cut(reader, header.as_deref(), self.quarantines)
             .map_err(|error| error.at(format!("line {}", start.lines + 1)))?;
         // A CSV file with no rows still has columns.
         if length == 0 && (*has_begun || header.is_none()) {
@@ -136,7 +148,7 @@ impl Splitter {
         }
         *has_begun = true;
         if length > 0 {
-            self.seen.open_line = is_open_line.then_some(start);
+            (self.seen.open_line, self.seen.open_line_was_bad) = (is_open_line.then_some(start), false);
         }
         let text = reader.take(length);
         let body = match header {
@@ -163,13 +175,20 @@ fn is_json(head: &[u8], file: &SourceFile, decoder: &Decoder) -> bool {
 }
 
 /// The length of the next block, and whether it is an open last line.
-fn next_cut(reader: &mut TextReader, header: Option<&csv::Header>) -> Result<(usize, bool)> {
+fn next_cut(
+    reader: &mut TextReader,
+    header: Option<&csv::Header>,
+    quarantines: bool,
+) -> Result<(usize, bool)> {
     let mut wanted = BLOCK_BYTES;
     loop {
         reader.peek(wanted)?;
         let is_last = reader.is_exhausted();
         let bytes = reader.peek(0)?;
-        if is_last && bytes.last().is_none_or(|&byte| byte == b'\n') {
+        // Where a quoted cell that is still open would be set aside, it gets the chance to be finished first.
+        let ends_in_quotes =
+            || quarantines && header.is_some_and(|header| csv::last_boundary(bytes, header.delimiter).1);
+        if is_last && bytes.last().is_none_or(|&byte| byte == b'\n') && !ends_in_quotes() {
             return Ok((bytes.len(), false));
         }
         let boundary = match header {

@@ -31,9 +31,13 @@ pub struct State {
     /// The side file that lists the source's files that were read.
     pub ledger: Option<String>,
     pub is_bootstrapped: bool,
+    /// The latest time in the bootstrap.
+    pub bootstrap_time: Option<i64>,
+    /// The feed's options that say what a record means, as of the last load.
+    pub meaning: BTreeMap<String, String>,
     pub truncates: Vec<Truncate>,
-    /// The times of the extracts, in order.
-    pub extracts: Vec<i64>,
+    /// The time of each extract, and how many source columns the journal had with it.
+    pub extracts: BTreeMap<i64, usize>,
     /// The source table that the records named, if they did.
     pub source_table: Option<String>,
     /// The source's columns that `exclude` has dropped.

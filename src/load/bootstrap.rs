@@ -32,6 +32,14 @@ pub fn read(
         return Err(Error::input(format!("the bootstrap \"{}\" has no files", dump.path))
             .with_hint("check its `path`"));
     }
+    if !batch.appender.state.extracts.is_empty() {
+        return Err(Error::usage(
+            "a bootstrap must come before the first extract, and this feed has had extracts",
+        )
+        .with_hint(
+            "deliver the dump as an extract with its date in its name, or load the source as a new feed",
+        ));
+    }
     let decoder = Decoder::new(capture.feed, reading(dump, capture.feed)?)?;
     if capture.feed.format().has_envelope() && !files[0].plain_name().ends_with(".parquet") {
         // Whatever is wrong with the changes shows when they are read for good.
@@ -45,6 +53,7 @@ pub fn read(
         .read_into(batch)?;
     batch.appender.state.is_bootstrapped = true;
     batch.appender.flush()?;
+    batch.appender.state.bootstrap_time = batch.appender.files.iter().map(|file| file.facts.times.1).max();
     if batch.appender.files.is_empty() {
         return Ok(decoder);
     }

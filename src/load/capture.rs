@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 
+use itertools::Itertools;
+
 use super::read::Reading;
 use super::report::{FeedReport, Stage};
 use super::{Run, bootstrap, extract, extract_names};
@@ -126,6 +128,18 @@ impl<'a> Capture<'a> {
         Ok(Self { run, name, feed, ledger, files, needs_bootstrap: dump.is_some(), bootstrap_files, on_read })
     }
 
+    /// Names the options that have changed since the journal's changes were read under them.
+    pub fn warning(&self, journal: &Journal) -> Option<String> {
+        let (was, is) = (&journal.state()?.meaning, self.feed.meaning());
+        let changed = was
+            .keys()
+            .chain(is.keys())
+            .unique()
+            .filter(|option| was.get(*option) != is.get(*option))
+            .join(", ");
+        (!changed.is_empty()).then(|| format!("the change to {changed} applies only to new input; to apply it to the past, load the source as a new feed"))
+    }
+
     pub fn is_done(&self) -> bool {
         self.files.is_empty() && !self.needs_bootstrap
     }
@@ -161,8 +175,8 @@ impl<'a> Capture<'a> {
         }
         // An extract is set against the journal, so that must hold the bootstrap first.
         if is_extract && decoder.is_none() {
-            let (zone, as_of) = (feed.timezone.unwrap_or_default(), self.run.as_of);
-            let (time, files) = extract_names::take_earliest(&mut self.files, zone, as_of, batch.loaded_at)?;
+            let (time, files) =
+                extract_names::take_earliest(&mut self.files, feed, self.run.as_of, batch.loaded_at)?;
             decoder = Some(extract::read(self, journal, time, &files, &mut batch)?);
         } else if !is_extract && !self.files.is_empty() {
             let changes = Decoder::new(feed, format::Reading::Changes)?;
@@ -197,6 +211,8 @@ impl<'a> Capture<'a> {
                     "no record is of the table \"{table}\"; the feed has {}",
                     batch.other_tables.join(", ")
                 ));
+            } else if batch.warnings.is_empty() && batch.rejects.is_empty() {
+                batch.warnings.push("its files hold no changes, so there are no tables yet".into());
             }
             report.warnings.extend(batch.warnings);
             return batch
@@ -222,6 +238,15 @@ impl<'a> Capture<'a> {
             return Err(Error::new(ErrorKind::Conflict, format!("{origin} grew within its last line")));
         }
 
+        let added = source_fields(&schema)
+            .skip(source_fields(&journal.table.schema).count())
+            .map(|field| field.name())
+            .join(", ");
+        if journal.state().is_some() && !added.is_empty() {
+            batch.warnings.push(format!(
+                "new columns: {added}; if one is an old column under a new name, say so in `rename`"
+            ));
+        }
         let load = RecentLoad {
             loaded_at: batch.loaded_at,
             files: batch.files.len() as u64,
@@ -230,14 +255,20 @@ impl<'a> Capture<'a> {
         };
         if !batch.rejects.is_empty() {
             batch.appender.add_rejects(&rejects_table(&batch.rejects, batch.loaded_at)?)?;
-            batch.warnings.push(format!(
-                "bad records set aside: {}; see scd query 'SELECT * FROM rejects.\"{}\"'",
-                load.rejects, self.name
-            ));
+            let (count, first) = (load.rejects, batch.rejects[0].to_error());
+            let rest = if self.run.is_rehearsal {
+                String::new()
+            } else {
+                format!("; the table rejects.{} has them all", self.name)
+            };
+            batch
+                .warnings
+                .push(format!("bad records set aside: {count}, starting with {}{rest}", first.message()));
         }
         let state = &mut batch.appender.state;
         state.loads.drain(..state.loads.len().saturating_sub(RECENT_LOADS - 1));
         state.loads.push(load);
+        state.meaning = feed.meaning();
         state.renamed = feed.rename.iter().map(|(old, new)| (old.to_lowercase(), new.clone())).collect();
         self.ledger.0.extend(batch.files);
         batch.appender.commit_during(journal, self.ledger.to_bytes()?, meanwhile)?;

@@ -12,6 +12,7 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Int64Array, RecordBatch, StringArray,
 };
 use arrow::compute::filter_record_batch;
+use arrow::datatypes::Int32Type;
 use rayon::prelude::*;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -31,6 +32,7 @@ use crate::model::fingerprint::fingerprints;
 use crate::model::names::Patterns;
 use crate::model::order::{self, describe};
 use crate::model::sorted::{KeyRange, Sorted, Wanted, key_set, runs, seek};
+use crate::model::time::format_micros;
 use crate::model::types::timestamp;
 use crate::source::SourceFile;
 
@@ -49,8 +51,15 @@ pub fn read(
         files[0].name.rsplit_once('/').map_or("", |(folder, _)| folder)
     };
     let decoder = Decoder::new(capture.feed, format::Reading::Extract(time))?;
-    let next_time = batch.appender.state.extracts.iter().copied().find(|&other| other > time);
-    let past = Past::new(journal, time, next_time, capture.run.budget.file_rows(1, 64))?;
+    if let Some(latest) = batch.appender.state.bootstrap_time.filter(|&latest| time < latest) {
+        return Err(Error::input(format!(
+            "{name} is older than the bootstrap, which reaches to {}",
+            format_micros(latest)
+        ))
+        .with_hint("the bootstrap comes before every extract; take this one out of the feed"));
+    }
+    let next = batch.appender.state.extracts.range(time + 1..).next().map(|(time, width)| (*time, *width));
+    let past = Past::new(journal, time, next.map(|(time, _)| time), capture.run.budget.file_rows(1, 64))?;
     let (known, hasher) = (past.entries()?, RowHasher::new(capture, journal)?);
 
     let sieve = |changes: RecordBatch| {
@@ -89,15 +98,18 @@ pub fn read(
     for part in differences {
         add(batch, &part.deleted, Op::Delete, time, name)?;
         // The next extract stays as it was: where this one made a difference, that is undone there.
-        if let Some(next_time) = next_time {
+        if let Some((next_time, width)) = next {
             add(batch, &part.short_lived, Op::Delete, next_time, name)?;
-            add(batch, &past.whole_rows(&part.restored)?, Op::Update, next_time, name)?;
+            add(batch, &past.whole_rows(&part.restored, width)?, Op::Update, next_time, name)?;
         }
     }
-    let extracts = &mut batch.appender.state.extracts;
-    if let Err(at) = extracts.binary_search(&time) {
-        extracts.insert(at, time);
+    if batch.rejects.iter().any(|reject| reject.key.is_none()) {
+        batch
+            .warnings
+            .push(format!("{name} deletes no key, because it has a bad record whose key cannot be read"));
     }
+    let width = source_fields(&batch.appender.schema()).count();
+    batch.appender.state.extracts.insert(time, width);
     Ok(decoder)
 }
 
@@ -437,14 +449,18 @@ impl<'a> Past<'a> {
         ranges.par_iter().map(compare).filter_map(Result::transpose).collect()
     }
 
-    /// The changes that `chosen` names by key and id, with all their columns.
-    fn whole_rows(&self, chosen: &Sorted) -> Result<Sorted> {
+    /// The changes that `chosen` names by key and id, as an extract with `width` columns would repeat them.
+    fn whole_rows(&self, chosen: &Sorted, width: usize) -> Result<Sorted> {
         let reader = self.journal.reader();
         let ids: HashSet<_> = integers(column(&chosen.batch, CHANGE_ID)?)?.values().iter().copied().collect();
         let keys = key_set(chosen.keys.iter().flatten());
         let all =
             Sorted::merge(reader.schema, &reader.read(&self.files, reader.schema, Wanted::Keys(&keys), ..)?)?;
         let own = integers(column(&all.batch, CHANGE_ID)?)?;
-        all.filter(|row| ids.contains(&own.value(row)))
+        let Sorted { batch, keys } = all.filter(|row| ids.contains(&own.value(row)))?;
+        let (schema, mut columns, _) = batch.into_parts();
+        let known = &mut columns[schema.index_of(KNOWN)?];
+        *known = Arc::new(known.as_primitive::<Int32Type>().unary::<_, Int32Type>(|_| width as i32));
+        Ok(Sorted { batch: RecordBatch::try_new(schema, columns)?, keys })
     }
 }

@@ -1,10 +1,11 @@
 //! Which files make up one extract, and the time that their name gives it.
 
-use chrono::NaiveDate;
+use chrono::{Datelike, NaiveDate};
 use itertools::Itertools;
 
+use crate::config::Feed;
 use crate::error::{Error, Result};
-use crate::model::time::{Written, instant_from_number, parse_instant};
+use crate::model::time::{MICROS_PER_DAY, Written, format_micros, instant_from_number, parse_instant};
 use crate::source::{Ledger, SourceFile};
 
 /// The shortest start of the file's path that holds a date, or else its first part.
@@ -26,26 +27,35 @@ pub fn with_news(mut files: Vec<SourceFile>, ledger: &Ledger) -> Vec<SourceFile>
 /// Takes the files of the earliest extract out of `files`.
 pub fn take_earliest(
     files: &mut Vec<SourceFile>,
-    zone: chrono_tz::Tz,
+    feed: &Feed,
     as_of: Option<&str>,
     loaded_at: i64,
 ) -> Result<(i64, Vec<SourceFile>)> {
+    let zone = feed.timezone.unwrap_or_default();
     let mut times = Vec::new();
     for name in files.iter().map(extract_of).unique() {
-        let time = match (time_in(name), as_of) {
+        let time = match (
+            time_in(name).or_else(|| spelled_date(name, feed.csv.date_format.as_deref())),
+            as_of,
+        ) {
             (Some(written), _) => {
                 written.instant(zone).map_err(|error| error.at(format!("the time in the name of {name}")))?
             }
             (None, Some(as_of)) => parse_instant(as_of, None, zone)
                 .map_err(|error| Error::usage(format!("--as-of {as_of:?} {}", error.message())))?,
-            (None, None) if has_day_and_month_first(name) => {
-                return Err(Error::input(format!(
-                    "the date in the name of {name} does not say which number is the day and which the month"
-                ))
-                .with_hint("name the file like customers_2026-03-01.csv, or give its time with --as-of"));
+            (None, None) if looks_dated(name) => {
+                return Err(Error::input(format!("the name of {name} seems to hold a date, but not one that says its year, month and day beyond doubt"))
+                    .with_hint("name it like customers_2026-03-01.csv, give the order in csv = { date_format = \"%d.%m.%Y\" }, or give its time with --as-of"));
             }
             (None, None) => loaded_at,
         };
+        if time > loaded_at + MICROS_PER_DAY {
+            return Err(Error::input(format!(
+                "{name} is dated {}, which is more than a day in the future",
+                format_micros(time)
+            ))
+            .with_hint("correct its name, or --as-of"));
+        }
         times.push((time, name.to_owned()));
     }
     times.sort();
@@ -61,15 +71,39 @@ fn numbers(name: &str) -> Vec<&str> {
     name.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty()).collect()
 }
 
-fn has_day_and_month_first(name: &str) -> bool {
-    numbers(name)
-        .array_windows()
-        .any(|[a, b, year]| a.len() <= 2 && b.len() <= 2 && year.len() == 4 && year.starts_with("20"))
+fn looks_dated(name: &str) -> bool {
+    let numbers = numbers(name);
+    let is_dated = |digits: &&str| {
+        (digits.len() == 4 && digits.starts_with("20"))
+            || (matches!(digits.len(), 6 | 8) && !digits.starts_with("00"))
+    };
+    numbers.iter().any(is_dated)
+        || numbers.array_windows().any(|three: &[_; 3]| three.iter().all(|digits| digits.len() == 2))
+}
+
+/// A date with its month in letters, or in the feed's own `format`. Separators do not matter.
+fn spelled_date(name: &str, format: Option<&str>) -> Option<Written> {
+    let spaced = |text: &str| text.replace(|c: char| !c.is_alphanumeric() && c != '%', " ");
+    let (name, own) = (
+        spaced(name),
+        format.map(|format| spaced(format.split(" %H").next().unwrap_or(format)).replace('%', " %")),
+    );
+    let starts = name.char_indices().filter(|&(at, _)| !name[..at].ends_with(|c: char| c.is_ascii_digit()));
+    starts.cartesian_product(own.iter().map(String::as_str).chain(["%d %B %Y", "%B %d %Y"])).find_map(
+        |((at, _), format)| {
+            let (date, _) = NaiveDate::parse_and_remainder(&name[at..], format).ok()?;
+            (1970..2200).contains(&date.year()).then(|| Written { clock: date.into(), offset: None })
+        },
+    )
 }
 
 /// The first date in `name` that starts with its year, with the time of day if one follows.
 fn time_in(name: &str) -> Option<Written> {
-    let numbers = numbers(name);
+    let numbers = numbers(
+        name.rsplit_once('+')
+            .filter(|(before, _)| before.ends_with(|c: char| c.is_ascii_digit()))
+            .map_or(name, |(before, _)| before),
+    );
     (0..numbers.len()).find_map(|start| {
         let (mut digits, mut rest) = match &numbers[start..] {
             [year, month, day, rest @ ..] if year.len() == 4 && month.len() <= 2 && day.len() <= 2 => {
@@ -93,20 +127,52 @@ fn time_in(name: &str) -> Option<Written> {
         let part = |at: usize| digits.get(at..at + 2).map_or(Some(0), |two| two.parse().ok());
         let year = digits[..4].parse().ok().filter(|year| (1970..2200).contains(year))?;
         let date = NaiveDate::from_ymd_opt(year, part(4)?, part(6)?)?;
-        // A lone pair of digits after the date is more likely a counter than an hour.
-        let clock = date
-            .and_hms_opt(part(8)?, part(10)?, part(12)?)
-            .filter(|_| digits.len() >= 12)
-            .unwrap_or(date.into());
+        // Without a T before it, a lone pair of digits is more likely a counter than an hour.
+        let clock_text = name
+            .split_inclusive('T')
+            .skip(1)
+            .find(|after| after.starts_with(digits.get(8..10).unwrap_or("none")));
+        let has_clock = digits.len() >= 12 || clock_text.is_some();
+        let offset =
+            clock_text.and_then(|text| text.split_once('+')).map(|(_, zone)| self::numbers(zone).concat());
+        let offset = offset.and_then(|zone| {
+            Some(
+                3600 * zone.get(..2)?.parse::<i32>().ok()?
+                    + 60 * zone.get(2..4).map_or(Some(0), |minutes| minutes.parse().ok())?,
+            )
+        });
+        let clock =
+            date.and_hms_opt(part(8)?, part(10)?, part(12)?).filter(|_| has_clock).unwrap_or(date.into());
         let is_utc =
             name.as_bytes().array_windows().any(|[digit, zone]| digit.is_ascii_digit() && *zone == b'Z');
-        Some(Written { clock, offset: is_utc.then_some(0) })
+        Some(Written { clock, offset: offset.or(is_utc.then_some(0)) })
     })
 }
 
 #[cfg(test)]
 mod tests {
-    use super::time_in;
+    use super::*;
+
+    #[test]
+    fn offsets_and_spelled_months_count() {
+        let written = time_in("c_2026-03-01T09-30+02-00.csv").unwrap();
+        assert_eq!(format_micros(written.instant(chrono_tz::UTC).unwrap()), "2026-03-01T07:30:00Z");
+        for (name, format) in
+            [("c_04Mar2024.csv", None), ("c 4 March 2024.csv", None), ("c_04.03.2024.csv", Some("%d/%m/%Y"))]
+        {
+            assert_eq!(
+                spelled_date(name, format).unwrap().clock.to_string(),
+                "2024-03-04 00:00:00",
+                "{name}"
+            );
+        }
+        assert!(
+            ["c_240304.csv", "c_2024-03.csv", "c_2024-03-32.csv", "c_04-03-24.csv"]
+                .into_iter()
+                .all(looks_dated)
+        );
+        assert!(!["customers.csv", "part-000001.csv", "s3_v2.csv"].into_iter().any(looks_dated));
+    }
 
     #[test]
     fn names_give_their_time() {
@@ -116,6 +182,8 @@ mod tests {
             ("2026-03-01T09-30Z", Some("2026-03-01 09:30:00")),
             ("year=2026/month=3/day=1", Some("2026-03-01 00:00:00")),
             ("dump-1772357400.parquet", Some("2026-03-01 09:30:00")),
+            ("c_2026-03-01T09.csv", Some("2026-03-01 09:00:00")),
+            ("c_2026-03-01_09.csv", Some("2026-03-01 00:00:00")),
             ("part-00000001.csv", None),
             ("c_01-03-2026.csv", None),
         ] {

@@ -39,6 +39,8 @@ pub fn load_feed(run: &Run, name: &str, dimensions: &[&String]) -> FeedReport {
         }
         let mut capture = Capture::plan(run, name, feed, &mut journal);
         report.seconds += started.elapsed().as_secs_f64();
+        let warning = capture.as_ref().ok().and_then(|capture| capture.warning(&journal));
+        report.warnings.extend(warning.filter(|warning| !report.warnings.contains(warning)));
         let needs_rebuild =
             |own: &DimensionReport| own.error.as_ref().is_some_and(|error| error.kind() == ErrorKind::Usage);
         if !report.dimensions.is_empty() && report.dimensions.iter().all(needs_rebuild) {

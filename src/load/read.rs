@@ -62,8 +62,8 @@ struct Read {
     decoded: Decoded,
     chunks: Vec<Chunk>,
     rows: usize,
-    /// The file, if the block is a last line that stops short.
-    unfinished: Option<Arc<str>>,
+    /// The file, if the block is an open last line that is bad.
+    bad_open_line: Option<Arc<str>>,
 }
 
 pub struct Reading<'a> {
@@ -88,7 +88,7 @@ impl Reading<'_> {
             finished: Vec::new(),
             torn_lines: Vec::new(),
         };
-        let (mut spills, mut unfinished) = (0, Vec::new());
+        let (mut spills, mut unfinished, mut set_aside) = (0, Vec::new(), Vec::new());
         loop {
             for read in self.read_wave(&mut blocks, batch, spills < self.max_spills) {
                 let read = read?;
@@ -99,9 +99,14 @@ impl Reading<'_> {
                         file.is_standard_input() || seen.is_some_and(|seen| seen.is(file))
                     })
                 };
-                match read.unfinished {
-                    Some(name) if !is_stalled(&name) => unfinished.push((name, read.decoded.rejects[0].line)),
-                    _ => batch.take(read.decoded, read.chunks, read.rows, self.decoder.max_rejects)?,
+                match read.bad_open_line {
+                    Some(name) if read.decoded.rejects[0].problem.is_cut_short && !is_stalled(&name) => {
+                        unfinished.push((name, read.decoded.rejects[0].line))
+                    }
+                    name => {
+                        set_aside.extend(name);
+                        batch.take(read.decoded, read.chunks, read.rows, self.decoder.max_rejects)?;
+                    }
                 }
             }
             if blocks.open.is_none() {
@@ -111,6 +116,9 @@ impl Reading<'_> {
                 batch.appender.spill()?;
                 spills += 1;
             }
+        }
+        for (name, seen) in &mut blocks.finished {
+            seen.open_line_was_bad |= set_aside.iter().any(|own| **own == **name);
         }
         let count = blocks.finished.len();
         batch.files.extend(blocks.finished);
@@ -150,12 +158,10 @@ impl Reading<'_> {
             let chunks =
                 decoded.changes.drain(..).map(|changes| Chunk::new((self.sieve)(changes)?, batch.key));
             let chunks = chunks.collect::<Result<Vec<_>>>()?;
-            let is_unfinished = block.is_open_line
-                && rows == 0
-                && decoded.rejects.first().is_some_and(|reject| reject.problem.is_cut_short);
+            let is_bad = block.is_open_line && rows == 0 && !decoded.rejects.is_empty();
             bytes.fetch_add(chunks.iter().map(Chunk::size).sum(), Relaxed);
             rejects.fetch_add(decoded.rejects.len() as u64, Relaxed);
-            Ok(Read { decoded, chunks, rows, unfinished: is_unfinished.then_some(block.origin) })
+            Ok(Read { decoded, chunks, rows, bad_open_line: is_bad.then_some(block.origin) })
         };
         let mut results: Vec<_> = (std::iter::from_fn(next).enumerate().par_bridge())
             .map(|(number, block)| (number, decode(block).inspect_err(|_| has_failed.store(true, Relaxed))))

@@ -17,7 +17,7 @@ pub const CHANGE_ID: &str = "_change_id";
 pub const OP: &str = "_op";
 pub const TIME: &str = "_time";
 /// The change's place among those of its key, in the [`order`](super::order) encoding. Empty if the
-/// source gave none: the change then follows the one that arrived before it.
+/// source gave none: the rules then place it by its time or its arrival.
 pub const SEQUENCE: &str = "_sequence";
 /// A JSON array of the columns that were not sent, or [`EVERY_NULL`].
 pub const UNSENT: &str = "_unsent";

@@ -9,6 +9,8 @@ use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Schema};
 use datafusion::common::DFSchema;
 use datafusion::execution::SessionState;
+use datafusion::logical_expr::simplify::SimplifyContext;
+use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::prelude::SessionContext;
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr, Ident, UnaryOperator};
@@ -137,7 +139,11 @@ impl Expression {
         }
         let planned = DFSchema::try_from(schema.clone()).and_then(|schema| {
             let logical = SESSION.create_logical_expr(&cast_flags(tree.clone()).to_string(), &schema)?;
-            SESSION.create_physical_expr(logical, &schema)
+            // Some functions, such as `coalesce`, exist only until they are simplified.
+            let context =
+                SimplifyContext::builder().with_schema(Arc::new(schema.clone())).with_current_time().build();
+            let simplifier = ExprSimplifier::new(context);
+            SESSION.create_physical_expr(simplifier.simplify(simplifier.coerce(logical, &schema)?)?, &schema)
         });
         let plan = planned.map_err(|error| self.invalid(error.find_root().strip_backtrace()))?;
         plans.insert(types, plan.clone());

@@ -124,8 +124,8 @@ pub fn sounds_like_noise(name: &str) -> bool {
         "rowversion",
         "fivetran",
     ];
-    const AFTER_LAST: [&str; 9] =
-        ["login", "logon", "view", "access", "visit", "sync", "update", "active", "activity"];
+    const AFTER_LAST: [&str; 10] =
+        ["export", "login", "logon", "view", "access", "visit", "sync", "update", "active", "activity"];
     let words = words(name);
     let has = |any: &[&str]| words.iter().any(|word| any.contains(&word.as_str()));
     has(&ALWAYS) || (has(&["last", "count"]) && has(&AFTER_LAST))

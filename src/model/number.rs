@@ -66,6 +66,11 @@ impl fmt::Display for Number {
     }
 }
 
+/// Whether `text` is a code such as 007, which would not survive as a number.
+pub fn has_leading_zero(text: &str) -> bool {
+    matches!(text.as_bytes(), [b'0', b'0'..=b'9', ..])
+}
+
 /// The double that `text` spells, unless it has digits that a double would lose.
 pub fn exact_double(text: &str) -> Option<f64> {
     let value: f64 = text.parse().ok()?;

@@ -19,7 +19,8 @@ pub struct Written {
 }
 
 /// Spellings in which day and month cannot be mistaken for each other.
-const DATES: [&str; 9] = [
+const DATES: [&str; 10] = [
+    "%a %b %d %H:%M:%S%.f %Y",
     "%Y-%m-%d",
     "%Y/%m/%d",
     "%Y.%m.%d",

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{SchemaProvider, TableProvider};
 use datafusion::datasource::MemTable;
-use datafusion::prelude::{CsvReadOptions, ParquetReadOptions, SessionContext};
+use datafusion::prelude::{CsvReadOptions, DataFrame, ParquetReadOptions, SessionContext};
 use deltalake::DeltaTable;
 
 use super::template::{fill, list, same_key};
@@ -16,8 +16,9 @@ use crate::config::{Config, Template};
 use crate::dimension::{self, Dimension, moves_schema};
 use crate::error::{Error, ErrorKind, Result};
 use crate::journal::{Journal, rejects_schema};
-use crate::model::arrays::{column_names, find_column, same_name};
+use crate::model::arrays::{column_names, field, find_column, same_name};
 use crate::model::change::{HIDDEN_PREFIX, OLD_ID, source_fields};
+use crate::model::number::has_leading_zero;
 use crate::rules::VALID_TO;
 use crate::storage::{Location, block_on, load_delta, side};
 
@@ -58,7 +59,8 @@ pub fn loaded<'a>(dimension: &'a Dimension, name: &str) -> Result<&'a dimension:
 }
 
 fn not_loaded(name: &str) -> Error {
-    Error::new(ErrorKind::Query, format!("`{name}` has not been loaded yet")).with_hint("run `scd load`")
+    Error::new(ErrorKind::Query, format!("`{name}` has not been loaded yet"))
+        .with_hint("run `scd load`; there are no tables before the feed has had a change")
 }
 
 pub fn in_memory(schema: SchemaRef, batches: Vec<RecordBatch>) -> Result<Provider> {
@@ -220,7 +222,7 @@ impl Catalog {
         let has = |extension| names.iter().any(|name| name.ends_with(extension));
         let frame = match () {
             () if has(".parquet") => block_on(context.read_parquet(url, ParquetReadOptions::default())),
-            () if has(".csv") => block_on(context.read_csv(url, CsvReadOptions::new())),
+            () if has(".csv") => block_on(read_csv(&context, url)),
             () => {
                 return Err(Error::new(
                     ErrorKind::Query,
@@ -231,6 +233,31 @@ impl Catalog {
         };
         Ok(frame?.into_view())
     }
+}
+
+/// As DataFusion reads it, except that codes with leading zeros stay text.
+async fn read_csv(context: &SessionContext, url: &str) -> datafusion::error::Result<DataFrame> {
+    const SAMPLE_ROWS: usize = 10_000;
+    let options = CsvReadOptions::new().schema_infer_max_records(SAMPLE_ROWS);
+    let inferred = context.read_csv(url, options.clone()).await?.schema().as_arrow().clone();
+    let as_text = |is_text: &dyn Fn(usize) -> bool| {
+        let fields = inferred.fields().iter().enumerate().map(|(at, own)| {
+            if is_text(at) { field(own.name(), DataType::Utf8) } else { own.as_ref().clone() }
+        });
+        Schema::new(fields.collect::<Vec<_>>())
+    };
+    let texts = as_text(&|_| true);
+    let sample = context
+        .read_csv(url, options.clone().schema(&texts))
+        .await?
+        .limit(0, Some(SAMPLE_ROWS))?
+        .collect()
+        .await?;
+    let has_code = |at: usize| {
+        sample.iter().any(|batch| batch.column(at).as_string::<i32>().iter().flatten().any(has_leading_zero))
+    };
+    let schema = as_text(&|at| inferred.field(at).data_type().is_numeric() && has_code(at));
+    context.read_csv(url, options.schema(&schema)).await
 }
 
 pub struct ShelfProvider(pub Arc<Catalog>, pub Shelf);

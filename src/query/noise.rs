@@ -12,6 +12,9 @@ use crate::model::budget::Budget;
 use crate::model::names::sounds_like_noise;
 use crate::rules::Role;
 
+/// Fewer versions than this are no evidence against a column.
+const MIN_VERSIONS: i64 = 10;
+
 /// Which columns cause a dimension's versions.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -83,7 +86,7 @@ pub fn noise(config: &Config, budget: Budget, name: &str) -> Result<NoiseReport>
     let mut likely: Vec<_> =
         columns.iter().filter(|column| column.changed > 0 && sounds_like_noise(&column.name)).collect();
     if likely.is_empty() {
-        likely.extend(columns.iter().filter(|column| 2 * column.alone > sums[0]));
+        likely.extend(columns.iter().filter(|column| 2 * column.alone > sums[0].max(MIN_VERSIONS)));
     }
     let present = config.dimension(name)?.1.noise.iter().filter(|_| !likely.is_empty());
     let suggestion = present.chain(likely.iter().map(|column| &column.name)).unique().cloned().collect();

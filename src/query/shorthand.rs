@@ -1,5 +1,6 @@
 //! Expands `as_of('dim', time)` and `valid_at(alias, time)`, and lets column names ignore letter case.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
@@ -67,20 +68,34 @@ fn string_in(expression: &Expr) -> Option<String> {
 }
 
 impl Expander<'_> {
+    /// A quoted time is read like one on the command line. If it is a number, validity may be counted in those.
+    fn time(&self, time: &Expr, dimension: Option<&String>) -> Result<String> {
+        let Some(text) = string_in(time).filter(|text| text.parse::<i64>().is_err()) else {
+            return Ok(time.to_string());
+        };
+        // An alias could stand for any dimension, so all must agree on what the time means.
+        let names = self.0.dimensions.keys().filter(|name| dimension.is_none_or(|own| own == *name));
+        let instants = names
+            .map(|name| parse_time(self.0, name, &text, &timestamp()))
+            .collect::<Result<BTreeSet<_>>>()?;
+        match instants.first().filter(|_| instants.len() == 1) {
+            Some(&instant) => Ok(format!(
+                "arrow_cast('{}', 'Timestamp(Microsecond, Some(\"UTC\"))')",
+                format_micros(instant)
+            )),
+            None => Err(Error::new(
+                ErrorKind::Query,
+                format!("{text:?} names no zone, and the feeds have different ones"),
+            )
+            .with_hint("add one, such as Z or +01:00")),
+        }
+    }
+
     fn as_of(&self, arguments: &[FunctionArg], alias: Option<TableAlias>) -> Result<TableFactor> {
         let [name, time] = two_arguments(arguments, "as_of('dim_customer', '2026-03-01')")?;
         let name = self.0.dimension(&string_in(name).unwrap_or_else(|| name.to_string()))?.0;
         needs_history(self.0, name)?;
-        // A quoted time is read like one on the command line. If it is a number, validity may be counted in those.
-        let time = match string_in(time) {
-            Some(text) if text.parse::<i64>().is_err() => {
-                format!(
-                    "arrow_cast('{}', 'Timestamp(Microsecond, Some(\"UTC\"))')",
-                    format_micros(parse_time(self.0, name, &text, &timestamp())?)
-                )
-            }
-            _ => time.to_string(),
-        };
+        let time = self.time(time, Some(name))?;
         let (table, holds) = (quote(name), valid_at("version", &time));
         let alias = alias.map_or_else(|| table.clone(), |alias| alias.to_string());
         parser(&format!("(SELECT * FROM {table} AS version WHERE {holds}) {alias}"))?
@@ -115,7 +130,7 @@ impl VisitorMut for Expander<'_> {
                 let expanded =
                     two_arguments(&list.args, "valid_at(d, o.ordered_at), where d is the dimension's alias")
                         .and_then(|[table, time]| {
-                            parser(&valid_at(&table.to_string(), &time.to_string()))?
+                            parser(&valid_at(&table.to_string(), &self.time(time, None)?))?
                                 .parse_expr()
                                 .map_err(syntax)
                         });

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::model::change::{Changes, Op, Truncate};
+use crate::model::order::BOOTSTRAP;
 use crate::model::sorted::compare;
 
 /// One change in its place on a key's timeline.
@@ -49,6 +50,36 @@ struct Entry<'a> {
     id: i64,
     time: i64,
     row: u32,
+    /// The time of a change that has no position, and so follows those with its borrowed one.
+    placed_at: Option<i64>,
+}
+
+/// Gives each change without a position that of the change which it follows.
+fn place_those_without_a_position(entries: &mut Vec<Entry>) {
+    let is_tombstone = |entry: &Entry| entry.sequence.is_empty() && entry.op == Op::Delete;
+    // A tombstone only echoes a delete, in a feed that sends those.
+    let deletes =
+        entries.iter().filter(|entry| entry.op == Op::Delete && entry.sequence > &[BOOTSTRAP + 1][..]);
+    if let Some(first) = deletes.map(|entry| entry.time).min() {
+        entries.retain(|entry| !is_tombstone(entry) || entry.time < first);
+    }
+    // A row that was read outside the log follows the changes from before its time.
+    entries.sort_unstable_by_key(|entry| (entry.op != Op::Bootstrap, entry.time, !entry.sequence.is_empty()));
+    let mut latest: &[u8] = &[];
+    for entry in entries.iter_mut().filter(|entry| !is_tombstone(entry)) {
+        if entry.sequence.is_empty() {
+            (entry.sequence, entry.placed_at) = (latest, Some(entry.time));
+        }
+        latest = latest.max(entry.sequence);
+    }
+    // A tombstone's time is the broker's and can be later than the next change's, so it goes by arrival.
+    entries.sort_unstable_by_key(|entry| entry.id);
+    for at in 1..entries.len() {
+        if is_tombstone(&entries[at]) {
+            (entries[at].sequence, entries[at].placed_at) =
+                (entries[at - 1].sequence, entries[at - 1].placed_at);
+        }
+    }
 }
 
 /// Lays out timelines one key after another, reusing its buffer.
@@ -72,6 +103,7 @@ impl<'a> Timeline<'a> {
             id: changes.ids.value(row),
             time: changes.times.value(row),
             row: row as u32,
+            placed_at: None,
         }));
         if self.entries.len() > 1 {
             self.sort();
@@ -107,14 +139,9 @@ impl<'a> Timeline<'a> {
     fn sort(&mut self) {
         let entries = &mut self.entries;
         if entries.iter().any(|entry| entry.sequence.is_empty()) {
-            entries.sort_unstable_by_key(|entry| entry.id);
-            for at in 1..entries.len() {
-                if entries[at].sequence.is_empty() {
-                    entries[at].sequence = entries[at - 1].sequence;
-                }
-            }
+            place_those_without_a_position(entries);
         }
-        let rank = |entry: &Entry| (!matches!(entry.op, Op::Read | Op::Snapshot), entry.id);
+        let rank = |entry: &Entry| (entry.placed_at, !matches!(entry.op, Op::Read | Op::Snapshot), entry.id);
         entries.sort_unstable_by(|a, b| compare(a.sequence, b.sequence).then_with(|| rank(a).cmp(&rank(b))));
 
         // A transaction that was open during a snapshot has a lower position, but commits later.

@@ -25,6 +25,9 @@ pub struct Seen {
     /// Where the last record began, if no line break ended it. It may yet turn out to be cut short.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub open_line: Option<Mark>,
+    /// Whether that last record was set aside, so that the journal has nothing of it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub open_line_was_bad: bool,
     /// Whether a half-written record follows `read`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unfinished: bool,

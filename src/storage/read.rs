@@ -49,8 +49,14 @@ pub(super) struct Window {
     size: u64,
     start: u64,
     bytes: Bytes,
-    /// For a file in an object store: how many ranges were fetched, and then all of it.
-    remote: Option<Arc<Mutex<(usize, Option<Bytes>)>>>,
+    remote: Option<Arc<Mutex<Remote>>>,
+}
+
+/// What has been fetched of a file in an object store.
+#[derive(Debug, Default)]
+struct Remote {
+    requests: usize,
+    whole: Option<Bytes>,
 }
 
 impl Window {
@@ -65,7 +71,7 @@ impl Window {
                 .slice((range.start - self.start) as usize..(range.end - self.start) as usize));
         }
         let Some(remote) = &self.remote else { return self.location.read_range(&self.name, range) };
-        let (requests, whole) = &mut *remote.lock().unwrap_or_else(PoisonError::into_inner);
+        let Remote { requests, whole } = &mut *remote.lock().unwrap_or_else(PoisonError::into_inner);
         *requests += 1;
         if whole.is_none() && (*requests <= RANGED_REQUESTS || self.size > MAX_WHOLE_BYTES) {
             return self.location.read_range(&self.name, range);

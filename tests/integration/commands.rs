@@ -334,3 +334,13 @@ fn help_has_an_example_for_every_command() {
     }
     assert_snapshot("commands/help", &scratch.ok(&["--help"]));
 }
+
+#[test]
+fn sql_reads_times_and_codes_as_the_feed_does() {
+    let scratch = Scratch::new("time = 'at'\ntimezone = 'Europe/Berlin'", "[tables]\norders = 'orders.csv'");
+    scratch.write("in/1.csv", "id,v,at\n007,A,2024-01-01\n007,B,2024-01-02\n");
+    scratch.write("orders.csv", "customer,total\n007,5\n");
+    scratch.ok(&["load"]);
+    let sql = "SELECT v, customer, total FROM dim d JOIN orders ON id = customer AND valid_at(d, '2024-01-01 23:30')";
+    assert_eq!(scratch.rows(sql), [serde_json::json!({ "v": "A", "customer": "007", "total": 5 })]);
+}

@@ -37,7 +37,12 @@ fn other_ways_of_saving_a_file_change_nothing() {
         r#"{"id":1,"name":"Åse\nB","price":1234.5,"at":"2024-03-01"}"#,
         r#"{"AT":1709337600,"ID":2,"name":"\u00d6","price":"0.25"}"#,
     ];
-    let variants: [(&str, Vec<u8>, &str); 17] = [
+    let variants: [(&str, Vec<u8>, &str); 18] = [
+        (
+            "spaced.csv",
+            CLEAN.replace(",p", ", p").replace(",n", ", n").replace(",a", ", a").replace(",Ö", ", Ö").into(),
+            "",
+        ),
         ("1.csv.gz", gzip.finish().unwrap(), ""),
         ("1.csv.zst", zstd::encode_all(CLEAN.as_bytes(), 1).unwrap(), ""),
         ("bom.csv", format!("\u{feff}{CLEAN}").into(), ""),
