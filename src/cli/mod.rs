@@ -1,6 +1,7 @@
 //! The `scd` command: arguments in, results on standard output, messages on standard error.
 
 mod args;
+mod cases;
 mod formats;
 mod history;
 mod output;
@@ -104,7 +105,7 @@ fn run(arguments: &Arguments, output: &mut Output) -> Result<u8> {
         }
         Command::Noise { dimension } => reports::noise(output, dimension, &project()?.noise(dimension)?)?,
         Command::Status { loads } => reports::status(output, &project()?, *loads)?,
-        Command::Test { cases, accept } => return reports::test(output, &project()?, cases, *accept),
+        Command::Test { cases, accept } => return cases::test(output, &project()?, cases, *accept),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Arguments::command(), "scd", &mut script);

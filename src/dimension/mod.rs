@@ -5,6 +5,7 @@
 //! as a row group at its end. Now and then it compacts the file instead, and moves the closed rows to
 //! a *history* file, which in-order changes never touch again.
 
+mod job;
 mod late;
 mod replay;
 mod rewrite;

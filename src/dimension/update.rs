@@ -1,31 +1,26 @@
 //! Moves a dimension to its journal's position: reads, runs the rules, writes, and commits once.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use arrow::array::{
-    Array, ArrayRef, BinaryArray, BooleanArray, Int64Array, RecordBatch, UInt32Array, new_null_array,
-};
-use arrow::compute::{concat_batches, take_record_batch};
+use arrow::array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, new_null_array};
+use arrow::compute::concat_batches;
 use rayon::prelude::*;
 
 use super::Dimension;
+use super::job::{Done, Job};
 use super::late::{Frontier, Past};
-use super::rewrite::{Rewrite, RowEdit, Twin};
-use super::shards::{self, Shard, Sizes, stretches};
+use super::shards::{self, Sizes, stretches};
 use super::state::{Facts, File, Kind, State, moves_schema};
-use super::stored::{Finder, Place};
 use crate::error::Result;
-use crate::journal::{self, Journal};
+use crate::journal::Journal;
 use crate::model::arrays::from_integers;
 use crate::model::budget::Budget;
-use crate::model::sorted::{Sorted, Wanted, key_set};
+use crate::model::change::Truncate;
+use crate::model::sorted::{Wanted, key_set};
 use crate::model::types::{timestamp, widest};
-use crate::rules::{
-    self, Counts, Edit, IS_CURRENT, Input, Layout, Merged, Replayed, Rules, SCD_ID, Scope, Truncates,
-    UNKNOWN_MEMBER_ID, Unsent, VALID_TO,
-};
-use crate::storage::{Commit, DataFile, FileWriter, Uploads, side};
+use crate::rules::{Counts, IS_CURRENT, Layout, Rules, SCD_ID, Truncates, UNKNOWN_MEMBER_ID};
+use crate::storage::{Commit, FileWriter, Uploads, side};
 
 #[derive(Clone, Copy)]
 pub struct Mode<'a> {
@@ -35,39 +30,6 @@ pub struct Mode<'a> {
     pub now: i64,
     /// Hears how many of how many shards are done.
     pub on_progress: &'a (dyn Fn(u64, u64) + Sync),
-}
-
-/// What the shards have in common.
-struct Job<'a> {
-    dimension: &'a Dimension,
-    journal: &'a Journal,
-    layout: &'a Layout,
-    uploads: &'a Uploads,
-    sizes: Sizes,
-    /// The last change id that the table reflects.
-    position: i64,
-    /// Whether all the table's files are to go.
-    replaces: bool,
-    /// Whether the table's ids are of this journal, and so worth comparing with the new ones.
-    is_comparable: bool,
-    replays_all: bool,
-    /// The journal's files with changes to apply.
-    incoming: Vec<&'a journal::File>,
-    truncates: Truncates,
-    new_truncates: Truncates,
-    horizon: Option<i64>,
-}
-
-/// What one shard comes to.
-#[derive(Default)]
-struct Done {
-    counts: Counts,
-    added: Vec<File>,
-    /// The live file that was replaced.
-    replaced: Option<String>,
-    /// Edits to history files, which other shards may edit too, and the rows that they draw on.
-    past_edits: Option<(Vec<RowEdit>, RecordBatch)>,
-    moves: Option<RecordBatch>,
 }
 
 /// Does nothing if the table is up to date. In a rehearsal it only counts.
@@ -87,7 +49,7 @@ pub fn update(dimension: &mut Dimension, journal: &Journal, rules: &Rules, mode:
     let uploads = Uploads::new(&dimension.location);
     let is_comparable =
         stored.is_some_and(|state| state.key == source.key) && has_same_keys(dimension, &layout);
-    let done = run(dimension, journal, &layout, &uploads, (position, replaces, is_comparable), mode)?;
+    let done = run(dimension, journal, &layout, &uploads, Start { position, replaces, is_comparable }, mode)?;
     let mut counts = Counts::default();
     done.iter().for_each(|done| counts += done.counts);
     if dimension.is_rehearsal {
@@ -165,14 +127,23 @@ fn unknown_member(layout: &Layout, uploads: &Uploads) -> Result<File> {
     )
 }
 
+/// Where the table stands; see [`Job`].
+struct Start {
+    position: i64,
+    replaces: bool,
+    is_comparable: bool,
+}
+
+/// Merges the shards, reading the journal for as many at a time as memory allows.
 fn run(
     dimension: &Dimension,
     journal: &Journal,
     layout: &Layout,
     uploads: &Uploads,
-    (position, replaces, is_comparable): (i64, bool, bool),
+    start: Start,
     mode: Mode,
 ) -> Result<Vec<Done>> {
+    let Start { position, replaces, is_comparable } = start;
     let (reader, files) = (journal.reader(), &journal.table.files);
     let earlier: Vec<_> = files.iter().filter(|file| file.facts.ids.0 <= position).collect();
     let frontier = Frontier::of_files(&earlier);
@@ -180,7 +151,7 @@ fn run(
     let (old_truncates, new_truncates): (Vec<_>, Vec<_>) =
         truncates.iter().cloned().partition(|truncate| truncate.id <= position);
     // A late truncate concerns every key.
-    let is_late = |truncate: &crate::model::change::Truncate| {
+    let is_late = |truncate: &Truncate| {
         frontier.is_some_and(|frontier| frontier.covers(&truncate.sequence, truncate.time))
     };
     let replays_all = replaces || new_truncates.iter().any(is_late);
@@ -218,7 +189,7 @@ fn run(
         horizon: frontier.filter(|_| is_comparable).map(|frontier| frontier.time),
     };
 
-    let (mut done, finished) = (Vec::new(), std::sync::atomic::AtomicU64::new(0));
+    let (mut done, finished) = (Vec::new(), AtomicU64::new(0));
     for (window, range) in
         stretches(&shards, mode.budget.window(), |shard| shard.changes * (bytes / rows.max(1)))
     {
@@ -241,10 +212,7 @@ fn run(
                 let parts: Vec<_> =
                     old.iter().chain(&new).filter_map(|part| part.within(&shard.range)).collect();
                 let done = job.merge_shard(shard, &parts, shard.range.slice(&late));
-                (mode.on_progress)(
-                    finished.fetch_add(1, std::sync::atomic::Ordering::Relaxed) + 1,
-                    shards.len() as u64,
-                );
+                (mode.on_progress)(finished.fetch_add(1, Ordering::Relaxed) + 1, shards.len() as u64);
                 done
             });
             done.extend(merged.collect::<Result<Vec<_>>>()?);
@@ -254,163 +222,3 @@ fn run(
     done.extend(edited);
     Ok(done)
 }
-
-impl Job<'_> {
-    fn merge_shard(&self, shard: &Shard, parts: &[Sorted], late: BinaryArray) -> Result<Done> {
-        let (layout, location) = (self.layout, &self.dimension.location);
-        let concerns_all = self.replays_all || !self.new_truncates.is_empty();
-        if parts.is_empty() && !concerns_all && !shard.shares_file {
-            return Ok(Done::default());
-        }
-        let linked = self.journal.link(
-            Sorted::merge(&layout.input, parts)?,
-            &layout.input,
-            self.journal.position(),
-        )?;
-        let (changes, late) = (&linked.changes, key_set(late.iter().chain(&linked.completed).flatten()));
-        let unsent = Unsent::of(layout, &changes.batch)?;
-
-        let touched = if concerns_all { Wanted::Range(&shard.range) } else { Wanted::Keys(&changes.keys) };
-        let live = shard.live.map(|file| file.open(location)).transpose()?;
-        let schema = match self.replaces && self.is_comparable {
-            true => layout.identity_columns(&self.dimension.schema),
-            false => layout.stored_columns(&unsent.names(&changes.batch)),
-        };
-        let mut finder = Finder::new(&schema, &layout.key);
-        live.iter().try_for_each(|data| finder.search(data, LIVE, touched))?;
-        self.search_other_files(
-            &mut finder,
-            if self.replays_all || layout.rewrites_past() { touched } else { Wanted::Keys(&late) },
-        )?;
-        let (stored, places) = finder.finish()?;
-
-        let input = Input {
-            layout,
-            changes,
-            unsent: &unsent,
-            stored: &stored,
-            replayed: if self.replays_all { Replayed::All } else { Replayed::Keys(&late) },
-            donors: &linked.donors,
-            truncates: &self.truncates,
-            new_truncates: &self.new_truncates,
-            position: self.position,
-        };
-        let mut merged = rules::merge(
-            &input,
-            &Scope { range: &shard.range, replaces: self.replaces, horizon: self.horizon },
-        )?;
-        let mut done = Done { counts: merged.counts, moves: merged.moves.take(), ..Done::default() };
-        if !self.dimension.is_rehearsal {
-            self.write_shard(shard, live.as_ref(), &input, &places, &merged, &mut done)?;
-        }
-        Ok(done)
-    }
-
-    /// Searches the history files, or all files if the table is being replaced.
-    fn search_other_files(&self, finder: &mut Finder, wanted: Wanted) -> Result<()> {
-        if !self.is_comparable && self.replaces {
-            return Ok(());
-        }
-        let location = &self.dimension.location;
-        for (number, file) in self.dimension.files.iter().enumerate() {
-            if (self.replaces || file.facts.kind == Kind::History) && file.facts.may_hold(wanted) {
-                finder.search(&file.open(location)?, number, wanted)?;
-            }
-        }
-        self.dimension.foreign.iter().try_for_each(|file| finder.search(&file.open(location)?, LIVE, wanted))
-    }
-
-    fn write_shard(
-        &self,
-        shard: &Shard,
-        live: Option<&DataFile>,
-        input: &Input,
-        places: &[Place],
-        merged: &Merged,
-        done: &mut Done,
-    ) -> Result<()> {
-        let (mut added, mut edits, mut past_edits, mut past_rows) =
-            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        let ends = input.stored.batch.column_by_name(VALID_TO);
-        for edit in &merged.edits {
-            let (stored, change) = match *edit {
-                Edit::Add { fresh } => {
-                    added.push(fresh);
-                    continue;
-                }
-                Edit::Change { stored, fresh, parts } => (stored as usize, Some((fresh, parts))),
-                Edit::Remove { stored } => (stored as usize, None),
-            };
-            let edit = RowEdit {
-                place: places[stored],
-                change,
-                was_closed: ends.is_some_and(|ends| ends.is_valid(stored)),
-            };
-            if edit.place.file == LIVE {
-                edits.push(edit);
-            } else {
-                past_edits.push(RowEdit {
-                    change: change.map(|(_, parts)| (past_rows.len() as u32, parts)),
-                    ..edit
-                });
-                past_rows.extend(change.map(|(fresh, _)| fresh));
-            }
-        }
-        if !past_edits.is_empty() {
-            done.past_edits =
-                Some((past_edits, take_record_batch(&merged.fresh, &UInt32Array::from(past_rows))?));
-        }
-        if added.is_empty() && edits.is_empty() && !shard.shares_file {
-            return Ok(());
-        }
-        let (reader, batch) = (self.journal.reader(), &input.changes.batch);
-        let twin = reader.file_of(&self.incoming, batch).filter(|file| live.is_none() && file.is_written());
-        let twin = twin.map(|file| file.open(reader.location)).transpose()?.map(|file| Twin { file, batch });
-        let (layout, uploads, sizes, old) = (self.layout, self.uploads, self.sizes, shard.live.zip(live));
-        done.added =
-            Rewrite { layout, uploads, sizes, old, edits, fresh: &merged.fresh, added, twin }.live(shard)?;
-        done.replaced = shard.live.map(|file| file.name.clone());
-        Ok(())
-    }
-
-    /// Rewrites each history file that a shard has edits for.
-    fn edit_history(&self, done: &[Done]) -> Result<Vec<Done>> {
-        let mut by_file: BTreeMap<usize, Vec<(&RecordBatch, Vec<RowEdit>)>> = BTreeMap::new();
-        for (edits, rows) in done.iter().filter_map(|done| done.past_edits.as_ref()) {
-            for (file, edits) in
-                itertools::Itertools::into_group_map_by(edits.iter().copied(), |edit| edit.place.file)
-            {
-                by_file.entry(file).or_default().push((rows, edits));
-            }
-        }
-        let rewritten = by_file.into_par_iter().map(|(number, parts)| {
-            let (mut edits, mut batches, mut count) = (Vec::new(), Vec::new(), 0..);
-            for (rows, own) in parts {
-                batches.push(take_record_batch(
-                    rows,
-                    &own.iter().filter_map(|edit| Some(edit.change?.0)).collect::<UInt32Array>(),
-                )?);
-                edits.extend(own.into_iter().map(|edit| RowEdit {
-                    change: edit.change.and_then(|(_, parts)| Some((count.next()?, parts))),
-                    ..edit
-                }));
-            }
-            let (file, fresh) =
-                (&self.dimension.files[number], concat_batches(&self.layout.schema, &batches)?);
-            let data = file.open(&self.dimension.location)?;
-            let (layout, uploads, sizes, old) = (self.layout, self.uploads, self.sizes, Some((file, &data)));
-            let added =
-                Rewrite { layout, uploads, sizes, old, edits, fresh: &fresh, added: Vec::new(), twin: None }
-                    .history()?;
-            Ok(Done {
-                added: added.into_iter().collect(),
-                replaced: Some(file.name.clone()),
-                ..Done::default()
-            })
-        });
-        rewritten.collect()
-    }
-}
-
-/// The number that a shard's own live file has in a [`Place`].
-const LIVE: usize = usize::MAX;

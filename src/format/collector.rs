@@ -7,7 +7,7 @@ use arrow::array::{BinaryBuilder, RecordBatch, RecordBatchOptions, StringBuilder
 use arrow::datatypes::Schema;
 
 use super::column::Column;
-use super::decoder::Context;
+use super::context::Context;
 use super::json::{Fields, member};
 use super::records::{Envelope, MAX_COLUMNS, Problem, Records, too_many_columns};
 use super::scalar::{Dialect, Value};

@@ -4,7 +4,8 @@ use csv::{ReaderBuilder, StringRecord};
 
 use super::collector::Collected;
 use super::column::Column;
-use super::decoder::{Context, Decoder};
+use super::context::Context;
+use super::decoder::Decoder;
 use super::records::{MAX_COLUMNS, Problem, Records, too_many_columns};
 use super::scalar::{Dialect, Value};
 use crate::config::Format;

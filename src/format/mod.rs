@@ -7,10 +7,10 @@
 mod cdc;
 mod collector;
 mod column;
+mod context;
 mod convert;
 mod csv;
 mod decoder;
-mod history;
 mod json;
 mod json_records;
 mod parquet;
@@ -20,8 +20,9 @@ mod scalar;
 mod shape;
 mod split;
 
+pub use context::{Context, Decoded};
 pub use convert::parse_value;
-pub use decoder::{Context, Decoded, Decoder, Reading};
+pub use decoder::{Decoder, Reading};
 pub use records::Reject;
 pub use sample::Sample;
 pub use split::{Block, Splitter};

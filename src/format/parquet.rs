@@ -10,8 +10,8 @@ use parquet::arrow::arrow_reader::{
 };
 use tempfile::NamedTempFile;
 
+use super::context::Context;
 use super::convert::Converter;
-use super::decoder::Context;
 use super::records::{MAX_COLUMNS, Records, too_many_columns};
 use crate::error::{Error, Result};
 use crate::model::arrays::{batch_of, find_column};

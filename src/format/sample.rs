@@ -6,8 +6,9 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::Schema;
 
+use super::context::Context;
 use super::convert::Converter;
-use super::decoder::{Context, Decoder, Reading};
+use super::decoder::{Decoder, Reading};
 use super::json::{Fields, Json, member};
 use super::json_records::is_between_records;
 use super::records::Reject;

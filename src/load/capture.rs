@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::read::Reading;
 use super::report::{FeedReport, Stage};
-use super::{Run, bootstrap, extract, extract_names};
+use super::{Run, bootstrap, extract};
 use crate::config::{Feed, Format};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::{self, Decoded, Decoder, Reject};
@@ -112,7 +112,7 @@ impl<'a> Capture<'a> {
         let mut files =
             feed.path.as_ref().map(|path| discover(path, folder)).transpose()?.unwrap_or_default();
         if feed.format() == Format::Extract {
-            files = extract_names::with_news(files, &ledger);
+            files = extract::names::with_news(files, &ledger);
         } else {
             files.retain(|file| ledger.has_news(file));
         }
@@ -176,7 +176,7 @@ impl<'a> Capture<'a> {
         // An extract is set against the journal, so that must hold the bootstrap first.
         if is_extract && decoder.is_none() {
             let (time, files) =
-                extract_names::take_earliest(&mut self.files, feed, self.run.as_of, batch.loaded_at)?;
+                extract::names::take_earliest(&mut self.files, feed, self.run.as_of, batch.loaded_at)?;
             decoder = Some(extract::read(self, journal, time, &files, &mut batch)?);
         } else if !is_extract && !self.files.is_empty() {
             let changes = Decoder::new(feed, format::Reading::Changes)?;

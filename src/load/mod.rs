@@ -3,7 +3,6 @@
 mod bootstrap;
 mod capture;
 mod extract;
-mod extract_names;
 mod feed;
 mod read;
 mod report;

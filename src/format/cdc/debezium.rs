@@ -5,14 +5,14 @@ use std::borrow::Cow;
 use arrow::datatypes::TimeUnit;
 use base64::Engine;
 
-use super::{binlog_number, connect, integer, no_row, refuse_statement, text, unknown_operation};
+use super::debezium_source::Source;
+use super::{connect, integer, no_row, refuse_statement, text, unknown_operation};
 use crate::format::collector::{Collector, Head};
 use crate::format::json::{Fields, Json, canonical, member};
 use crate::format::json_records::RecordReader;
 use crate::format::records::Problem;
 use crate::format::scalar::Value;
 use crate::model::change::Op;
-use crate::model::order::{push_integer, push_text};
 use crate::model::time::instant_from_number;
 use crate::model::types::Spelling;
 
@@ -33,91 +33,6 @@ const WRAPPER: [&str; 12] = [
 ];
 /// What stands for the default placeholder in an array of UUIDs.
 const UNSENT_UUIDS: &str = r#"["b68a35a7-17ad-35b3-af2a-ae46edb4545a"]"#;
-
-/// Where and when a change happened: the parts of `source`, or of a flattened row's `__` fields, that matter.
-#[derive(Default)]
-struct Source<'a> {
-    table: [Option<Value<'a>>; 3],
-    is_postgres: bool,
-    is_snapshot: bool,
-    millis: Option<i64>,
-    micros: Option<i64>,
-    commit_millis: Option<i64>,
-    lsn: Option<i64>,
-    /// The rarer parts of a log position.
-    position: Fields<'a>,
-}
-
-impl<'a> Source<'a> {
-    fn clear(&mut self) {
-        self.position.clear();
-        *self = Self { position: std::mem::take(&mut self.position), ..Self::default() };
-    }
-
-    #[inline]
-    fn note(&mut self, name: &str, value: Value<'a>) {
-        let rare = match name {
-            "db" => return self.table[0] = Some(value),
-            "schema" => return self.table[1] = Some(value),
-            "table" => return self.table[2] = Some(value),
-            "connector" => return self.is_postgres = value.text() == "postgresql",
-            "snapshot" => return self.is_snapshot = !matches!(value.text(), "" | "false"),
-            "ts_ms" => return self.millis = value.integer(),
-            "ts_us" => return self.micros = value.integer(),
-            "commit_ts_ms" => return self.commit_millis = value.integer(),
-            "lsn" => return self.lsn = value.integer(),
-            _ => [
-                "file",
-                "pos",
-                "row",
-                "sequence",
-                "commit_lsn",
-                "change_lsn",
-                "event_serial_no",
-                "commit_scn",
-                "scn",
-                "txSeq",
-            ]
-            .into_iter()
-            .find(|rare| *rare == name),
-        };
-        self.position.extend(rare.filter(|_| !value.is_null()).map(|name| (name.into(), value)));
-    }
-
-    fn time(&self) -> Option<i64> {
-        let micros = |millis: Option<i64>| millis?.checked_mul(1000);
-        [micros(self.commit_millis), self.micros, micros(self.millis)]
-            .into_iter()
-            .flatten()
-            .find(|&time| time != 0)
-    }
-
-    /// Writes the log position to `out`, and says whether there is one.
-    fn encode_position(&self, op: Op, out: &mut Vec<u8>) -> bool {
-        let (at, number) = (&self.position, |name| integer(&self.position, name));
-        out.clear();
-        if let Some(lsn) = self.lsn {
-            push_integer(out, lsn);
-        } else if let (Some(file), Some(offset)) = (binlog_number(text(at, "file")), number("pos")) {
-            [file, offset, number("row").unwrap_or(0)].into_iter().for_each(|part| push_integer(out, part));
-        } else if member(at, "commit_lsn").is_some() {
-            push_text(out, text(at, "commit_lsn").as_bytes());
-            push_text(out, text(at, "change_lsn").as_bytes());
-            // The halves of a key change are numbered 1 and 2, and must share a position to be paired.
-            push_integer(out, number("event_serial_no").unwrap_or(0) - i64::from(op == Op::Move));
-        } else if let Some(commit) = number("commit_scn").or(number("scn")) {
-            [commit, number("txSeq").or(number("scn")).unwrap_or(0)]
-                .into_iter()
-                .for_each(|part| push_integer(out, part));
-        } else if let Some(last) =
-            text(at, "sequence").split('"').filter_map(|part| part.parse::<i64>().ok()).next_back()
-        {
-            // A row of an incremental snapshot has only the position that the stream had reached.
-            push_integer(out, last);
-        }
-        !out.is_empty()
-    }
-}
 
 pub struct Debezium<'a> {
     before: Fields<'a>,

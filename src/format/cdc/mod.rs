@@ -4,6 +4,7 @@ mod audit_columns;
 mod canal;
 mod connect;
 mod debezium;
+mod debezium_source;
 mod goldengate;
 mod maxwell;
 mod sql_types;

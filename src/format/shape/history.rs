@@ -7,10 +7,10 @@ use arrow::array::{Array, ArrayRef, AsArray, Int64Array, UInt32Array};
 use arrow::compute::{cast, take};
 use arrow::datatypes::DataType;
 
-use super::convert::INSTANT;
-use super::records::Problem;
-use super::shape::{Placed, Shaping};
+use super::{Placed, Shaping};
 use crate::error::{Error, Result};
+use crate::format::convert::INSTANT;
+use crate::format::records::Problem;
 use crate::model::arrays::{column_names, from_integers, integers, same_name, show, value_at};
 use crate::model::change::{OLD_ID, Op};
 use crate::model::names::check_columns;

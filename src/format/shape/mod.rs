@@ -1,31 +1,29 @@
 //! Makes changes of records, in one way for every format: types, derived columns, and what each
 //! change does, when, and in which order.
 
+mod expressions;
+mod history;
+mod place;
+
 use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Int32Array, Int64Array, RecordBatch,
     RecordBatchOptions, StringArray, new_null_array,
 };
-use arrow::buffer::BooleanBuffer;
 use arrow::compute::{cast, filter_record_batch, nullif};
 use arrow::datatypes::{DataType, Schema};
 
-use super::convert::{Converter, INSTANT};
-use super::decoder::{Context, Reading};
-use super::history;
-use super::records::{Envelope, Problem, Records};
-use crate::config::Format;
-use crate::error::{Error, ErrorKind, Result, nearest};
-use crate::model::arrays::{
-    batch_of, column_names, field, find_column, from_integers, integers, same_name, show, value_at,
-};
-use crate::model::change::{self, Op, is_own_column, with_unsent};
-use crate::model::expression::Expression;
+use crate::error::{Error, Result, nearest};
+use crate::format::context::Context;
+use crate::format::convert::{Converter, INSTANT};
+use crate::format::decoder::Reading;
+use crate::format::records::{Envelope, Problem, Records};
+use crate::model::arrays::{batch_of, column_names, field, find_column, from_integers, same_name, show};
+use crate::model::change::{self, Op, is_own_column};
 use crate::model::gather::repeated;
 use crate::model::order::{self, BOOTSTRAP};
-use crate::model::time::{MICROS_PER_DAY, format_micros};
-use crate::model::types::{ColumnType, storable, timestamp};
+use crate::model::types::timestamp;
 
 pub struct Shaped {
     pub changes: RecordBatch,
@@ -149,100 +147,6 @@ impl Shaping<'_> {
         Ok(())
     }
 
-    /// A value that is derived from unsent ones counts as not sent either.
-    fn derive(&mut self, has_header: bool) -> Result<()> {
-        let decoder = self.context.decoder;
-        for (name, expression) in &decoder.derive {
-            let inputs: Vec<_> =
-                expression.columns().iter().filter(|input| !decoder.key.has(input)).collect();
-            let unsent = inputs.iter().map(|input| self.unsent_rows(input, has_header)).collect::<Vec<_>>();
-            let lacking =
-                unsent.iter().cloned().reduce(|a, b| &a | &b).filter(|rows| rows.count_set_bits() > 0);
-            let mut array =
-                expression.evaluate(&self.values).map_err(|error| self.discreetly(expression, error))?;
-            array = self.converter(name).cast(&array, &storable(array.data_type()))?;
-            if let Some(lacking) = lacking {
-                let is_partly_sent = |row: &usize| {
-                    unsent.iter().any(|rows| !rows.value(*row)) && self.ops[*row].is_some_and(Op::has_values)
-                };
-                let error = Error::input("some of the columns that it is derived from were not sent")
-                    .with_hint("derive it from one column, or compute it in your queries instead");
-                let problem = Problem::in_column(name, error);
-                self.bad
-                    .extend(lacking.set_indices().filter(is_partly_sent).map(|row| (row, problem.clone())));
-                self.unsent = with_unsent(&self.unsent, std::slice::from_ref(name), |row| lacking.value(row));
-                array = nullif(&array, &BooleanArray::new(lacking, None))?;
-            }
-            if let Some(declared) = decoder.declared(name) {
-                array = self.converter(name).convert(&array, declared)?;
-            }
-            self.set(name, array)?;
-        }
-        Ok(())
-    }
-
-    /// The records that did not send the column.
-    fn unsent_rows(&self, name: &str, has_header: bool) -> BooleanBuffer {
-        let is_absent = has_header && find_column(self.values.schema_ref(), name).is_none();
-        let nulls = self.column(name).logical_nulls();
-        let is_listed = |list: &str| {
-            serde_json::from_str::<Vec<String>>(list)
-                .is_ok_and(|names| names.iter().any(|own| same_name(own, name)))
-        };
-        BooleanBuffer::collect_bool(self.lines.len(), |row| {
-            nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
-                && (is_absent
-                    || self.context.decoder.partial
-                    || (self.unsent.is_valid(row) && is_listed(self.unsent.value(row))))
-        })
-    }
-
-    /// DataFusion's errors quote the value, which for an excluded column must go nowhere.
-    fn discreetly(&self, expression: &Expression, error: Error) -> Error {
-        match expression.columns().iter().find(|name| self.context.decoder.excludes(name)) {
-            Some(name) if error.kind() == ErrorKind::Input => Error::input(format!(
-                "`{}` failed on a value of the excluded column `{name}`",
-                expression.option()
-            ))
-            .with_hint("make the expression allow for every value, for example with try_cast"),
-            _ => error,
-        }
-    }
-
-    fn apply_conditions(&mut self) -> Result<()> {
-        let decoder = self.context.decoder;
-        let truncate_when =
-            decoder.truncate_when.as_ref().filter(|_| matches!(decoder.reading, Reading::Changes));
-        for (condition, op) in [(decoder.delete_when.as_ref(), Op::Delete), (truncate_when, Op::Truncate)] {
-            let Some(condition) = condition else { continue };
-            let holds =
-                condition.test(&self.values).or_else(|error| self.test_row_by_row(condition, error))?;
-            for row in holds.values().set_indices() {
-                // A row that an extract marks as deleted is one that it lacks.
-                let is_absent = matches!(decoder.reading, Reading::Extract(_) | Reading::History { .. });
-                self.ops[row] = self.ops[row]
-                    .filter(|_| !is_absent)
-                    .map(|was| if was == Op::Truncate { was } else { op });
-            }
-        }
-        Ok(())
-    }
-
-    /// Finds the rows that a condition fails on, so that the message can name them.
-    fn test_row_by_row(&mut self, condition: &Expression, error: Error) -> Result<BooleanArray> {
-        if error.kind() != ErrorKind::Input {
-            return Err(error);
-        }
-        let answers = (0..self.lines.len()).map(|row| {
-            let answer = condition.test(&self.values.slice(row, 1)).map_err(|error| {
-                let column = condition.columns().first().cloned();
-                self.bad.push((row, Problem { column, ..self.discreetly(condition, error).into() }));
-            });
-            Some(answer.is_ok_and(|answer| answer.value(0)))
-        });
-        Ok(answers.collect())
-    }
-
     /// The key's columns, added where the records lack them. A truncate's key is NULL.
     fn key_columns(&mut self) -> Result<Vec<String>> {
         let truncates: BooleanArray = self.ops.iter().map(|op| Some(*op == Some(Op::Truncate))).collect();
@@ -272,87 +176,6 @@ impl Shaping<'_> {
         let missing =
             (0..array.len()).filter(|&row| nulls.is_null(row) && self.ops[row].is_some_and(&concerned));
         self.bad.extend(missing.map(|row| (row, problem.clone())));
-    }
-
-    fn place(&mut self) -> Result<Placed> {
-        let (decoder, rows, loaded_at) = (self.context.decoder, self.lines.len(), self.context.loaded_at);
-        let is_plain = decoder.format == Format::Rows;
-        let order_by: Vec<_> = decoder.sequence.iter().map(|name| self.column(name)).collect();
-        for (name, array) in decoder.sequence.iter().zip(&order_by) {
-            let error = Error::input("the sequence is NULL or missing")
-                .with_hint("every change needs its place in the order; check `sequence`");
-            // A format's deletes carry only their key, and then go by arrival.
-            self.require(
-                array,
-                |op| is_plain || op.has_values(),
-                Problem::in_column(name, self.unless_absent(name, error)),
-            );
-        }
-
-        let (name, written) = match (&decoder.time, &order_by[..]) {
-            (Some(time), _) if time.text().trim().eq_ignore_ascii_case("now()") => ("", None),
-            (Some(time), _) => (
-                time.text(),
-                Some(time.evaluate(&self.values).map_err(|error| self.discreetly(time, error))?),
-            ),
-            (None, [only]) if is_plain => (decoder.sequence[0].as_str(), Some(only.clone())),
-            _ => ("", None),
-        };
-        let counts =
-            decoder.time.is_none() && written.as_ref().is_some_and(|array| array.data_type().is_numeric());
-        let written = match written {
-            Some(array) if counts => Some(self.converter(name).convert(&array, &ColumnType::Integer(64))?),
-            Some(array) => Some(self.converter(name).convert(&array, &INSTANT)?),
-            None => None,
-        };
-        if let Some(array) = written.as_ref().filter(|_| is_plain) {
-            let error = Error::input("the time is NULL or missing").with_hint(
-                "give every change a time, for example with time = \"coalesce(updated_at, created_at)\"",
-            );
-            self.require(array, |_| true, Problem::in_column(name, self.unless_absent(name, error)));
-        }
-        let written = written.map(|array| integers(&array)).transpose()?;
-        let envelope = self.envelope.as_ref();
-        let time_of = |row| {
-            written
-                .as_ref()
-                .and_then(|times| value_at(times, row))
-                .or_else(|| envelope?.times[row])
-                .unwrap_or(loaded_at)
-        };
-        let times: Vec<i64> = (0..rows).map(time_of).collect();
-
-        let columns = order_by.iter().map(order::Column::of).collect::<Result<Vec<_>>>()?;
-        let logged = envelope.map(|envelope| &envelope.sequences);
-        let missing: Vec<_> = order_by.iter().filter_map(|array| array.logical_nulls()).collect();
-        let sequences =
-            order::encode_rows(rows, |out, row| match logged.filter(|logged| logged.is_valid(row)) {
-                _ if missing.iter().any(|nulls| nulls.is_null(row)) => {}
-                _ if !columns.is_empty() => columns.iter().for_each(|column| column.push(out, row)),
-                Some(logged) => out.extend_from_slice(logged.value(row)),
-                None => order::push_instant(out, times[row]),
-            })?;
-
-        let is_ordered_by_time = match &decoder.sequence[..] {
-            [] => is_plain,
-            [only] => decoder.is_time(only) || (is_plain && decoder.time.is_none()),
-            _ => false,
-        };
-        for row in (0..rows).filter(|&row| !is_ordered_by_time && times[row] > loaded_at + MICROS_PER_DAY) {
-            let error = Error::input(
-                "is more than a day in the future, and would hold back every later change of its key",
-            );
-            let problem = Problem::with_value(
-                if name.is_empty() { "time" } else { name },
-                format_micros(times[row]),
-                error.with_hint("correct the time, or check its unit and zone"),
-            );
-            self.bad.push((row, problem));
-        }
-        Ok(Placed {
-            times: from_integers(times.into(), &if counts { DataType::Int64 } else { timestamp() })?,
-            sequences,
-        })
     }
 
     /// The old key of each move that comes right after its delete.

@@ -1,0 +1,180 @@
+//! The way from one block to its changes.
+
+use super::collector::{Collected, Collector};
+use super::column::Column;
+use super::convert::INSTANT;
+use super::decoder::Decoder;
+use super::json::Json;
+use super::json_records::{PlainRows, read_records};
+use super::records::{Problem, Reject};
+use super::shape::shape;
+use super::split::{Block, Body};
+use super::{cdc, csv};
+use crate::config::Format;
+use crate::error::Result;
+use crate::model::arrays::find_column;
+use crate::model::types::ColumnType;
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
+
+/// All that decoding a block depends on.
+pub struct Context<'a> {
+    pub decoder: &'a Decoder,
+    /// The journal's columns so far.
+    pub stored: &'a Schema,
+    pub loaded_at: i64,
+}
+
+/// What one block held.
+#[derive(Default)]
+pub struct Decoded {
+    /// In the order of arrival, with `_change_id` still missing.
+    pub changes: Vec<RecordBatch>,
+    pub rejects: Vec<Reject>,
+    /// The columns that `exclude` dropped.
+    pub excluded: Vec<String>,
+    /// The source tables that records named, and whether the feed takes each.
+    pub tables: Vec<(String, bool)>,
+}
+
+impl Context<'_> {
+    fn stored_type(&self, name: &str) -> Option<ColumnType> {
+        ColumnType::reading(self.stored.field(find_column(self.stored, name)?).data_type())
+    }
+
+    /// The stored type, unless it is not that of the values as they come.
+    fn stored_as_sent(&self, name: &str) -> Option<ColumnType> {
+        self.stored_type(name).filter(|_| !self.decoder.sequence.has(name) && !self.decoder.derives(name))
+    }
+
+    fn given_type(&self, name: &str) -> Option<ColumnType> {
+        self.decoder
+            .declared(name)
+            .filter(|_| !self.decoder.derives(name))
+            .cloned()
+            .or_else(|| self.decoder.is_time(name).then_some(INSTANT))
+    }
+
+    /// CSV has no types of its own, so a column that is stored with one is read in that.
+    pub(super) fn csv_type(&self, name: &str) -> ColumnType {
+        self.given_type(name).or_else(|| self.stored_as_sent(name)).unwrap_or(ColumnType::Text)
+    }
+
+    /// `None` to follow the values. A stored type counts only if JSON cannot express it.
+    fn json_type(&self, name: &str, in_schema: Option<ColumnType>) -> Option<ColumnType> {
+        use ColumnType::{Boolean, Double, Integer, Text};
+        let is_unused =
+            || self.decoder.excludes(name) && !self.decoder.sequence.has(name) && !self.decoder.reads(name);
+        let stored = || {
+            self.stored_type(name).filter(|stored| !matches!(stored, Boolean | Integer(_) | Double | Text))
+        };
+        in_schema.or_else(|| self.given_type(name)).or_else(|| is_unused().then_some(Text)).or_else(stored)
+    }
+
+    /// A column that follows its values starts from the kind that is stored, so that one odd value
+    /// is a bad record and does not set the type for all that follow it.
+    pub(super) fn json_column(&self, name: &str, in_schema: Option<ColumnType>) -> Column {
+        match self.json_type(name, in_schema) {
+            None => Column::following(self.stored_as_sent(name)),
+            given => Column::new(given),
+        }
+    }
+
+    pub fn decode(&self, block: &Block) -> Result<Decoded> {
+        let (collected, text) = self.collect(block).map_err(|error| error.at(&block.origin))?;
+        let mut decoded = Decoded { tables: collected.tables, ..Decoded::default() };
+        // A record's own text would hold the excluded columns.
+        let text = text.filter(|_| self.decoder.exclude.names.is_empty());
+        let reject = |line, problem, record, key| Reject {
+            origin: block.origin.clone(),
+            line,
+            is_row: matches!(block.body, Body::Parquet(_)),
+            problem,
+            record,
+            key,
+        };
+        for (line, record, problem) in collected.unreadable {
+            decoded.rejects.push(reject(line, problem, text.map(|_| record), None));
+        }
+        for mut records in collected.records {
+            cdc::unwrap_rows(&mut records, self, &block.origin).map_err(|error| error.at(&block.origin))?;
+            let lines = records.lines.clone();
+            let shaped = shape(records, self, &block.origin).map_err(|error| error.at(&block.origin))?;
+            let mut rest = (block.first_line, text);
+            for bad in shaped.bad {
+                let skipped = (lines[bad.row] - rest.0) as usize;
+                rest = (lines[bad.row], rest.1.and_then(|text| text.splitn(skipped + 1, '\n').nth(skipped)));
+                let own_text = rest.1.and_then(|text| first_record(text, &block.body)).map(str::to_owned);
+                decoded.rejects.push(reject(
+                    lines[bad.row],
+                    bad.problem,
+                    own_text.or(Some(bad.values)),
+                    bad.key,
+                ));
+            }
+            decoded.changes.push(shaped.changes);
+            decoded.excluded.extend(shaped.excluded);
+        }
+        decoded.rejects.sort_by_key(|reject| reject.line);
+        Ok(decoded)
+    }
+
+    pub(super) fn collect<'b>(&self, block: &'b Block) -> Result<(Collected, Option<&'b str>)> {
+        let (bytes, header) = match &block.body {
+            Body::Parquet(slice) => {
+                return Ok((Collected { records: slice.read(self)?, ..Collected::default() }, None));
+            }
+            Body::Csv(header, bytes) => (bytes, Some(header)),
+            Body::Json(bytes) => (bytes, None),
+        };
+        let text = match str::from_utf8(bytes) {
+            Ok(text) => text,
+            Err(error) => {
+                let line = block.first_line
+                    + memchr::memchr_iter(b'\n', &bytes[..error.valid_up_to()]).count() as i64;
+                if !block.is_open_line || error.error_len().is_some() {
+                    return Err(csv::not_utf8().at(format!("line {line}")));
+                }
+                let problem = Problem { is_cut_short: true, ..csv::not_utf8().into() };
+                return Ok((
+                    Collected { unreadable: vec![(line, String::new(), problem)], ..Collected::default() },
+                    None,
+                ));
+            }
+        };
+        let collected = match header {
+            Some(header) => csv::read(text, block.first_line, header, self)?,
+            None => {
+                let mut out = Collector::new(self, self.decoder.format.has_envelope());
+                match self.decoder.format {
+                    Format::Debezium => {
+                        read_records(text, block.first_line, cdc::Debezium::new(&mut out), &mut out)
+                    }
+                    Format::Maxwell => {
+                        read_records(text, block.first_line, cdc::Maxwell::default(), &mut out)
+                    }
+                    Format::Canal => {
+                        read_records(text, block.first_line, cdc::Canal::new(&mut out), &mut out)
+                    }
+                    Format::GoldenGate => {
+                        read_records(text, block.first_line, cdc::GoldenGate::default(), &mut out)
+                    }
+                    Format::Wal2Json => {
+                        read_records(text, block.first_line, cdc::Wal2Json::new(&mut out), &mut out)
+                    }
+                    _ => read_records(text, block.first_line, PlainRows::default(), &mut out),
+                }
+                out.finish()?
+            }
+        };
+        Ok((collected, Some(text)))
+    }
+}
+
+/// The record that `text` starts with, unless the line is in the middle of an array of them.
+fn first_record<'t>(text: &'t str, body: &Body) -> Option<&'t str> {
+    match body {
+        Body::Csv(header, _) => csv::first_record(text, header.delimiter),
+        _ => text.trim_start().starts_with('{').then(|| Json::new(text).raw().ok()).flatten(),
+    }
+}

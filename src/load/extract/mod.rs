@@ -1,0 +1,146 @@
+//! Turns a full extract into its differences from what the journal says the table was at that time.
+//!
+//! Memory holds one 64-bit entry for each living key: a hash of the key and its values. A row of the
+//! extract that has an entry is unchanged and is dropped as it is decoded. The rest are changes. An
+//! entry that no row met, of a key without a change, is a delete.
+
+mod known;
+pub mod names;
+mod past;
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, BinaryArray, BooleanArray, Int64Array, RecordBatch, StringArray};
+use arrow::compute::filter_record_batch;
+
+use self::known::{RowHasher, entry};
+use self::past::{Past, repeated, sequence_at};
+use crate::config::Share;
+use crate::error::{Error, Result};
+use crate::format::{self, Decoder};
+use crate::journal::{Chunk, Journal, place_of};
+use crate::load::capture::{Batch, Capture};
+use crate::load::read::Reading;
+use crate::model::arrays::{batch_of, column_names, find_column, from_integers};
+use crate::model::change::{KNOWN, LINE, LOADED_AT, OP, ORIGIN, Op, ROW_HASH, SEQUENCE, TIME, source_fields};
+use crate::model::order::{self, describe};
+use crate::model::sorted::Sorted;
+use crate::model::time::format_micros;
+use crate::model::types::timestamp;
+use crate::source::SourceFile;
+
+const DEFAULT_MAX_DELETES: Share = Share::Percent(50.0);
+
+pub fn read(
+    capture: &Capture,
+    journal: &Journal,
+    time: i64,
+    files: &[SourceFile],
+    batch: &mut Batch,
+) -> Result<Decoder> {
+    let name = if let [only] = files {
+        only.name.as_str()
+    } else {
+        files[0].name.rsplit_once('/').map_or("", |(folder, _)| folder)
+    };
+    let decoder = Decoder::new(capture.feed, format::Reading::Extract(time))?;
+    if let Some(latest) = batch.appender.state.bootstrap_time.filter(|&latest| time < latest) {
+        return Err(Error::input(format!(
+            "{name} is older than the bootstrap, which reaches to {}",
+            format_micros(latest)
+        ))
+        .with_hint("the bootstrap comes before every extract; take this one out of the feed"));
+    }
+    let next = batch.appender.state.extracts.range(time + 1..).next().map(|(time, width)| (*time, *width));
+    let past = Past::new(journal, time, next.map(|(time, _)| time), capture.run.budget.file_rows(1, 64))?;
+    let (known, hasher) = (past.entries()?, RowHasher::new(capture, journal)?);
+
+    let sieve = |changes: RecordBatch| {
+        let key = capture
+            .feed
+            .key
+            .iter()
+            .filter_map(|name| Some(changes.column(find_column(changes.schema_ref(), name)?).clone()));
+        let (keys, hashes) = (order::encode(&key.collect::<Vec<_>>())?, hasher.hash(&changes)?);
+        let entries: Vec<_> =
+            hashes.iter().enumerate().map(|(row, &hash)| entry(keys.value(row), hash)).collect();
+        let places = known.find_all(&entries);
+        if let Some(row) = places.iter().position(|place| place.is_some_and(|place| known.meet(place))) {
+            return Err(repeated(
+                name,
+                format!("\n  key {} at {}", describe(keys.value(row)), place_of(&changes, row)),
+            ));
+        }
+        let columns = column_names(changes.schema_ref()).into_iter().zip(changes.columns().iter().cloned());
+        let hashes: ArrayRef =
+            Arc::new(Int64Array::from_iter_values(hashes.into_iter().map(|hash| hash as i64)));
+        let differs: BooleanArray = places.iter().map(|place| Some(place.is_none())).collect();
+        Ok(filter_record_batch(&batch_of(columns.chain([(ROW_HASH.to_owned(), hashes)]))?, &differs)?)
+    };
+    Reading { decoder: &decoder, files, earlier: None, max_spills: usize::MAX, sieve: &sieve }
+        .read_into(batch)?;
+    if batch.rows_read == 0 && !capture.run.allows_deletes {
+        return Err(Error::input(format!("{name} is empty, so it would delete every key"))
+            .with_hint("replace or remove it; if the table really is empty, load with --allow-deletes"));
+    }
+    batch.appender.flush()?;
+
+    let differences = past.compare(&known, batch, name)?;
+    let deletes = differences.iter().map(|part| part.deleted.len()).sum::<usize>();
+    check_deletes(capture, name, deletes, known.entries.len())?;
+    for part in differences {
+        add(batch, &part.deleted, Op::Delete, time, name)?;
+        // The next extract stays as it was: where this one made a difference, that is undone there.
+        if let Some((next_time, width)) = next {
+            add(batch, &part.short_lived, Op::Delete, next_time, name)?;
+            add(batch, &past.whole_rows(&part.restored, width)?, Op::Update, next_time, name)?;
+        }
+    }
+    if batch.rejects.iter().any(|reject| reject.key.is_none()) {
+        batch
+            .warnings
+            .push(format!("{name} deletes no key, because it has a bad record whose key cannot be read"));
+    }
+    let width = source_fields(&batch.appender.schema()).count();
+    batch.appender.state.extracts.insert(time, width);
+    Ok(decoder)
+}
+
+fn check_deletes(capture: &Capture, name: &str, deletes: usize, keys: usize) -> Result<()> {
+    let (is_too_many, limit) = match capture.feed.max_deletes.unwrap_or(DEFAULT_MAX_DELETES) {
+        Share::Keys(most) => (deletes as u64 > most, most.to_string()),
+        Share::Percent(most) => (100.0 * deletes as f64 > most * keys as f64, format!("\"{most}%\"")),
+    };
+    if is_too_many && !capture.run.allows_deletes {
+        return Err(Error::input(format!(
+            "{name} would delete {deletes} of {keys} keys, which is more than max_deletes = {limit}"
+        ))
+        .with_hint("check that the extract is complete; if it is, load with --allow-deletes"));
+    }
+    Ok(())
+}
+
+/// Adds `rows` as changes that the extract called `origin` implies.
+fn add(batch: &mut Batch, rows: &Sorted, op: Op, time: i64, origin: &str) -> Result<()> {
+    if rows.len() == 0 {
+        return Ok(());
+    }
+    let instant = |micros| from_integers(Int64Array::from_value(micros, rows.len()), &timestamp());
+    let sequences = Arc::new(BinaryArray::new_repeated(sequence_at(time), rows.len()));
+    let own = [
+        (OP, Op::to_array(&vec![op; rows.len()])?),
+        (TIME, instant(time)?),
+        (SEQUENCE, sequences),
+        (ORIGIN, Arc::new(StringArray::new_repeated(origin, rows.len()))),
+        (LINE, Arc::new(Int64Array::new_null(rows.len()))),
+        (LOADED_AT, instant(batch.loaded_at)?),
+    ];
+    let fields = rows.batch.schema_ref().fields().iter().map(|field| field.name().as_str());
+    let kept: Vec<_> = fields
+        .zip(rows.batch.columns().iter().cloned())
+        .filter(|(name, _)| own.iter().all(|(own, _)| own != name))
+        .collect();
+    let is_filled = |(name, array): &(&str, ArrayRef)| *name != KNOWN || array.null_count() < array.len();
+    batch.appender.add(Chunk::new(batch_of(kept.into_iter().filter(is_filled).chain(own))?, batch.key)?)?;
+    if batch.appender.room() == 0 { batch.appender.spill() } else { Ok(()) }
+}

@@ -1,0 +1,211 @@
+//! What the journal says the table was at an extract's time, and how the extract differs from that.
+
+use super::known::{Known, entry};
+use crate::error::{Error, Result};
+use crate::journal::{File, Journal};
+use crate::load::bootstrap::locate;
+use crate::load::capture::Batch;
+use crate::model::arrays::{column, integers};
+use crate::model::change::{CHANGE_ID, KNOWN, OP, Op, ROW_HASH, SEQUENCE};
+use crate::model::order::{self};
+use crate::model::sorted::{KeyRange, Sorted, Wanted, key_set, runs, seek};
+use arrow::array::{Array, AsArray, BinaryArray, RecordBatch};
+use arrow::datatypes::Int32Type;
+use rayon::prelude::*;
+use std::collections::HashSet;
+use std::sync::Arc;
+
+pub fn repeated(name: &str, places: String) -> Error {
+    Error::input(format!("{name} repeats a key:{places}"))
+        .with_hint("an extract has each key once; check `key`, or remove the extra row")
+}
+
+pub fn sequence_at(time: i64) -> Vec<u8> {
+    let mut sequence = Vec::new();
+    order::push_instant(&mut sequence, time);
+    sequence
+}
+
+/// The journal as of an extract's time, one range of keys at a time.
+pub struct Past<'a> {
+    journal: &'a Journal,
+    files: Vec<&'a File>,
+    ranges: Vec<KeyRange>,
+    sequence: Vec<u8>,
+    next_sequence: Option<Vec<u8>>,
+    range_rows: usize,
+}
+
+/// The keys of one range that are alive at the extract's time, each as the change that made it so.
+struct Living {
+    rows: Sorted,
+    entries: Vec<u64>,
+    /// The keys, alive or not, that have a change of their own at the next extract's time.
+    changed_next: BinaryArray,
+}
+
+/// What an extract does to one range of keys, besides the changes that it holds.
+pub struct Differences {
+    pub deleted: Sorted,
+    /// Keys that only this extract has, and that the next one must delete again.
+    pub short_lived: Sorted,
+    /// The changes that the next extract must repeat to undo this one's, with their ids.
+    pub restored: Sorted,
+}
+
+impl<'a> Past<'a> {
+    pub fn new(journal: &'a Journal, time: i64, next_time: Option<i64>, range_rows: usize) -> Result<Self> {
+        let files: Vec<_> = journal.table.files.iter().collect();
+        // A range reads a stretch of each run, so the more runs there are, the longer it should be.
+        let ranges = if files.is_empty() {
+            Vec::new()
+        } else {
+            journal.reader().ranges(&files, range_rows * (1 + files.len() / 100))?
+        };
+        Ok(Self {
+            journal,
+            files,
+            ranges,
+            sequence: sequence_at(time),
+            next_sequence: next_time.map(sequence_at),
+            range_rows,
+        })
+    }
+
+    fn living(&self, range: &KeyRange) -> Result<Option<Living>> {
+        let reader = self.journal.reader();
+        if self.files.is_empty() {
+            return Ok(None);
+        }
+        let has_hashes = reader.schema.field_with_name(ROW_HASH).is_ok();
+        let schema = reader.columns(&[CHANGE_ID, OP, SEQUENCE, ROW_HASH][..3 + usize::from(has_hashes)])?;
+        let parts = self
+            .files
+            .iter()
+            .filter_map(|file| reader.read_file(file, &schema, Wanted::Range(range)).transpose());
+        let all = Sorted::merge(&schema, &parts.collect::<Result<Vec<_>>>()?)?;
+        let (ops, sequences) =
+            (column(&all.batch, OP)?.as_string::<i32>(), column(&all.batch, SEQUENCE)?.as_binary::<i32>());
+        let (ids, hashes) = (
+            integers(column(&all.batch, CHANGE_ID)?)?,
+            all.batch.column_by_name(ROW_HASH).map(|hashes| integers(hashes)).transpose()?,
+        );
+
+        let (mut rows, mut entries, mut changed_next) = (Vec::new(), Vec::new(), Vec::new());
+        for run in runs(&all.keys) {
+            if self
+                .next_sequence
+                .as_ref()
+                .is_some_and(|next| run.clone().any(|row| sequences.value(row) == next))
+            {
+                changed_next.push(all.keys.value(run.start));
+            }
+            let last = run
+                .filter(|&row| *sequences.value(row) <= *self.sequence)
+                .max_by_key(|&row| (sequences.value(row), ids.value(row)));
+            if let Some(row) = last.filter(|&row| Op::named(ops.value(row)).has_values()) {
+                rows.push(row as u32);
+                entries.push(entry(
+                    all.keys.value(row),
+                    hashes
+                        .as_ref()
+                        .filter(|hashes| hashes.is_valid(row))
+                        .map_or(0, |hashes| hashes.value(row) as u64),
+                ));
+            }
+        }
+        let changed_next = BinaryArray::from_iter_values(changed_next);
+        Ok(Some(Living {
+            rows: all.with_columns(&reader.columns(&[CHANGE_ID])?)?.take(&rows.into())?,
+            entries,
+            changed_next,
+        }))
+    }
+
+    pub fn entries(&self) -> Result<Known> {
+        let all =
+            std::sync::Mutex::new(Vec::with_capacity(self.files.iter().map(|file| file.facts.rows).sum()));
+        self.ranges.par_iter().try_for_each(|range| {
+            let entries = self.living(range)?.map(|living| living.entries).unwrap_or_default();
+            all.lock().unwrap_or_else(std::sync::PoisonError::into_inner).extend(entries);
+            Ok::<_, Error>(())
+        })?;
+        Ok(Known::new(all.into_inner().unwrap_or_else(std::sync::PoisonError::into_inner)))
+    }
+
+    /// Sets the extract's changes, which `batch` has written, against the journal.
+    pub fn compare(&self, known: &Known, batch: &Batch, name: &str) -> Result<Vec<Differences>> {
+        let (reader, written) = (batch.appender.reader(), batch.appender.files.iter().collect::<Vec<_>>());
+        if written.is_empty() && self.files.is_empty() {
+            return Ok(Vec::new());
+        }
+        let key_columns = reader.columns(&[])?;
+        let written_rows: usize = written.iter().map(|file| file.facts.rows).sum();
+        let ranges = match written_rows > self.ranges.len() * self.range_rows / 2 {
+            true => reader.ranges(
+                &[&self.files[..], &written[..]].concat(),
+                self.range_rows * (1 + written.len() / 100),
+            )?,
+            false => self.ranges.clone(),
+        };
+        // A row that was set aside is no delete. If not even its key could be read, any key may be its.
+        let spared: Option<HashSet<_>> = batch.rejects.iter().map(|reject| reject.key.as_deref()).collect();
+
+        let compare = |range: &KeyRange| -> Result<Option<Differences>> {
+            let parts = written
+                .iter()
+                .filter_map(|file| reader.read_file(file, &key_columns, Wanted::Range(range)).transpose());
+            let changed = Sorted::merge(&key_columns, &parts.collect::<Result<Vec<_>>>()?)?;
+            if let Some(run) = runs(&changed.keys).find(|run| run.len() > 1) {
+                return Err(repeated(name, locate(&reader, &written, changed.keys.value(run.start))?));
+            }
+            let Some(living) = self.living(range)? else { return Ok(None) };
+            let is_unchanged_next = |key: &[u8]| {
+                self.next_sequence.is_some() && !Wanted::Keys(&living.changed_next).contains(key)
+            };
+            let (mut deleted, mut restored, mut next) = (Vec::new(), Vec::new(), 0);
+            for (row, place) in known.find_all(&living.entries).into_iter().enumerate() {
+                let key = living.rows.keys.value(row);
+                next = seek(&changed.keys, next, key);
+                match (
+                    place.is_some_and(|place| known.is_met(place)),
+                    next < changed.len() && changed.keys.value(next) == key,
+                ) {
+                    (true, true) => return Err(repeated(name, locate(&reader, &written, key)?)),
+                    (true, false) => continue,
+                    (false, false) if spared.as_ref().is_none_or(|spared| spared.contains(key)) => continue,
+                    (false, false) => deleted.push(row as u32),
+                    (false, true) => {}
+                }
+                restored.extend(is_unchanged_next(key).then_some(row as u32));
+            }
+            let was_alive = |key: &[u8]| Wanted::Keys(&living.rows.keys).contains(key);
+            Ok(Some(Differences {
+                deleted: living
+                    .rows
+                    .take(&deleted.into())?
+                    .with_columns(&self.journal.reader().columns(&[])?)?,
+                short_lived: changed.filter(|row| {
+                    is_unchanged_next(changed.keys.value(row)) && !was_alive(changed.keys.value(row))
+                })?,
+                restored: living.rows.take(&restored.into())?,
+            }))
+        };
+        ranges.par_iter().map(compare).filter_map(Result::transpose).collect()
+    }
+
+    /// The changes that `chosen` names by key and id, as an extract with `width` columns would repeat them.
+    pub fn whole_rows(&self, chosen: &Sorted, width: usize) -> Result<Sorted> {
+        let reader = self.journal.reader();
+        let ids: HashSet<_> = integers(column(&chosen.batch, CHANGE_ID)?)?.values().iter().copied().collect();
+        let keys = key_set(chosen.keys.iter().flatten());
+        let all =
+            Sorted::merge(reader.schema, &reader.read(&self.files, reader.schema, Wanted::Keys(&keys), ..)?)?;
+        let own = integers(column(&all.batch, CHANGE_ID)?)?;
+        let Sorted { batch, keys } = all.filter(|row| ids.contains(&own.value(row)))?;
+        let (schema, mut columns, _) = batch.into_parts();
+        let known = &mut columns[schema.index_of(KNOWN)?];
+        *known = Arc::new(known.as_primitive::<Int32Type>().unary::<_, Int32Type>(|_| width as i32));
+        Ok(Sorted { batch: RecordBatch::try_new(schema, columns)?, keys })
+    }
+}
