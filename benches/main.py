@@ -162,9 +162,7 @@ class Bench:
             with duckdb.connect() as db:
                 db.sql("SET enable_progress_bar = false")
                 started = time.perf_counter()
-                db.sql(
-                    f"WITH dim AS (FROM read_parquet({files})), orders AS (FROM '{facts}') {sql}"
-                ).to_arrow_table()
+                db.sql(f"WITH dim AS (FROM read_parquet({files})), orders AS (FROM '{facts}') {sql}").to_arrow_table()
                 return time.perf_counter() - started
 
         key = str(self.keys // 3 | 1)

@@ -13,7 +13,7 @@ use crate::storage::{DataFile, Uploads};
 use arrow::array::{Array, BinaryArray, RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take_record_batch};
 use rayon::prelude::*;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 /// The number that a shard's own live file has in a [`Place`].
 const LIVE: usize = usize::MAX;
@@ -55,7 +55,7 @@ impl Job<'_> {
     pub fn merge_shard(&self, shard: &Shard, parts: &[Sorted], late: BinaryArray) -> Result<Done> {
         let (layout, location) = (self.layout, &self.dimension.location);
         let concerns_all = self.replays_all || !self.new_truncates.is_empty();
-        if parts.is_empty() && !concerns_all && !shard.shares_file {
+        if parts.is_empty() && !concerns_all {
             return Ok(Done::default());
         }
         let linked = self.journal.link(
@@ -156,7 +156,7 @@ impl Job<'_> {
             done.past_edits =
                 Some((past_edits, take_record_batch(&merged.fresh, &UInt32Array::from(past_rows))?));
         }
-        if added.is_empty() && edits.is_empty() && !shard.shares_file {
+        if added.is_empty() && edits.is_empty() {
             return Ok(());
         }
         let (reader, batch) = (self.journal.reader(), &input.changes.batch);
@@ -167,6 +167,32 @@ impl Job<'_> {
             Rewrite { layout, uploads, sizes, old, edits, fresh: &merged.fresh, added, twin }.live(shard)?;
         done.replaced = shard.live.map(|file| file.name.clone());
         Ok(())
+    }
+
+    /// Copies the rows of each unchanged shard whose live file another shard has replaced.
+    pub fn carry_over(&self, shards: &[Shard], done: &[Done]) -> Result<Vec<Done>> {
+        let replaced: HashSet<_> = done.iter().filter_map(|done| done.replaced.as_ref()).collect();
+        let unchanged = shards.par_iter().zip(done).filter(|(_, done)| done.replaced.is_none());
+        let left_behind = unchanged
+            .filter_map(|(shard, _)| Some((shard, shard.live.filter(|file| replaced.contains(&file.name))?)));
+        let fresh = &RecordBatch::new_empty(self.layout.schema.clone());
+        let copied = left_behind.map(|(shard, file)| {
+            let data = file.open(&self.dimension.location)?;
+            let (layout, uploads, sizes, old) = (self.layout, self.uploads, self.sizes, Some((file, &data)));
+            let added = Rewrite {
+                layout,
+                uploads,
+                sizes,
+                old,
+                edits: Vec::new(),
+                fresh,
+                added: Vec::new(),
+                twin: None,
+            }
+            .live(shard)?;
+            Ok(Done { added, ..Done::default() })
+        });
+        copied.collect()
     }
 
     /// Rewrites each history file that a shard has edits for.

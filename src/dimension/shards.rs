@@ -40,7 +40,7 @@ pub struct Shard<'a> {
     pub live: Option<&'a File>,
     /// About how many of the changes to read lie in the range.
     pub changes: usize,
-    /// Whether the live file reaches beyond the range, and so must be divided whatever changes.
+    /// Whether the live file reaches beyond the range, and so must be divided if it changes.
     pub shares_file: bool,
     /// Whether it is the live file's turn to be compacted, should it change.
     pub is_due: bool,

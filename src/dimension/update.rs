@@ -218,7 +218,7 @@ fn run(
             done.extend(merged.collect::<Result<Vec<_>>>()?);
         }
     }
-    let edited = job.edit_history(&done)?;
-    done.extend(edited);
+    done.extend(job.carry_over(&shards, &done)?);
+    done.extend(job.edit_history(&done)?);
     Ok(done)
 }

@@ -160,6 +160,12 @@ fn partial_rows() {
     seeds(6..12).for_each(|seed| check_changes(Style::Partial, seed));
 }
 
+/// This seed's redelivery holds a truncate, which replays every key and so spreads a live file over several shards.
+#[test]
+fn a_repeated_truncate_rewrites_no_file() {
+    check_changes(Style::Partial, 119);
+}
+
 #[test]
 fn debezium_with_key_changes() {
     seeds(12..18).for_each(|seed| check_changes(Style::Debezium, seed));
