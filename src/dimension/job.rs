@@ -162,11 +162,16 @@ impl Job<'_> {
         let (reader, batch) = (self.journal.reader(), &input.changes.batch);
         let twin = reader.file_of(&self.incoming, batch).filter(|file| live.is_none() && file.is_written());
         let twin = twin.map(|file| file.open(reader.location)).transpose()?.map(|file| Twin { file, batch });
-        let (layout, uploads, sizes, old) = (self.layout, self.uploads, self.sizes, shard.live.zip(live));
-        done.added =
-            Rewrite { layout, uploads, sizes, old, edits, fresh: &merged.fresh, added, twin }.live(shard)?;
+        done.added = Rewrite { edits, added, twin, ..self.rewrite(shard.live.zip(live), &merged.fresh) }
+            .live(shard)?;
         done.replaced = shard.live.map(|file| file.name.clone());
         Ok(())
+    }
+
+    /// A rewrite of `old` that changes nothing.
+    fn rewrite<'r>(&'r self, old: Option<(&'r File, &'r DataFile)>, fresh: &'r RecordBatch) -> Rewrite<'r> {
+        let (layout, uploads, sizes) = (self.layout, self.uploads, self.sizes);
+        Rewrite { layout, uploads, sizes, old, edits: Vec::new(), fresh, added: Vec::new(), twin: None }
     }
 
     /// Copies the rows of each unchanged shard whose live file another shard has replaced.
@@ -178,18 +183,7 @@ impl Job<'_> {
         let fresh = &RecordBatch::new_empty(self.layout.schema.clone());
         let copied = left_behind.map(|(shard, file)| {
             let data = file.open(&self.dimension.location)?;
-            let (layout, uploads, sizes, old) = (self.layout, self.uploads, self.sizes, Some((file, &data)));
-            let added = Rewrite {
-                layout,
-                uploads,
-                sizes,
-                old,
-                edits: Vec::new(),
-                fresh,
-                added: Vec::new(),
-                twin: None,
-            }
-            .live(shard)?;
+            let added = self.rewrite(Some((file, &data)), fresh).live(shard)?;
             Ok(Done { added, ..Done::default() })
         });
         copied.collect()
@@ -220,10 +214,7 @@ impl Job<'_> {
             let (file, fresh) =
                 (&self.dimension.files[number], concat_batches(&self.layout.schema, &batches)?);
             let data = file.open(&self.dimension.location)?;
-            let (layout, uploads, sizes, old) = (self.layout, self.uploads, self.sizes, Some((file, &data)));
-            let added =
-                Rewrite { layout, uploads, sizes, old, edits, fresh: &fresh, added: Vec::new(), twin: None }
-                    .history()?;
+            let added = Rewrite { edits, ..self.rewrite(Some((file, &data)), &fresh) }.history()?;
             Ok(Done {
                 added: added.into_iter().collect(),
                 replaced: Some(file.name.clone()),
