@@ -17,6 +17,8 @@ pub enum ErrorKind {
     Query,
     /// Reading or writing failed, or a table is not as it should be.
     Storage,
+    /// A live source no longer has what comes next. Get that back, or declare a new epoch.
+    Gap,
     /// Another writer committed first. Trying again is safe.
     Conflict,
 }
@@ -66,6 +68,11 @@ impl Error {
         self
     }
 
+    pub(crate) fn of_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
+        self
+    }
+
     /// Says where the failure happened, in front of the message.
     pub(crate) fn at(mut self, place: impl fmt::Display) -> Self {
         self.0.message = format!("{place}: {}", self.0.message);
@@ -95,6 +102,12 @@ pub(crate) fn nearest<'a>(name: &str, known: &'a [String]) -> Option<&'a String>
         .iter()
         .min_by_key(|other| distance(other))
         .filter(|other| distance(other) <= (name.len() / 4).min(3))
+}
+
+/// For libraries whose errors keep the reason in their source.
+pub(crate) fn with_causes(error: &dyn std::error::Error) -> String {
+    let causes = std::iter::successors(Some(error), |error| error.source());
+    causes.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
 impl fmt::Display for Error {

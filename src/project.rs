@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use chrono::{DateTime, Utc};
@@ -9,7 +11,7 @@ use chrono::{DateTime, Utc};
 use crate::authoring::{self, CaseReport};
 use crate::config::Config;
 use crate::error::{Error, Result};
-use crate::load::{self, FeedReport, LoadReport, Progress, Run, Stage};
+use crate::load::{self, FeedReport, Following, LoadReport, Progress, Run, Stage};
 use crate::model::arrays::same_name;
 use crate::model::budget::Budget;
 use crate::query::{self, NoiseReport, Rows, Session};
@@ -25,6 +27,8 @@ pub struct LoadOptions {
     pub as_of: Option<String>,
     /// Take an extract even if it is empty or deletes more than `max_deletes`.
     pub allow_deletes: bool,
+    /// Take changes that look as if the source's log positions had been reset, in their given order.
+    pub trust_order: bool,
 }
 
 /// The feeds and dimensions of one `scd.toml`.
@@ -87,46 +91,60 @@ impl Project {
     /// A feed or dimension that fails does not stop the others, so its error is in the report:
     /// see [`LoadReport::into_result`].
     pub fn load(&self, options: &LoadOptions) -> Result<LoadReport> {
-        self.for_each_feed(options, load::load_feed)
+        load::load(&self.run(options), self.chosen(&options.names)?)
+    }
+
+    /// Loads once in each `interval` until `stop` is set, and then finishes its commits.
+    ///
+    /// `on_round` hears of each feed after each round. One that fails is tried again, with back-off.
+    /// The report has only the failures that still stand at the end.
+    pub fn follow(
+        &self,
+        options: &LoadOptions,
+        interval: Duration,
+        stop: &AtomicBool,
+        on_round: impl Fn(&FeedReport) + Sync,
+    ) -> Result<LoadReport> {
+        if options.dry_run {
+            return Err(Error::usage("a dry run cannot follow").with_hint("leave out one of the two"));
+        }
+        load::follow(&self.run(options), Following { interval, stop }, self.chosen(&options.names)?, on_round)
     }
 
     /// Replays the journal under the present rules, for the named dimensions or for all.
     pub fn rebuild(&self, names: &[String], dry_run: bool) -> Result<LoadReport> {
-        self.for_each_feed(
-            &LoadOptions { names: names.to_vec(), dry_run, ..LoadOptions::default() },
-            load::rebuild,
-        )
+        let options = LoadOptions { dry_run, ..LoadOptions::default() };
+        let run = self.run(&options);
+        let rebuild =
+            |report| load::with_tables(&run, report, true, |tables, report| tables.rebuild(&run, report));
+        Ok(LoadReport { feeds: self.chosen(names)?.into_iter().map(rebuild).collect() })
     }
 
-    fn for_each_feed(
-        &self,
-        options: &LoadOptions,
-        job: fn(&Run, &str, &[&String]) -> FeedReport,
-    ) -> Result<LoadReport> {
-        let (config, names) = (&self.config, &options.names);
+    fn run<'a>(&'a self, options: &'a LoadOptions) -> Run<'a> {
+        Run {
+            clock: self.clock.map(|now| now.timestamp_micros()),
+            as_of: options.as_of.as_deref(),
+            allows_deletes: options.allow_deletes,
+            trusts_order: options.trust_order,
+            is_rehearsal: options.dry_run,
+            progress: self.progress.clone(),
+            ..Run::new(&self.config, self.budget)
+        }
+    }
+
+    /// A blank report for each feed that is named, or has a dimension that is.
+    fn chosen(&self, names: &[String]) -> Result<Vec<FeedReport>> {
+        let config = &self.config;
         let known = || config.feeds.keys().chain(config.dimensions.keys());
         if let Some(name) = names.iter().find(|name| !known().any(|own| same_name(own, name))) {
             return Err(Error::unknown("feed or dimension", name, known()));
         }
         let is_named = |own: &str| names.is_empty() || names.iter().any(|name| same_name(own, name));
-        let feeds = config.feeds.keys().filter_map(|feed| {
-            let dimensions: Vec<_> = config
-                .dimensions_of(feed)
-                .map(|(name, _)| name)
-                .filter(|name| is_named(feed) || is_named(name))
-                .collect();
-            let run = Run {
-                config,
-                budget: self.budget,
-                now: self.clock.unwrap_or_else(Utc::now).timestamp_micros(),
-                as_of: options.as_of.as_deref(),
-                allows_deletes: options.allow_deletes,
-                is_rehearsal: options.dry_run,
-                progress: self.progress.clone(),
-            };
-            (is_named(feed) || !dimensions.is_empty()).then(|| job(&run, feed, &dimensions))
+        let feeds = config.feeds.keys().map(|feed| {
+            let dimensions = config.dimensions_of(feed).map(|(name, _)| name);
+            FeedReport::blank(feed, dimensions.filter(|name| is_named(feed) || is_named(name)))
         });
-        Ok(LoadReport { feeds: feeds.collect() })
+        Ok(feeds.filter(|feed| is_named(&feed.name) || !feed.dimensions.is_empty()).collect())
     }
 
     /// A session for several statements of SQL.

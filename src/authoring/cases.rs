@@ -9,7 +9,6 @@
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use itertools::Itertools;
 use tempfile::TempDir;
@@ -18,7 +17,7 @@ use super::replays;
 use crate::config::Config;
 use crate::dimension::{Dimension, read_range};
 use crate::error::{Error, Result};
-use crate::load::{LoadReport, Run, load_feed};
+use crate::load::{self, FeedReport, Run};
 use crate::model::arrays::{column, integers};
 use crate::model::budget::Budget;
 use crate::model::change::HIDDEN_PREFIX;
@@ -191,7 +190,7 @@ impl<'a> Scratch<'a> {
         for input in inputs {
             let feed = &mut config.feeds[&input.feed];
             std::fs::create_dir(folder.path().join(&input.feed))?;
-            feed.path = Some(input.feed.as_str().into());
+            feed.read_files_from(&input.feed);
             feed.bootstrap = match (feed.bootstrap.take(), &input.bootstrap) {
                 (None, Some(_)) => {
                     return Err(Error::usage(format!(
@@ -241,17 +240,9 @@ impl<'a> Scratch<'a> {
     }
 
     pub fn catch_up(&self, feed: &str, now: i64, allows_deletes: bool) -> Result<()> {
-        let run = Run {
-            config: &self.config,
-            budget: self.budget,
-            now,
-            as_of: None,
-            allows_deletes,
-            is_rehearsal: false,
-            progress: Arc::new(|_, _, _, _| ()),
-        };
-        let dimensions: Vec<_> = self.config.dimensions_of(feed).map(|(name, _)| name).collect();
-        LoadReport { feeds: vec![load_feed(&run, feed, &dimensions)] }.into_result().map(drop)
+        let run = Run { clock: Some(now), allows_deletes, ..Run::new(&self.config, self.budget) };
+        let wanted = FeedReport::blank(feed, self.config.dimensions_of(feed).map(|(name, _)| name));
+        load::load(&run, vec![wanted])?.into_result().map(drop)
     }
 
     /// The dimensions as Markdown tables. They leave out `scd_id`, which depends on the order of arrival.

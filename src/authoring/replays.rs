@@ -11,7 +11,6 @@ use crate::error::Result;
 use crate::journal::{Appender, Chunk, Journal};
 use crate::model::change::{Changes, Op};
 use crate::model::sorted::{KeyRange, Sorted, Wanted};
-use crate::source::Ledger;
 
 /// A replay commits its changes in at most this many batches.
 const MAX_BATCHES: usize = 12;
@@ -63,7 +62,7 @@ impl Journaled {
             let rows: RecordBatch = take_record_batch(&self.rows.batch, &UInt32Array::from(batch.to_vec()))?;
             appender.add(Chunk::new(rows, &feed.key)?)?;
             (appender.state.is_bootstrapped, appender.state.meaning) = (true, feed.meaning());
-            appender.commit(&mut journal, Ledger::default().to_bytes()?)?;
+            appender.commit(&mut journal, None)?;
             scratch.catch_up(&input.feed, 0, false)?;
         }
         Ok(())

@@ -43,6 +43,17 @@ pub struct Arguments {
     #[arg(long, global = true, value_name = "N", help_heading = "Everywhere")]
     pub threads: Option<NonZeroUsize>,
 
+    /// How to write messages to standard error
+    #[arg(
+        long,
+        global = true,
+        value_name = "FORMAT",
+        default_value = "text",
+        env = "SCD_LOG_FORMAT",
+        hide_env_values = true,
+        help_heading = "Everywhere"
+    )]
+    pub log_format: LogFormat,
     /// The time to take for the present, which makes a run repeatable
     #[arg(long, global = true, env = "SCD_NOW", hide = true)]
     pub now: Option<DateTime<Utc>>,
@@ -62,6 +73,12 @@ pub enum Format {
     Json,
     Jsonl,
     Markdown,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Debug, Subcommand)]
@@ -88,6 +105,15 @@ pub enum Command {
         /// Take an extract even if it is empty or deletes more than max_deletes
         #[arg(long)]
         allow_deletes: bool,
+        /// Take changes that look as if the source's log positions had been reset
+        #[arg(long)]
+        trust_order: bool,
+        /// Keep loading until SIGTERM or Ctrl-C
+        #[arg(long, conflicts_with_all = ["dry_run", "as_of"])]
+        follow: bool,
+        /// With --follow, how often to look for changes
+        #[arg(long, value_name = "TIME", default_value = "5s", requires = "follow", value_parser = humantime_serde::re::humantime::parse_duration)]
+        interval: std::time::Duration,
     },
 
     /// Run SQL over the dimensions, journals and tables; with no SQL, start a shell

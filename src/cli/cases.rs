@@ -1,6 +1,7 @@
 //! The output of `scd test`.
 
-use super::output::{DIM, GREEN, Output, RED, note};
+use super::log::note;
+use super::output::{DIM, GREEN, Output, RED};
 use crate::model::arrays::batch_of;
 use crate::model::text::printable;
 use crate::{CaseReport, Project, Result, Verdict};

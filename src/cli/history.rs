@@ -5,7 +5,8 @@ use std::io::Write;
 use arrow::array::{AsArray, RecordBatch};
 use itertools::Itertools;
 
-use super::output::{BOLD, DIM, GREEN, Output, RED, Screen, YELLOW, note};
+use super::log::note;
+use super::output::{BOLD, DIM, GREEN, Output, RED, Screen, YELLOW};
 use super::table::{Cell, Table, cut};
 use crate::Result;
 use crate::model::arrays::{column, integers, value_at};

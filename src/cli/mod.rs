@@ -2,8 +2,10 @@
 
 mod args;
 mod cases;
+mod follow;
 mod formats;
 mod history;
+mod log;
 mod output;
 mod reports;
 mod shell;
@@ -17,7 +19,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 
 use self::args::{Arguments, Command};
-use self::output::{Output, note, report_error};
+use self::log::{note, report_error};
+use self::output::Output;
 use crate::{Error, ErrorKind, LoadOptions, Project, Result};
 
 /// Room for the deepest SQL that the parser accepts. Only what is used takes memory.
@@ -26,6 +29,7 @@ const STACK_BYTES: usize = 256 << 20;
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
+    log::start(arguments.log_format);
     // Some panics are caught and become errors, so only one that gets this far is reported.
     std::panic::set_hook(Box::new(|_| ()));
     let finished = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
@@ -70,13 +74,17 @@ fn run(arguments: &Arguments, output: &mut Output) -> Result<u8> {
     let project = || open(arguments);
     match &arguments.command {
         Command::Init { sample } => init(sample, &arguments.config)?,
-        Command::Load { names, dry_run, as_of, allow_deletes } => {
+        Command::Load { names, dry_run, as_of, allow_deletes, trust_order, follow, interval } => {
             let options = LoadOptions {
                 names: names.clone(),
                 dry_run: *dry_run,
                 as_of: as_of.clone(),
                 allow_deletes: *allow_deletes,
+                trust_order: *trust_order,
             };
+            if *follow {
+                return follow::run(&project()?, &options, *interval);
+            }
             return reports::load(
                 output,
                 &reports::with_progress_bar(project()?, |project| project.load(&options))?,

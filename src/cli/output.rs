@@ -7,7 +7,7 @@ use anstyle::{AnsiColor, Style};
 use super::args::{Arguments, Format};
 use super::{formats, table};
 use crate::model::text::printable;
-use crate::{Error, Result, Rows};
+use crate::{Result, Rows};
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -115,24 +115,4 @@ impl Write for Harmless<'_> {
     fn flush(&mut self) -> io::Result<()> {
         self.0.flush()
     }
-}
-
-/// Messages hold users' values, so only their line breaks pass as they are.
-fn message(style: Style, label: &str, text: &str) {
-    let lines: Vec<_> = text.lines().map(printable).collect();
-    // If standard error is gone, there is nowhere to say so.
-    let _ = writeln!(anstream::stderr(), "{style}{label}{style:#}{}", lines.join("\n"));
-}
-
-pub fn note(text: &str) {
-    message(Style::new(), "", text);
-}
-
-pub fn warn(text: &str) {
-    message(YELLOW, "warning: ", text);
-}
-
-pub fn report_error(error: &Error) {
-    message(RED.bold(), "error: ", error.message());
-    error.hint().into_iter().for_each(|hint| message(BOLD, "hint: ", hint));
 }

@@ -9,7 +9,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use itertools::Itertools;
 
 use super::exit_code;
-use super::output::{GREEN, Output, RED, YELLOW, note, report_error, warn};
+use super::log::{note, report_trouble};
+use super::output::{GREEN, Output, RED, YELLOW};
 use super::table::{Cell, Table};
 use crate::model::arrays::batch_of;
 use crate::model::text::printable;
@@ -24,7 +25,7 @@ pub fn with_progress_bar<T>(project: Project, job: impl FnOnce(&Project) -> T) -
     let (bar, started) = (ProgressBar::no_length().with_style(style), Instant::now());
     let shown = bar.clone();
     let result = job(&project.with_progress(move |stage, name, done, total| {
-        if !shown.is_hidden() && started.elapsed() > Duration::from_millis(300) {
+        if !shown.is_hidden() && !super::log::is_json() && started.elapsed() > Duration::from_millis(300) {
             shown.update(|state| {
                 state.set_len(total);
                 state.set_pos(done);
@@ -124,11 +125,7 @@ fn summarise(
 
     let printed =
         if output.is_for_reading() { write_summary(output, &summary) } else { output.rows(summary) };
-    report
-        .feeds
-        .iter()
-        .for_each(|feed| feed.warnings.iter().for_each(|warning| warn(&format!("{}: {warning}", feed.name))));
-    report.errors().for_each(|(name, error)| report_error(&error.clone().at(name)));
+    report.feeds.iter().for_each(report_trouble);
     if dry_run {
         note("This was a dry run: nothing was changed.");
     }

@@ -9,7 +9,8 @@ use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 
 use super::args::Format;
-use super::output::{Output, note, report_error};
+use super::log::{note, report_error};
+use super::output::Output;
 use crate::{Error, Result, Session};
 
 const HELP: &str = "End a statement with ;\n\

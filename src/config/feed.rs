@@ -7,16 +7,21 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 use super::Template;
+use super::source::{Kafka, Postgres};
 use crate::error::{Error, Result};
 use crate::model::arrays::same_name;
 use crate::model::expression::Expression;
 use crate::model::names::Names;
+use crate::model::time::parse_instant;
 use crate::model::types::ColumnType;
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Feed {
     pub path: Option<Template>,
+    pub kafka: Option<Kafka>,
+    pub postgres: Option<Postgres>,
+    pub delta: Option<Template>,
     pub format: Option<Format>,
     pub key: Names,
     pub time: Option<Template>,
@@ -38,6 +43,12 @@ pub struct Feed {
     pub on_error: OnError,
     pub max_rejects: Option<u64>,
     pub max_deletes: Option<Share>,
+    /// The times at which the source's log positions started over.
+    pub epochs: Vec<toml::Value>,
+    #[serde(with = "humantime_serde")]
+    pub retain: Option<std::time::Duration>,
+    pub owned_by: Option<Owner>,
+    pub on_delete: OnDelete,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, serde::Serialize)]
@@ -53,6 +64,11 @@ pub enum Format {
     Dms,
     SqlServer,
     Iidr,
+    /// These two follow from the source.
+    #[serde(skip_deserializing)]
+    Postgres,
+    #[serde(skip_deserializing)]
+    Delta,
 }
 
 impl Format {
@@ -72,6 +88,23 @@ pub enum OnError {
     #[default]
     Stop,
     Quarantine,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum OnDelete {
+    /// Close the key's version, and keep its history.
+    #[default]
+    Close,
+    Forget,
+}
+
+/// The feed whose keys own this one's, and the columns here that hold the owner's key.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Owner {
+    pub feed: String,
+    pub key: Names,
 }
 
 /// Rows that come before every change: the table at one `time`, or an existing history.
@@ -127,6 +160,45 @@ impl Feed {
 
     pub fn expression(option: &str, text: Option<&Template>) -> Result<Option<Expression>> {
         text.map(|text| Expression::parse(option, &text.expand()?)).transpose()
+    }
+
+    /// The name that a source column is stored under.
+    pub fn renamed<'a>(&'a self, source: &'a str) -> &'a str {
+        self.rename.iter().find(|(old, _)| same_name(old, source)).map_or(source, |(_, new)| new)
+    }
+
+    /// The columns that a record must have for its key to be known, under their stored names.
+    pub fn key_inputs(&self) -> Result<Vec<String>> {
+        let mut inputs = Vec::new();
+        for key in self.key.iter() {
+            let derived = self.derive.iter().find(|(name, _)| same_name(name, key));
+            match Self::expression(&format!("derive.{key}"), derived.map(|(_, text)| text))? {
+                Some(expression) => inputs.extend_from_slice(expression.columns()),
+                None => inputs.push(key.clone()),
+            }
+        }
+        Ok(inputs)
+    }
+
+    /// A TOML time, or text that spells one. `what` names it in the error.
+    pub fn instant(&self, what: &str, time: &toml::Value) -> Result<i64> {
+        let written = match time {
+            toml::Value::String(text) => text.clone(),
+            toml::Value::Datetime(time) => time.to_string(),
+            other => other.type_str().into(),
+        };
+        parse_instant(&written, None, self.timezone.unwrap_or_default()).map_err(|error| {
+            Error::usage(format!("{what} {written:?} {}", error.message()))
+                .with_hint("write it like 2026-01-01T00:00:00Z")
+        })
+    }
+
+    /// When each epoch after the first began, in order.
+    pub fn epoch_starts(&self) -> Result<Vec<i64>> {
+        let mut starts =
+            self.epochs.iter().map(|time| self.instant("the epoch", time)).collect::<Result<Vec<_>>>()?;
+        starts.sort_unstable();
+        Ok(starts)
     }
 
     /// The columns that only steer the feed, and so stay out of its dimensions.
@@ -191,9 +263,9 @@ impl Feed {
             Format::Rows => self.sequence.len() > 1,
             _ => format == Format::SqlServer,
         };
-        if self.path.is_none() {
-            refuse("`path` is missing", "name a file, folder, glob or URL, or \"-\" for standard input")
-        } else if self.format.is_none() {
+        self.source()?;
+        self.epoch_starts()?;
+        if self.format.is_none() && self.postgres.is_none() {
             refuse(
                 "`format` is missing",
                 "use \"rows\" for one change per record, \"extract\" for whole tables, or \"debezium\"",
@@ -202,12 +274,18 @@ impl Feed {
             refuse("`key` is missing", "list the columns that identify a row, such as key = [\"id\"]")
         } else if self.key.canonical().len() < self.key.len() {
             refuse("`key` names a column twice", "list each column once")
-        } else if format == Format::Rows && self.time.is_none() && self.sequence.is_empty() {
+        } else if let Err(error) = self.check_source() {
+            Err(error)
+        } else if format == Format::Rows
+            && self.time.is_none()
+            && self.sequence.is_empty()
+            && self.kafka.is_none()
+        {
             refuse(
                 "nothing says in which order the changes happened",
                 "name a `time` or `sequence` column; if each file is the whole table, use format = \"extract\"",
             )
-        } else if has_no_times && needs_times && self.time.is_none() {
+        } else if has_no_times && needs_times && self.time.is_none() && self.kafka.is_none() {
             refuse(
                 "`time` is missing, so all the changes of one load would count as one instant",
                 "name the column that says when each change happened; to accept that loss, use time = \"now()\"",
@@ -218,11 +296,6 @@ impl Feed {
             refuse(
                 "an extract takes no `time`, `sequence` or `truncate_when`",
                 "its time is the one in its name, or --as-of; for files of changes, use format = \"rows\"",
-            )
-        } else if self.table.is_some() && !format.has_envelope() {
-            refuse(
-                "`table` needs a format whose records name their table",
-                "narrow `path` to this table's files",
             )
         } else if let Some(name) =
             self.key.iter().find(|name| self.exclude.patterns("exclude").is_ok_and(|list| list.matches(name)))

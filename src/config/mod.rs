@@ -3,16 +3,18 @@
 mod dimension;
 mod feed;
 mod locations;
+mod source;
 mod template;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 pub use dimension::Dimension;
-pub use feed::{Bootstrap, Csv, Feed, Format, OnError, Share};
+pub use feed::{Bootstrap, Csv, Feed, Format, OnDelete, OnError, Share};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+pub use source::{Kafka, Postgres, Source};
 pub use template::Template;
 
 use crate::error::{Error, Result};
@@ -79,13 +81,14 @@ impl Config {
         // Read it once with its types, for errors that know their line, and once more to lay over the defaults.
         toml::from_str::<Document<Feed, Dimension>>(text).map_err(invalid)?;
         let document: Document<toml::Table, toml::Table> = toml::from_str(text).map_err(invalid)?;
-        let config = Self {
+        let mut config = Self {
             folder,
             warehouse: document.warehouse.unwrap_or_else(|| Template::from("warehouse")),
             feeds: with_defaults(document.feeds, &document.defaults.feed).map_err(invalid)?,
             dimensions: with_defaults(document.dimensions, &document.defaults.dimension).map_err(invalid)?,
             tables: document.tables,
         };
+        config.feeds.values_mut().for_each(Feed::complete);
         config.check()?;
         Ok(config)
     }
@@ -133,8 +136,12 @@ fn with_defaults<T: DeserializeOwned>(
 ) -> Result<IndexMap<String, T>, toml::de::Error> {
     let lay_over = |(name, entry): (String, toml::Table)| {
         let mut options = defaults.clone();
+        // A feed that names its source has no use for the default of another kind.
+        if source::OPTIONS.iter().any(|option| entry.contains_key(*option)) {
+            options.retain(|option, _| !source::OPTIONS.contains(&option) || entry.contains_key(option));
+        }
         for (option, value) in entry {
-            // `types` and `csv` add to their defaults. Any other option replaces its default.
+            // Tables such as `types` and `postgres` add to their defaults. Any other option replaces its default.
             match (options.get_mut(&option), value) {
                 (Some(toml::Value::Table(base)), toml::Value::Table(own)) if option != "bootstrap" => {
                     base.extend(own)

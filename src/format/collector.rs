@@ -11,6 +11,7 @@ use super::context::Context;
 use super::json::{Fields, member};
 use super::records::{Envelope, MAX_COLUMNS, Problem, Records, too_many_columns};
 use super::scalar::{Dialect, Value};
+use crate::config::Format;
 use crate::error::{Error, Result};
 use crate::model::arrays::{field, same_name};
 use crate::model::change::Op;
@@ -59,7 +60,13 @@ pub struct Collector<'c> {
     pub dialect: Dialect,
     /// The line of the record at hand.
     pub line: i64,
+    /// The time of its message, for a record that has none of its own.
+    pub sent_at: Option<i64>,
+    pub last_op: Option<Op>,
+    /// Whether changes come with a [`Head`].
     has_envelope: bool,
+    /// Whether a field that a record lacks was not sent. Otherwise it is NULL.
+    omits_unsent: bool,
     /// The types that the records' own schema gives.
     schema: Vec<(String, ColumnType)>,
     slots: Vec<Slot>,
@@ -86,12 +93,15 @@ pub struct Collected {
 }
 
 impl<'c> Collector<'c> {
-    pub fn new(context: &'c Context<'c>, has_envelope: bool) -> Self {
+    pub fn new(context: &'c Context<'c>, has_envelope: bool, omits_unsent: bool) -> Self {
         Self {
             context,
             dialect: context.decoder.dialect.clone(),
             line: 0,
+            sent_at: None,
+            last_op: None,
             has_envelope,
+            omits_unsent,
             schema: Vec::new(),
             slots: Vec::new(),
             by_source: Default::default(),
@@ -157,10 +167,36 @@ impl<'c> Collector<'c> {
         Ok(())
     }
 
+    /// As [`set_schema`](Self::set_schema), where every record has just these columns.
+    pub fn set_columns(&mut self, columns: &[(String, ColumnType)]) -> Result<()> {
+        self.set_schema(columns)?;
+        columns.iter().try_for_each(|(name, _)| self.slot_for(name).map(drop))
+    }
+
+    /// Formats that mark their deletes in a column have no use for tombstones.
+    pub fn takes_tombstones(&self) -> bool {
+        !matches!(self.context.decoder.format, Format::Dms | Format::SqlServer | Format::Iidr)
+    }
+
+    /// A message key that is a single value, as the field of the feed's one key column. A key that
+    /// is written as plain text does not say whether it is a number, so the column decides.
+    pub fn lone_key<'v>(&mut self, value: Value<'v>) -> Result<(Cow<'v, str>, Value<'v>)> {
+        let [name] = &self.context.decoder.key_inputs[..] else {
+            return Err(Error::input("the tombstone's key is one value, and the feed's has several columns")
+                .with_hint("have the producer write the key as an object"));
+        };
+        let slot = self.slot_for(name)?;
+        let value = match value {
+            Value::Number(text) if self.slots[slot].values.holds_text() => Value::Text(text.into()),
+            other => other,
+        };
+        Ok((name.clone().into(), value))
+    }
+
     pub fn is_key(&self, source: &str) -> bool {
         match self.by_source.get(source) {
             Some(&slot) => self.slots[slot].is_key,
-            None => self.context.decoder.key.has(&self.context.decoder.name_of(source)),
+            None => self.context.decoder.is_key_input(&self.context.decoder.name_of(source)),
         }
     }
 
@@ -207,12 +243,13 @@ impl<'c> Collector<'c> {
         if filled < self.slots.len() {
             for slot in self.slots.iter_mut().filter(|slot| slot.values.len() == row) {
                 slot.values.push_null();
-                unsent.extend((has_values && self.has_envelope).then_some(slot.name.as_str()));
+                unsent.extend((has_values && self.omits_unsent).then_some(slot.name.as_str()));
             }
         }
         if self.has_envelope {
             self.ops.push(Some(head.op));
-            self.times.push(head.time);
+            self.times.push(head.time.or(self.sent_at));
+            self.last_op = Some(head.op);
             self.sequences.append_option(head.sequence);
             self.unsent
                 .append_option((!unsent.is_empty()).then(|| serde_json::Value::from(unsent).to_string()));
@@ -237,7 +274,7 @@ impl<'c> Collector<'c> {
         }
         if slot == self.slots.len() {
             // The changes so far did not send this column, which a batch without it says by itself.
-            if self.has_envelope {
+            if self.omits_unsent {
                 self.cut()?;
             }
             let in_schema = self.schema.iter().find(|(own, _)| own == source).map(|(_, given)| given.clone());
@@ -245,7 +282,7 @@ impl<'c> Collector<'c> {
             self.lines.iter().for_each(|_| values.push_null());
             self.slots.push(Slot {
                 source: source.into(),
-                is_key: self.context.decoder.key.has(&name),
+                is_key: self.context.decoder.is_key_input(&name),
                 name,
                 values,
             });
@@ -278,7 +315,7 @@ impl<'c> Collector<'c> {
             values: RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &rows)?,
             lines: std::mem::take(&mut self.lines),
             envelope,
-            has_header: self.has_envelope,
+            has_header: self.omits_unsent,
             bad: std::mem::take(&mut self.bad),
         });
         Ok(())

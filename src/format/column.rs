@@ -63,6 +63,10 @@ impl Column {
         self.rows
     }
 
+    pub fn holds_text(&self) -> bool {
+        matches!(self.data, Data::Bytes(..))
+    }
+
     pub fn push_null(&mut self) {
         match &mut self.data {
             Data::Untyped => {}

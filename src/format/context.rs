@@ -5,7 +5,8 @@ use super::column::Column;
 use super::convert::INSTANT;
 use super::decoder::Decoder;
 use super::json::Json;
-use super::json_records::{PlainRows, read_records};
+use super::json_records::{PlainRows, RecordReader, read_records};
+use super::messages::Texts;
 use super::records::{Problem, Reject};
 use super::shape::shape;
 use super::split::{Block, Body};
@@ -14,6 +15,7 @@ use crate::config::Format;
 use crate::error::Result;
 use crate::model::arrays::find_column;
 use crate::model::types::ColumnType;
+use crate::source::Payload;
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 
@@ -84,17 +86,18 @@ impl Context<'_> {
         let (collected, text) = self.collect(block).map_err(|error| error.at(&block.origin))?;
         let mut decoded = Decoded { tables: collected.tables, ..Decoded::default() };
         // A record's own text would hold the excluded columns.
-        let text = text.filter(|_| self.decoder.exclude.names.is_empty());
+        let keeps_text = self.decoder.exclude.names.is_empty();
+        let text = text.filter(|_| keeps_text);
         let reject = |line, problem, record, key| Reject {
             origin: block.origin.clone(),
             line,
-            is_row: matches!(block.body, Body::Parquet(_)),
+            unit: block.body.unit(),
             problem,
             record,
             key,
         };
         for (line, record, problem) in collected.unreadable {
-            decoded.rejects.push(reject(line, problem, text.map(|_| record), None));
+            decoded.rejects.push(reject(line, problem, keeps_text.then_some(record), None));
         }
         for mut records in collected.records {
             cdc::unwrap_rows(&mut records, self, &block.origin).map_err(|error| error.at(&block.origin))?;
@@ -102,7 +105,7 @@ impl Context<'_> {
             let shaped = shape(records, self, &block.origin).map_err(|error| error.at(&block.origin))?;
             let mut rest = (block.first_line, text);
             for bad in shaped.bad {
-                let skipped = (lines[bad.row] - rest.0) as usize;
+                let skipped = usize::try_from(lines[bad.row] - rest.0).unwrap_or(0);
                 rest = (lines[bad.row], rest.1.and_then(|text| text.splitn(skipped + 1, '\n').nth(skipped)));
                 let own_text = rest.1.and_then(|text| first_record(text, &block.body)).map(str::to_owned);
                 decoded.rejects.push(reject(
@@ -124,6 +127,7 @@ impl Context<'_> {
             Body::Parquet(slice) => {
                 return Ok((Collected { records: slice.read(self)?, ..Collected::default() }, None));
             }
+            Body::Live(payload) => return Ok((self.collect_live(payload)?, None)),
             Body::Csv(header, bytes) => (bytes, Some(header)),
             Body::Json(bytes) => (bytes, None),
         };
@@ -144,30 +148,62 @@ impl Context<'_> {
         };
         let collected = match header {
             Some(header) => csv::read(text, block.first_line, header, self)?,
-            None => {
-                let mut out = Collector::new(self, self.decoder.format.has_envelope());
-                match self.decoder.format {
-                    Format::Debezium => {
-                        read_records(text, block.first_line, cdc::Debezium::new(&mut out), &mut out)
-                    }
-                    Format::Maxwell => {
-                        read_records(text, block.first_line, cdc::Maxwell::default(), &mut out)
-                    }
-                    Format::Canal => {
-                        read_records(text, block.first_line, cdc::Canal::new(&mut out), &mut out)
-                    }
-                    Format::GoldenGate => {
-                        read_records(text, block.first_line, cdc::GoldenGate::default(), &mut out)
-                    }
-                    Format::Wal2Json => {
-                        read_records(text, block.first_line, cdc::Wal2Json::new(&mut out), &mut out)
-                    }
-                    _ => read_records(text, block.first_line, PlainRows::default(), &mut out),
-                }
-                out.finish()?
-            }
+            None => self.collect_json(JsonInput::Text(text, block.first_line))?,
         };
         Ok((collected, Some(text)))
+    }
+
+    fn collect_json(&self, input: JsonInput) -> Result<Collected> {
+        let (format, is_topic) = (self.decoder.format, matches!(input, JsonInput::Messages(_)));
+        let mut out = Collector::new(self, format.has_envelope() || is_topic, format.has_envelope());
+        match format {
+            Format::Debezium => input.read(cdc::Debezium::new(&mut out), &mut out),
+            Format::Maxwell => input.read(cdc::Maxwell::default(), &mut out),
+            Format::Canal => input.read(cdc::Canal::new(&mut out), &mut out),
+            Format::GoldenGate => input.read(cdc::GoldenGate::default(), &mut out),
+            Format::Wal2Json => input.read(cdc::Wal2Json::new(&mut out), &mut out),
+            _ => input.read(PlainRows::default(), &mut out),
+        }
+        out.finish()
+    }
+
+    fn collect_live(&self, payload: &Payload) -> Result<Collected> {
+        let mut out = Collector::new(self, !matches!(payload, Payload::Copied { stamp: None, .. }), true);
+        match payload {
+            Payload::Messages { topic, messages } => {
+                return self.collect_json(JsonInput::Messages(&Texts::of(topic, messages)));
+            }
+            Payload::Versions(rows) => {
+                return Ok(Collected {
+                    records: vec![cdc::delta::read_versions(rows, self)?],
+                    ..Collected::default()
+                });
+            }
+            Payload::Copied { columns, text, rows_before, stamp } => {
+                cdc::postgres::read_copy(columns, text, *rows_before, *stamp, &mut out)?
+            }
+            Payload::Logged { columns, changes } => cdc::postgres::read_log(columns, changes, &mut out)?,
+            Payload::Clearance { columns, stamp } => {
+                cdc::postgres::read_clearance(columns, *stamp, &mut out)?
+            }
+        }
+        out.finish()
+    }
+}
+
+#[derive(Clone, Copy)]
+enum JsonInput<'a> {
+    /// With the number of its first line.
+    Text(&'a str, i64),
+    Messages(&'a Texts<'a>),
+}
+
+impl<'a> JsonInput<'a> {
+    fn read(self, reader: impl RecordReader<'a>, out: &mut Collector) {
+        match self {
+            Self::Text(text, first_line) => read_records(text, first_line, reader, out),
+            Self::Messages(texts) => texts.read(reader, out),
+        }
     }
 }
 

@@ -56,7 +56,7 @@ impl Header {
                 let cells = StringRecord::from_byte_record_lossy(cells.clone());
                 let names: Vec<_> = cells.iter().map(|cell| decoder.name_of(cell)).collect();
                 let names_key =
-                    decoder.key_sources().all(|key| names.iter().any(|name| same_name(name, key)));
+                    decoder.key_inputs.iter().all(|key| names.iter().any(|name| same_name(name, key)));
                 rows.push((
                     names_key,
                     Self { delimiter, cells, names, end: start + reader.position().byte() as usize },
@@ -127,7 +127,8 @@ impl Header {
 fn missing_header(decoder: &Decoder, first_line: &[u8], names: Vec<String>) -> Error {
     let shown: String = String::from_utf8_lossy(first_line).trim().chars().take(100).collect();
     let near = decoder
-        .key_sources()
+        .key_inputs
+        .iter()
         .find_map(|key| crate::error::nearest(key, &names).filter(|name| !same_name(name, key)));
     Error::input(format!(
         "no row near the top names the key {:?}; the file starts with {shown:?}",

@@ -37,6 +37,9 @@ pub struct Decoder {
     pub(super) format: Format,
     pub(super) reading: Reading,
     pub(super) key: Names,
+    /// The columns that a record must have for its key to be known.
+    pub(super) key_inputs: Vec<String>,
+    pub(super) epoch_starts: Vec<i64>,
     pub(super) time: Option<Expression>,
     pub(super) sequence: Names,
     pub(super) delete_when: Option<Expression>,
@@ -70,6 +73,8 @@ impl Decoder {
             format,
             reading,
             key: feed.key.clone(),
+            key_inputs: feed.key_inputs()?,
+            epoch_starts: feed.epoch_starts()?,
             time: Feed::expression("time", feed.time.as_ref())?,
             sequence: feed.sequence.clone(),
             delete_when: Feed::expression("delete_when", feed.delete_when.as_ref())?,
@@ -79,6 +84,7 @@ impl Decoder {
             table: feed
                 .table
                 .as_ref()
+                .filter(|_| feed.postgres.is_none())
                 .map(|table| Names(vec![table.expand()?]).patterns("table"))
                 .transpose()?,
             types: feed.types.clone().into_iter().collect(),
@@ -108,12 +114,8 @@ impl Decoder {
         self.rename.iter().find(|(old, _)| same_name(old, source)).map_or(source, |(_, new)| new).to_owned()
     }
 
-    /// The columns that a file must have for its key to be known.
-    pub(super) fn key_sources(&self) -> impl Iterator<Item = &String> {
-        self.key.iter().flat_map(|key| {
-            let derived = self.derive.iter().find(|(name, _)| same_name(name, key));
-            derived.map_or(std::slice::from_ref(key), |(_, expression)| expression.columns())
-        })
+    pub(super) fn is_key_input(&self, name: &str) -> bool {
+        self.key_inputs.iter().any(|own| same_name(own, name))
     }
 
     pub fn declared(&self, name: &str) -> Option<&ColumnType> {

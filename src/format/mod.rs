@@ -4,6 +4,7 @@
 //! container ([`csv`], [`json`], [`parquet`]) or a format's own small decoder ([`cdc`]) turns a
 //! block into [`Records`](records::Records), and [`shape`] makes changes of those in one way for all.
 
+mod avro;
 mod cdc;
 mod collector;
 mod column;
@@ -13,6 +14,7 @@ mod csv;
 mod decoder;
 mod json;
 mod json_records;
+mod messages;
 mod parquet;
 mod records;
 mod sample;

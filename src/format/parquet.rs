@@ -88,28 +88,31 @@ impl Slice {
             reader.build().map_err(unreadable)?.collect::<Result<_, _>>().map_err(unreadable)
         })?;
         let mut next_row = self.rows_before as i64 + 1;
-        let records = batches.into_iter().map(|batch| {
-            let (mut columns, mut bad) = (Vec::new(), Vec::new());
-            for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-                let name = context.decoder.name_of(field.name());
-                let mut converter =
-                    Converter { name: &name, dialect: &context.decoder.dialect, bad: &mut bad };
-                let array = converter.cast(array, &storable(field.data_type()))?;
-                columns.push((name, array));
-            }
-            let values = batch_of(columns)?;
-            let fields = values.schema_ref().fields().iter().enumerate();
-            if let Some((_, twice)) = fields
-                .into_iter()
-                .find(|(at, field)| find_column(values.schema_ref(), field.name()) != Some(*at))
-            {
-                return Err(Error::input(format!("the column `{}` is there twice", twice.name()))
-                    .with_hint("names ignore letter case; `rename` one"));
-            }
+        let records = batches.iter().map(|batch| {
             let lines = (next_row..).take(batch.num_rows()).collect();
             next_row += batch.num_rows() as i64;
-            Ok(Records { values, lines, envelope: None, has_header: true, bad })
+            records_of(batch, lines, context)
         });
         records.collect()
     }
+}
+
+/// Rows that come as Arrow already, under the feed's names and in types that Delta can store.
+pub fn records_of(batch: &RecordBatch, lines: Vec<i64>, context: &Context) -> Result<Records> {
+    let (mut columns, mut bad) = (Vec::new(), Vec::new());
+    for (field, array) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+        let name = context.decoder.name_of(field.name());
+        let mut converter = Converter { name: &name, dialect: &context.decoder.dialect, bad: &mut bad };
+        let array = converter.cast(array, &storable(field.data_type()))?;
+        columns.push((name, array));
+    }
+    let values = batch_of(columns)?;
+    let mut fields = values.schema_ref().fields().iter().enumerate();
+    if let Some((_, twice)) =
+        fields.find(|(at, field)| find_column(values.schema_ref(), field.name()) != Some(*at))
+    {
+        return Err(Error::input(format!("the column `{}` is there twice", twice.name()))
+            .with_hint("names ignore letter case; `rename` one"));
+    }
+    Ok(Records { values, lines, envelope: None, has_header: true, bad })
 }

@@ -70,8 +70,8 @@ impl From<Error> for Problem {
 pub struct Reject {
     pub origin: std::sync::Arc<str>,
     pub line: i64,
-    /// Whether `line` counts rows, as in Parquet.
-    pub is_row: bool,
+    /// What `line` counts: lines, rows, offsets and so on.
+    pub unit: &'static str,
     pub problem: Problem,
     /// The record as it came, where that can be stored.
     pub record: Option<String>,
@@ -81,7 +81,7 @@ pub struct Reject {
 
 impl Reject {
     pub fn to_error(&self) -> Error {
-        let unit = if self.is_row { "row" } else { "line" };
+        let unit = self.unit;
         let column =
             self.problem.column.as_ref().map(|name| format!(", column `{name}`")).unwrap_or_default();
         let hint = self.problem.error.hint().unwrap_or("correct the record and load again");

@@ -77,7 +77,7 @@ impl Sample {
                     return Err(Reject {
                         origin: block.origin,
                         line,
-                        is_row: false,
+                        unit: block.body.unit(),
                         problem: problem.clone(),
                         record: None,
                         key: None,

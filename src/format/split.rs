@@ -6,6 +6,7 @@ use super::decoder::Decoder;
 use super::{csv, json_records, parquet};
 use crate::error::{Error, Result};
 use crate::source::{Content, Seen, SourceFile, TextReader};
+use crate::source::{Parcel, Payload};
 
 /// Small enough to stay in a core's cache while it is decoded.
 const BLOCK_BYTES: usize = 2 << 20;
@@ -18,6 +19,20 @@ pub(super) enum Body {
     Json(Vec<u8>),
     Csv(Arc<csv::Header>, Vec<u8>),
     Parquet(Box<parquet::Slice>),
+    Live(Payload),
+}
+
+impl Body {
+    /// What the number in a record's place counts.
+    pub fn unit(&self) -> &'static str {
+        match self {
+            Self::Json(_) | Self::Csv(..) => "line",
+            Self::Parquet(_) | Self::Live(Payload::Copied { .. }) => "row",
+            Self::Live(Payload::Messages { .. }) => "offset",
+            Self::Live(Payload::Logged { .. } | Payload::Clearance { .. }) => "commit",
+            Self::Live(Payload::Versions(_)) => "version",
+        }
+    }
 }
 
 pub struct Block {
@@ -26,6 +41,12 @@ pub struct Block {
     pub(super) body: Body,
     /// Whether this is a last line without a line break, which its writer may not have finished.
     pub is_open_line: bool,
+}
+
+impl From<Parcel> for Block {
+    fn from(parcel: Parcel) -> Self {
+        Self { origin: parcel.origin, first_line: 0, body: Body::Live(parcel.payload), is_open_line: false }
+    }
 }
 
 enum State {

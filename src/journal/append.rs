@@ -16,6 +16,7 @@ use crate::model::budget::Budget;
 use crate::model::change::{CHANGE_ID, Changes};
 use crate::model::order::is_keyless;
 use crate::model::sorted::Sorted;
+use crate::source::Position;
 use crate::storage::{Commit, Entry, Uploads, side};
 
 /// The changes of one block, sorted by key and numbered in their order of arrival.
@@ -92,6 +93,23 @@ impl Appender {
     /// How many more bytes of changes fit in memory before a [`spill`](Self::spill) is due.
     pub fn room(&self) -> usize {
         self.budget.run().saturating_sub(self.waiting_bytes)
+    }
+
+    pub fn waiting_bytes(&self) -> usize {
+        self.waiting_bytes
+    }
+
+    /// Sets the position that commits with the changes.
+    pub fn set_source(&mut self, mut position: Position) -> Result<()> {
+        self.state.polled_rows = match &mut position {
+            Position::Poll(mark) if !self.is_rehearsal => {
+                let hashes = std::mem::take(&mut mark.seen).into_iter().flat_map(u64::to_le_bytes);
+                Some(side::put(&self.uploads, "bin", hashes.collect())?)
+            }
+            _ => None,
+        };
+        self.state.source = Some(position);
+        Ok(())
     }
 
     pub fn add(&mut self, chunk: Chunk) -> Result<()> {
@@ -192,7 +210,7 @@ impl Appender {
     pub fn commit_during(
         mut self,
         journal: &mut Journal,
-        ledger: Vec<u8>,
+        ledger: Option<Vec<u8>>,
         meanwhile: impl FnOnce(&Journal),
     ) -> Result<()> {
         if self.is_rehearsal
@@ -241,12 +259,14 @@ impl Appender {
         committed
     }
 
-    /// Commits the changes together with the source's new position, the `ledger`.
-    pub fn commit(mut self, journal: &mut Journal, ledger: Vec<u8>) -> Result<()> {
+    /// Commits the changes together with the source's new position, which for files is the `ledger`.
+    pub fn commit(mut self, journal: &mut Journal, ledger: Option<Vec<u8>>) -> Result<()> {
         self.flush()?;
         let mut removed = Vec::new();
         if !self.is_rehearsal {
-            self.state.ledger = Some(side::put(&self.uploads, "json.zst", ledger)?);
+            if let Some(ledger) = ledger {
+                self.state.ledger = Some(side::put(&self.uploads, "json.zst", ledger)?);
+            }
             // Delta cannot mix types within a column, so a wider one means writing every file again.
             if self.columns.widenings > 0 {
                 removed = journal.table.all_files();

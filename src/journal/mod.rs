@@ -24,6 +24,7 @@ use crate::model::arrays::{column, integers};
 use crate::model::change::{CHANGE_ID, LOADED_AT};
 use crate::model::sorted::Sorted;
 use crate::source::Ledger;
+use crate::source::Position;
 use crate::storage::{Location, Select, Table, Uploads};
 
 pub struct Journal {
@@ -84,17 +85,31 @@ impl Journal {
         Reader { location: &self.table.location, key, schema: &self.table.schema, cache: &self.cache }
     }
 
-    pub fn ledger(&self) -> Result<Ledger> {
-        let Some(name) = self.state().and_then(|state| state.ledger.as_ref()) else {
-            return Ok(Ledger::default());
-        };
-        self.table.location.read(name).and_then(|bytes| Ledger::from_bytes(&bytes)).map_err(|error| {
-            Error::storage(format!("cannot read the list of files that were loaded: {}", error.message()))
-                .with_hint(format!(
-                    "put {name} back into {}; a copy of a journal needs its _scd folder",
-                    self.table.location
-                ))
+    fn side_file<T>(&self, name: &str, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+        self.table.location.read(name).and_then(|bytes| parse(&bytes)).map_err(|error| {
+            let fix = format!(
+                "put {name} back into {}; a copy of a journal needs its _scd folder",
+                self.table.location
+            );
+            Error::storage(format!("cannot read how far the source was loaded: {}", error.message()))
+                .with_hint(fix)
         })
+    }
+
+    pub fn ledger(&self) -> Result<Ledger> {
+        let name = self.state().and_then(|state| state.ledger.as_ref());
+        name.map_or_else(|| Ok(Ledger::default()), |name| self.side_file(name, Ledger::from_bytes))
+    }
+
+    pub fn source_position(&self) -> Result<Option<Position>> {
+        let Some(state) = self.state() else { return Ok(None) };
+        let mut position = state.source.clone();
+        if let (Some(Position::Poll(mark)), Some(name)) = (&mut position, &state.polled_rows) {
+            mark.seen = self.side_file(name, |bytes| {
+                Ok(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect())
+            })?;
+        }
+        Ok(position)
     }
 
     /// The upkeep that follows a commit.
@@ -102,8 +117,14 @@ impl Journal {
         let Some(state) = self.table.state.clone().filter(|_| !self.table.is_rehearsal) else {
             return Ok(());
         };
-        self.table
-            .tidy(state.ledger.iter().chain(state.rejects.iter().map(|file| &file.name)).map(String::as_str))
+        self.table.tidy(
+            state
+                .ledger
+                .iter()
+                .chain(&state.polled_rows)
+                .chain(state.rejects.iter().map(|file| &file.name))
+                .map(String::as_str),
+        )
     }
 
     /// Lets go of the rows in memory, unless they exist nowhere else.

@@ -13,6 +13,7 @@ use crate::model::change::{Changes, Truncate};
 use crate::model::order::Encoded;
 use crate::model::sorted::{Sorted, Wanted, compare};
 use crate::model::types::timestamp;
+use crate::source::Position;
 use crate::storage::Entry;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -30,6 +31,12 @@ pub struct State {
     pub order: String,
     /// The side file that lists the source's files that were read.
     pub ledger: Option<String>,
+    /// How far a live source has been read.
+    pub source: Option<Position>,
+    /// The side file with the hashes of the rows that polling will read again.
+    pub polled_rows: Option<String>,
+    /// How many `epochs` the feed had at the last load.
+    pub epochs: usize,
     pub is_bootstrapped: bool,
     /// The latest time in the bootstrap.
     pub bootstrap_time: Option<i64>,

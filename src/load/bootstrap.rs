@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use rayon::prelude::*;
 
-use super::capture::{Batch, Capture};
+use super::batch::Batch;
 use super::read::Reading;
 use crate::config::{Bootstrap, Feed};
 use crate::error::{Error, Result};
@@ -14,7 +14,6 @@ use crate::journal::{Chunk, Reader, place_of};
 use crate::model::change::{Changes, LINE, ORIGIN};
 use crate::model::order::describe;
 use crate::model::sorted::{Sorted, Wanted, key_set, runs};
-use crate::model::time::parse_instant;
 use crate::model::types::timestamp;
 use crate::source::SourceFile;
 
@@ -22,7 +21,6 @@ use crate::source::SourceFile;
 const SHOWN_KEYS: usize = 5;
 
 pub fn read(
-    capture: &Capture,
     dump: &Bootstrap,
     files: &[SourceFile],
     changes: &[SourceFile],
@@ -40,17 +38,16 @@ pub fn read(
             "deliver the dump as an extract with its date in its name, or load the source as a new feed",
         ));
     }
-    let decoder = Decoder::new(capture.feed, reading(dump, capture.feed)?)?;
-    if capture.feed.format().has_envelope() && !files[0].plain_name().ends_with(".parquet") {
+    let decoder = Decoder::new(batch.feed, reading(dump, batch.feed)?)?;
+    if batch.feed.format().has_envelope() && !files[0].plain_name().ends_with(".parquet") {
         // Whatever is wrong with the changes shows when they are read for good.
         let columns = changes
             .first()
             .filter(|file| !file.is_standard_input())
-            .and_then(|file| first_columns(capture.feed, file, batch).ok());
+            .and_then(|file| first_columns(batch.feed, file, batch).ok());
         columns.into_iter().flatten().try_for_each(|columns| batch.appender.add(columns))?;
     }
-    Reading { decoder: &decoder, files, earlier: None, max_spills: usize::MAX, sieve: &Ok }
-        .read_into(batch)?;
+    Reading { decoder: &decoder, files, earlier: None, max_spills: None, sieve: &Ok }.read_into(batch)?;
     batch.appender.state.is_bootstrapped = true;
     batch.appender.flush()?;
     batch.appender.state.bootstrap_time = batch.appender.files.iter().map(|file| file.facts.times.1).max();
@@ -62,7 +59,7 @@ pub fn read(
     let is_history = dump.time.is_none();
     let schema = reader.columns(if is_history { &Changes::COLUMNS } else { &[] })?;
     let mut clashes = Vec::new();
-    for range in reader.ranges(&written, capture.run.budget.small_window() / 128)? {
+    for range in reader.ranges(&written, batch.run.budget.small_window() / 128)? {
         let parts = reader.read(&written, &schema, Wanted::Range(&range), ..)?;
         let is_one_run =
             parts.windows(2).all(|pair| pair[0].keys.value(pair[0].len() - 1) < pair[1].keys.value(0));
@@ -106,28 +103,19 @@ fn first_columns(feed: &Feed, file: &SourceFile, batch: &Batch) -> Result<Vec<Ch
     };
     let decoded = Context { decoder: &decoder, stored: &batch.appender.schema(), loaded_at: batch.loaded_at }
         .decode(&block)?;
-    decoded.changes.iter().map(|changes| Chunk::new(changes.slice(0, 0), batch.key)).collect()
+    decoded.changes.iter().map(|changes| Chunk::new(changes.slice(0, 0), &batch.feed.key)).collect()
 }
 
 fn reading(dump: &Bootstrap, feed: &Feed) -> Result<format::Reading> {
-    let written = match &dump.time {
-        Some(toml::Value::Integer(number)) => {
-            return Ok(format::Reading::Bootstrap(*number, DataType::Int64));
-        }
-        Some(toml::Value::String(text)) => text.clone(),
-        Some(toml::Value::Datetime(time)) => time.to_string(),
-        Some(other) => other.type_str().into(),
+    Ok(match &dump.time {
+        Some(toml::Value::Integer(number)) => format::Reading::Bootstrap(*number, DataType::Int64),
+        Some(time) => format::Reading::Bootstrap(feed.instant("the bootstrap's time", time)?, timestamp()),
         None => {
             let [valid_from, valid_to] =
                 [&dump.valid_from, &dump.valid_to].map(|name| name.clone().unwrap_or_default());
-            return Ok(format::Reading::History { valid_from, valid_to, id: dump.id.clone() });
+            format::Reading::History { valid_from, valid_to, id: dump.id.clone() }
         }
-    };
-    let time = parse_instant(&written, None, feed.timezone.unwrap_or_default()).map_err(|error| {
-        Error::usage(format!("the bootstrap's time {written:?} {}", error.message()))
-            .with_hint("write it like 2026-01-01T00:00:00Z")
-    })?;
-    Ok(format::Reading::Bootstrap(time, timestamp()))
+    })
 }
 
 fn clashing_keys(rows: &Sorted, is_history: bool) -> Result<Vec<Vec<u8>>> {

@@ -1,19 +1,12 @@
-//! Reads files into an appender, decoding on every core and within the memory allowed.
+//! Reads files into a batch, and notes how far each was read.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use arrow::array::RecordBatch;
-use rayon::prelude::*;
-
-use super::capture::Batch;
+use super::batch::Batch;
+use super::decode::{Decoding, Sieve, wave};
 use crate::error::{Error, Result};
-use crate::format::{Block, Context, Decoded, Decoder, Splitter};
-use crate::journal::Chunk;
+use crate::format::{Block, Decoder, Splitter};
 use crate::source::{Ledger, Seen, SourceFile};
-
-/// Passes on those of a block's changes that are to be journaled.
-pub type Sieve<'a> = &'a (dyn Fn(RecordBatch) -> Result<RecordBatch> + Sync);
 
 /// The blocks of one file after another.
 struct Blocks<'a> {
@@ -58,21 +51,14 @@ fn as_input(error: Error, file: &SourceFile) -> Error {
     Error::input(error.message()).with_hint(hint).at(&file.name)
 }
 
-struct Read {
-    decoded: Decoded,
-    chunks: Vec<Chunk>,
-    rows: usize,
-    /// The file, if the block is an open last line that is bad.
-    bad_open_line: Option<Arc<str>>,
-}
-
 pub struct Reading<'a> {
     pub decoder: &'a Decoder,
     pub files: &'a [SourceFile],
     /// The ledger, if files that only grew are to be read on from where they ended.
     pub earlier: Option<&'a Ledger>,
     /// After this many spills no further file is begun, so that a backlog commits in steps.
-    pub max_spills: usize,
+    /// `None` if the files belong in one commit.
+    pub max_spills: Option<usize>,
     pub sieve: Sieve<'a>,
 }
 
@@ -90,7 +76,23 @@ impl Reading<'_> {
         };
         let (mut spills, mut unfinished, mut set_aside) = (0, Vec::new(), Vec::new());
         loop {
-            for read in self.read_wave(&mut blocks, batch, spills < self.max_spills) {
+            // A wave also ends where the kind of file changes, since how the next kind is read
+            // depends on the columns so far.
+            let (decoding, mut kind, mut has_failed) =
+                (Decoding::new(batch, self.decoder, self.sieve), None, false);
+            let (run, began) = (batch.run, batch.began);
+            let reads = wave(batch.appender.room(), |_| {
+                let is_enough = |most| spills >= most || (blocks.open.is_some() && run.is_due(began));
+                let takes_more = !self.max_spills.is_some_and(is_enough);
+                let block = (!has_failed && !decoding.is_doomed())
+                    .then(|| blocks.next(&mut kind, takes_more))?
+                    .transpose()?;
+                has_failed = block.is_err();
+                let open_file =
+                    block.as_ref().ok().filter(|block| block.is_open_line).map(|block| block.origin.clone());
+                Some((open_file, &decoding, block))
+            });
+            for (open_file, read) in reads {
                 let read = read?;
                 let is_stalled = |name: &Arc<str>| {
                     let earlier = self.earlier.map(|ledger| ledger.0.get(&**name));
@@ -99,13 +101,13 @@ impl Reading<'_> {
                         file.is_standard_input() || seen.is_some_and(|seen| seen.is(file))
                     })
                 };
-                match read.bad_open_line {
+                match open_file.filter(|_| read.rows == 0 && !read.decoded.rejects.is_empty()) {
                     Some(name) if read.decoded.rejects[0].problem.is_cut_short && !is_stalled(&name) => {
                         unfinished.push((name, read.decoded.rejects[0].line))
                     }
                     name => {
                         set_aside.extend(name);
-                        batch.take(read.decoded, read.chunks, read.rows, self.decoder.max_rejects)?;
+                        batch.take(read, self.decoder.max_rejects)?;
                     }
                 }
             }
@@ -134,39 +136,5 @@ impl Reading<'_> {
             ));
         }
         Ok(count)
-    }
-
-    /// Decodes blocks until memory is full or the kind of file changes, since how the next kind is
-    /// read depends on the columns so far. The results are in the order of the blocks.
-    fn read_wave(&self, blocks: &mut Blocks, batch: &Batch, takes_more: bool) -> Vec<Result<Read>> {
-        let (schema, room) = (batch.appender.schema(), batch.appender.room());
-        let context = Context { decoder: self.decoder, stored: &schema, loaded_at: batch.loaded_at };
-        let (bytes, rejects, has_failed) = (AtomicUsize::new(0), AtomicU64::new(0), AtomicBool::new(false));
-        let mut kind = None;
-        let next = || {
-            let is_over = has_failed.load(Relaxed)
-                || rejects.load(Relaxed) > self.decoder.max_rejects
-                || bytes.load(Relaxed) > room;
-            let block = if is_over { None } else { blocks.next(&mut kind, takes_more).transpose() };
-            has_failed.fetch_or(block.as_ref().is_some_and(Result::is_err), Relaxed);
-            block
-        };
-        let decode = |block: Result<Block>| {
-            let block = block?;
-            let mut decoded = context.decode(&block)?;
-            let rows = decoded.changes.iter().map(RecordBatch::num_rows).sum();
-            let chunks =
-                decoded.changes.drain(..).map(|changes| Chunk::new((self.sieve)(changes)?, batch.key));
-            let chunks = chunks.collect::<Result<Vec<_>>>()?;
-            let is_bad = block.is_open_line && rows == 0 && !decoded.rejects.is_empty();
-            bytes.fetch_add(chunks.iter().map(Chunk::size).sum(), Relaxed);
-            rejects.fetch_add(decoded.rejects.len() as u64, Relaxed);
-            Ok(Read { decoded, chunks, rows, bad_open_line: is_bad.then_some(block.origin) })
-        };
-        let mut results: Vec<_> = (std::iter::from_fn(next).enumerate().par_bridge())
-            .map(|(number, block)| (number, decode(block).inspect_err(|_| has_failed.store(true, Relaxed))))
-            .collect();
-        results.sort_by_key(|(number, _)| *number);
-        results.into_iter().map(|(_, result)| result).collect()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::rules::Counts;
 
 /// What a load or rebuild did. A feed or dimension that failed has its error here, and did not stop the others.
@@ -16,12 +16,7 @@ pub struct LoadReport {
 impl LoadReport {
     /// Each failure, with the name of its feed or dimension.
     pub fn errors(&self) -> impl Iterator<Item = (&str, &Error)> {
-        self.feeds.iter().flat_map(|feed| {
-            let dimensions = feed.dimensions.iter().map(|dimension| (&dimension.name, &dimension.error));
-            std::iter::once((&feed.name, &feed.error))
-                .chain(dimensions)
-                .filter_map(|(name, error)| Some((name.as_str(), error.as_ref()?)))
-        })
+        self.feeds.iter().flat_map(FeedReport::errors)
     }
 
     /// The report, or the first failure in it.
@@ -53,6 +48,38 @@ pub struct FeedReport {
     pub error: Option<Error>,
     /// The dimensions that it fills.
     pub dimensions: Vec<DimensionReport>,
+}
+
+impl FeedReport {
+    pub(crate) fn blank<'a>(name: &str, dimensions: impl IntoIterator<Item = &'a String>) -> Self {
+        let blank = |name: &String| DimensionReport { name: name.clone(), ..DimensionReport::default() };
+        Self { name: name.into(), dimensions: dimensions.into_iter().map(blank).collect(), ..Self::default() }
+    }
+
+    /// Leaves a blank one in its place.
+    pub(crate) fn take(&mut self) -> Self {
+        let blank = Self::blank(&self.name, self.dimensions.iter().map(|own| &own.name));
+        std::mem::replace(self, blank)
+    }
+
+    /// The failures of the feed and of its dimensions, each with its name.
+    pub fn errors(&self) -> impl Iterator<Item = (&str, &Error)> {
+        let dimensions = self.dimensions.iter().map(|dimension| (&dimension.name, &dimension.error));
+        std::iter::once((&self.name, &self.error))
+            .chain(dimensions)
+            .filter_map(|(name, error)| Some((name.as_str(), error.as_ref()?)))
+    }
+
+    /// Whether the feed, or each of its dimensions, has failed in this way.
+    pub(crate) fn has_failed_with(&self, kind: ErrorKind) -> bool {
+        let is_so = |error: &Option<Error>| error.as_ref().is_some_and(|error| error.kind() == kind);
+        is_so(&self.error)
+            || (!self.dimensions.is_empty() && self.dimensions.iter().all(|own| is_so(&own.error)))
+    }
+
+    pub(crate) fn has_lost_race(&self) -> bool {
+        self.has_failed_with(ErrorKind::Conflict)
+    }
 }
 
 /// What came of one dimension.

@@ -10,6 +10,7 @@ pub mod names;
 pub mod number;
 pub mod order;
 pub mod sorted;
+pub mod template;
 pub mod text;
 pub mod time;
 pub mod types;

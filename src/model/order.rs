@@ -21,6 +21,8 @@ const NULL: u8 = 0x10;
 const ZERO: u8 = 0x80;
 const INSTANT: u8 = 0xA0;
 const TEXT: u8 = 0xB0;
+/// Starts a sequence of a later epoch, and is followed by that epoch's number.
+const EPOCH: u8 = 0xC0;
 /// Follows a number's whole part. It is above every tag, so 1.5 sorts after (1, anything).
 const FRACTION: u8 = 0xFF;
 
@@ -86,6 +88,14 @@ pub fn push_number(out: &mut Vec<u8>, number: Number) {
         out.push(FRACTION);
         out.extend_from_slice(digits.trim_end_matches('0').as_bytes());
         out.push(0);
+    }
+}
+
+/// Puts a sequence after those of all earlier epochs. The first epoch, 0, takes no bytes.
+pub fn push_epoch(out: &mut Vec<u8>, epoch: usize) {
+    if epoch > 0 {
+        out.push(EPOCH);
+        push_integer(out, epoch as i64);
     }
 }
 
@@ -214,6 +224,7 @@ fn describe_first(bytes: &[u8]) -> Option<(String, &[u8])> {
     Some(match tag {
         BOOTSTRAP => ("bootstrap".into(), rest),
         NULL => ("NULL".into(), rest),
+        EPOCH => describe_first(rest).map(|(number, rest)| (format!("epoch {number}"), rest))?,
         INSTANT => {
             let (value, rest) = rest.split_first_chunk()?;
             (format_micros(i64::from_be_bytes(*value) ^ i64::MIN), rest)

@@ -11,7 +11,6 @@ use datafusion::datasource::MemTable;
 use datafusion::prelude::{CsvReadOptions, DataFrame, ParquetReadOptions, SessionContext};
 use deltalake::DeltaTable;
 
-use super::template::{fill, list, same_key};
 use crate::config::{Config, Template};
 use crate::dimension::{self, Dimension, moves_schema};
 use crate::error::{Error, ErrorKind, Result};
@@ -19,6 +18,7 @@ use crate::journal::{Journal, rejects_schema};
 use crate::model::arrays::{column_names, field, find_column, same_name};
 use crate::model::change::{HIDDEN_PREFIX, OLD_ID, source_fields};
 use crate::model::number::has_leading_zero;
+use crate::model::template::{fill, list, same_key};
 use crate::rules::VALID_TO;
 use crate::storage::{Location, block_on, load_delta, side};
 

@@ -8,7 +8,6 @@ mod past;
 mod session;
 mod shorthand;
 mod status;
-mod template;
 
 pub use audit::audit;
 pub use noise::{ColumnNoise, NoiseReport, noise};

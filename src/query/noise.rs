@@ -4,12 +4,12 @@ use itertools::Itertools;
 
 use super::past::{Subject, needs_history};
 use super::session::Session;
-use super::template::{fill, quote, same_key};
 use crate::config::Config;
 use crate::error::Result;
 use crate::model::arrays::{integers, value_at};
 use crate::model::budget::Budget;
 use crate::model::names::sounds_like_noise;
+use crate::model::template::{fill, quote, same_key};
 use crate::rules::Role;
 
 /// Fewer versions than this are no evidence against a column.

@@ -10,7 +10,6 @@ use itertools::Itertools;
 
 use super::catalog::loaded;
 use super::session::{Rows, Session};
-use super::template::{fill, list, quote, same_key};
 use crate::config::Config;
 use crate::dimension::{Dimension, Replay, read_range};
 use crate::error::{Error, Result};
@@ -22,6 +21,7 @@ use crate::model::change::HIDDEN_PREFIX;
 use crate::model::fingerprint::fingerprints;
 use crate::model::order;
 use crate::model::sorted::KeyRange;
+use crate::model::template::{fill, list, quote, same_key};
 use crate::model::time::parse_instant;
 use crate::model::types::{timestamp, type_name};
 use crate::rules::{DimensionType, IS_CURRENT, SCD_ID, VALID_FROM, VALID_TO};

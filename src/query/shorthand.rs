@@ -10,10 +10,10 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::{dialect::GenericDialect, parser::Parser};
 
 use super::past::{needs_history, parse_time};
-use super::template::{fill, quote};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::arrays::same_name;
+use crate::model::template::{fill, quote};
 use crate::model::time::format_micros;
 use crate::model::types::timestamp;
 

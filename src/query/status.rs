@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::journal::Journal;
 use crate::model::arrays::{batch_of, from_integers};
 use crate::model::types::timestamp;
-use crate::source::discover;
+use crate::source::{self, Lag};
 
 #[derive(Default)]
 struct Line {
@@ -18,7 +18,7 @@ struct Line {
     dimension: Option<String>,
     state: String,
     position: Option<i64>,
-    /// Files for a feed, and changes for a dimension.
+    /// In the unit that `state` names.
     lag: Option<i64>,
     rows: Option<i64>,
     files: Option<i64>,
@@ -62,26 +62,25 @@ pub fn status(config: &Config) -> Result<RecordBatch> {
     ])
 }
 
-fn counted(count: i64, one: &str, many: &str) -> String {
+fn counted(count: i64, unit: &str, how: &str) -> String {
     match count {
         0 => "up to date".into(),
-        1 => format!("1 {one}"),
-        _ => format!("{count} {many}"),
+        1 => format!("1 {unit} {how}"),
+        _ => format!("{count} {unit}s {how}"),
     }
 }
 
 fn feed_line(config: &Config, feed: &Feed, journal: &Journal) -> Result<Line> {
-    let (ledger, files) = (journal.ledger()?, journal.table.all_files());
-    let found = feed.path.as_ref().map_or(Ok(Vec::new()), |path| discover(path, &config.folder));
-    let waiting = found.map(|found| {
-        found.iter().filter(|file| !file.is_standard_input() && ledger.has_news(file)).count() as i64
-    });
+    let files = journal.table.all_files();
+    let lag = source::lag(config, feed, &journal.ledger()?, journal.source_position()?);
     Ok(Line {
-        lag: waiting.as_ref().ok().copied(),
-        state: waiting.map_or_else(
-            |error| error.message().into(),
-            |count| counted(count, "file waiting", "files waiting"),
-        ),
+        lag: lag.as_ref().ok().and_then(|lag| lag.amount),
+        state: match lag {
+            Ok(Lag { amount: Some(count), unit }) => counted(count, unit, "waiting"),
+            Ok(_) if journal.state().is_none() => "not loaded".into(),
+            Ok(_) => "compared at each load".into(),
+            Err(error) => error.message().into(),
+        },
         position: Some(journal.position()),
         rows: Some(journal.state().map_or(0, |state| state.rows as i64)),
         files: Some(files.len() as i64),
@@ -99,7 +98,7 @@ fn dimension_line(config: &Config, name: &str, feed: &Feed, journal: &Journal) -
         Err(_) => "needs `scd rebuild`".into(),
         Ok(()) if table.state.is_none() => "not loaded".into(),
         Ok(()) if table.was_altered => "altered by another writer".into(),
-        Ok(()) => counted(lag, "change behind", "changes behind"),
+        Ok(()) => counted(lag, "change", "behind"),
     };
     Ok(Line {
         state,

@@ -128,6 +128,13 @@ impl Location {
         Ok(self.wait_for_read(self.store.delete(&self.path_of(name)))?)
     }
 
+    pub fn has(&self, name: &str) -> Result<bool> {
+        match self.wait_for_read(self.store.head(&self.path_of(name))) {
+            Err(object_store::Error::NotFound { .. }) => Ok(false),
+            found => Ok(found.map(|_| true)?),
+        }
+    }
+
     /// The file at this very location, if it is one and not a folder.
     pub fn as_file(&self) -> Result<Option<ObjectMeta>> {
         if self.prefix.as_ref().is_empty() {

@@ -150,6 +150,13 @@ impl<S: Serialize + DeserializeOwned, F: Serialize + DeserializeOwned> Table<S, 
         self.files.iter().map(Entry::without_facts).chain(self.foreign.iter().cloned()).collect()
     }
 
+    /// Whether another writer has committed since this version, as far as can be found out.
+    pub fn is_stale(&self) -> bool {
+        let has = |version: u64| self.location.has(&log_entry(version)).ok();
+        has(self.version.map_or(0, |version| version + 1)) == Some(true)
+            || self.version.and_then(has) == Some(false)
+    }
+
     /// The table as delta-rs knows it, at this version.
     pub fn delta(&mut self) -> Result<Option<&DeltaTable>> {
         let Some(version) = self.version else { return Ok(None) };
@@ -229,6 +236,10 @@ impl<S: Serialize + DeserializeOwned, F: Serialize + DeserializeOwned> Table<S, 
         }
         vacuum::remove_expired(&location, delta, expired)
     }
+}
+
+fn log_entry(version: u64) -> String {
+    format!("_delta_log/{version:020}.json")
 }
 
 fn checksum<'a>(names: impl Iterator<Item = &'a String>) -> String {

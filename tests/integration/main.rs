@@ -3,6 +3,8 @@
 mod commands;
 mod docs;
 mod files;
+mod http;
+mod live;
 mod model;
 mod recorded;
 mod storage;

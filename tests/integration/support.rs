@@ -2,7 +2,9 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::process::Child;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use delta_scd::{LoadOptions, LoadReport, Project};
 use serde_json::Value;
@@ -38,6 +40,39 @@ pub struct Ran {
     pub code: i32,
     pub stdout: String,
     pub stderr: String,
+}
+
+/// A process that is killed when this is dropped.
+pub struct Running(pub Child);
+
+impl Running {
+    /// Sends SIGTERM, and returns the exit code.
+    pub fn terminate(mut self) -> Option<i32> {
+        assert!(
+            Command::new("sh").args(["-c", &format!("kill {}", self.0.id())]).status().unwrap().success()
+        );
+        self.0.wait().unwrap().code()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).unwrap();
+    }
+}
+
+/// The limit only keeps a broken test from hanging.
+pub fn wait_until(mut holds: impl FnMut() -> bool, explain: impl FnOnce() -> String) {
+    let has_held = (0..2400).any(|_| {
+        std::thread::sleep(Duration::from_millis(25));
+        holds()
+    });
+    assert!(has_held, "{}", explain());
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "no {part:?} in:\n{text}");
 }
 
 pub struct Scratch {
@@ -126,6 +161,47 @@ impl Scratch {
         let ran = self.run(arguments);
         assert_eq!(ran.code, 0, "scd {arguments:?}: {}", ran.stderr);
         ran.stdout
+    }
+
+    /// Runs a command that must fail with `code`, and returns its messages.
+    pub fn fails(&self, code: i32, arguments: &[&str]) -> String {
+        let ran = self.run(arguments);
+        assert_eq!(ran.code, code, "scd {arguments:?}: {}{}", ran.stdout, ran.stderr);
+        ran.stderr
+    }
+
+    /// A query's rows as lines of CSV, without the header.
+    pub fn lines(&self, sql: &str) -> Vec<String> {
+        self.ok(&["query", "--format", "csv", "--verbatim", sql]).lines().skip(1).map(str::to_owned).collect()
+    }
+
+    /// Runs a script in the project's folder, with the packages that `tests/run` installs.
+    pub fn python(&self, script: &str) {
+        let mut python =
+            Command::new(std::env::var("SCD_TEST_PYTHON").expect("tests/run sets SCD_TEST_PYTHON"));
+        let output = python.args(["-c", script]).current_dir(self.folder.path()).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+
+    /// Starts a command, and kills it after `micros` unless it is done by then.
+    pub fn kill_after(&self, arguments: &[&str], micros: u64) {
+        let _running = Running(self.command(arguments).spawn().unwrap());
+        std::thread::sleep(Duration::from_micros(micros));
+    }
+
+    /// Starts `scd load --follow`, with its messages in the file `log`.
+    pub fn follow(&self) -> Running {
+        let mut command = self.command(&["load", "--follow", "--interval", "20ms", "--log-format", "json"]);
+        Running(command.stderr(std::fs::File::create(self.path("log")).unwrap()).spawn().unwrap())
+    }
+
+    /// Waits until a query gives these lines.
+    pub fn wait_for(&self, sql: &str, lines: &[&str]) {
+        let found = || self.run(&["query", "--format", "csv", sql]).stdout;
+        wait_until(
+            || found().lines().skip(1).eq(lines.iter().copied()),
+            || format!("{}\n{}", found(), self.read("log")),
+        );
     }
 
     /// The commands that `--help` lists.

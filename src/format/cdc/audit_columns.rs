@@ -37,6 +37,9 @@ pub fn unwrap_rows(records: &mut Records, context: &Context, origin: &str) -> Re
         _ => return Ok(()),
     }
     envelope.times.resize(rows, None);
+    for (time, sent_at) in envelope.times.iter_mut().zip(records.envelope.iter().flat_map(|own| &own.times)) {
+        *time = time.or(*sent_at);
+    }
     envelope.unsent = StringArray::new_null(rows);
     records.envelope = Some(envelope);
     Ok(())

@@ -11,7 +11,7 @@ use crate::model::types::{ColumnType, Spelling};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Schema {
+pub struct Schema {
     #[serde(rename = "type")]
     base: String,
     field: Option<String>,
@@ -39,7 +39,7 @@ impl Schema {
         value.as_str().map_or_else(|| value.to_string(), str::to_owned).parse().ok()
     }
 
-    fn column_type(&self) -> ColumnType {
+    pub fn column_type(&self) -> ColumnType {
         let clock = |unit| ColumnType::Timestamp { zoned: false, unit: Some(unit) };
         let logical = self.name.as_deref().unwrap_or_default();
         let is_known =

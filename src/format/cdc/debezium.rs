@@ -10,6 +10,7 @@ use super::{connect, integer, no_row, refuse_statement, text, unknown_operation}
 use crate::format::collector::{Collector, Head};
 use crate::format::json::{Fields, Json, canonical, member};
 use crate::format::json_records::RecordReader;
+use crate::format::messages::tombstone;
 use crate::format::records::Problem;
 use crate::format::scalar::Value;
 use crate::model::change::Op;
@@ -166,27 +167,11 @@ impl<'a> Debezium<'a> {
         }
     }
 
-    /// After compaction, or in a flattened feed, a tombstone can be the only trace of a delete.
     fn tombstone(&self, wrapper: &Fields, out: &mut Collector) -> Result<(), Problem> {
-        let mut key = Fields::new();
-        let Some(written) = member(wrapper, "key").filter(|key| !key.is_null()) else { return Ok(()) };
-        Json::new(written.text()).fields(&mut key)?;
-        if let (Some(_), Some(Value::Json(payload))) =
-            (member(&key, "schema"), member(&key, "payload").cloned())
-        {
-            Json::new(payload).fields(&mut key)?;
-        }
-        let mut topic = text(wrapper, "topic").rsplit('.');
-        let (table, schema) = (topic.next().unwrap_or_default(), topic.next().unwrap_or_default());
-        if key.iter().all(|(name, value)| member(&self.deleted, name) == Some(value))
-            || !out.wants(["", schema, table])
-        {
-            return Ok(());
-        }
-        let time = integer(wrapper, "timestamp")
-            .or(integer(wrapper, "ts"))
-            .and_then(|time| instant_from_number(time, out.dialect.zone).ok());
-        out.push(&Head { op: Op::Delete, time, sequence: Some(&[]) }, &key)
+        let Some(key) = member(wrapper, "key").filter(|key| !key.is_null()) else { return Ok(()) };
+        let time = integer(wrapper, "timestamp").or(integer(wrapper, "ts"));
+        let time = time.and_then(|time| instant_from_number(time, out.dialect.zone).ok());
+        tombstone(text(wrapper, "topic"), key.text(), time, &self.deleted, out)
     }
 
     fn envelope(&mut self, out: &mut Collector, depth: u8) -> Result<(), Problem> {

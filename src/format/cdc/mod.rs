@@ -2,11 +2,13 @@
 
 mod audit_columns;
 mod canal;
-mod connect;
+pub mod connect;
 mod debezium;
 mod debezium_source;
+pub mod delta;
 mod goldengate;
 mod maxwell;
+pub mod postgres;
 mod sql_types;
 mod wal2json;
 

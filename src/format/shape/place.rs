@@ -15,7 +15,8 @@ use arrow::datatypes::DataType;
 impl Shaping<'_> {
     pub fn place(&mut self) -> Result<Placed> {
         let (decoder, rows, loaded_at) = (self.context.decoder, self.lines.len(), self.context.loaded_at);
-        let is_plain = decoder.format == Format::Rows;
+        // Plain rows from a topic have their message's time, and tombstones among them.
+        let (is_rows, is_plain) = (decoder.format == Format::Rows, self.envelope.is_none());
         let order_by: Vec<_> = decoder.sequence.iter().map(|name| self.column(name)).collect();
         for (name, array) in decoder.sequence.iter().zip(&order_by) {
             let error = Error::input("the sequence is NULL or missing")
@@ -34,7 +35,9 @@ impl Shaping<'_> {
                 time.text(),
                 Some(time.evaluate(&self.values).map_err(|error| self.discreetly(time, error))?),
             ),
-            (None, [only]) if is_plain => (decoder.sequence[0].as_str(), Some(only.clone())),
+            (None, [only]) if is_plain || (is_rows && only.data_type().is_temporal()) => {
+                (decoder.sequence[0].as_str(), Some(only.clone()))
+            }
             _ => ("", None),
         };
         let counts =
@@ -44,11 +47,15 @@ impl Shaping<'_> {
             Some(array) => Some(self.converter(name).convert(&array, &INSTANT)?),
             None => None,
         };
-        if let Some(array) = written.as_ref().filter(|_| is_plain) {
+        if let Some(array) = written.as_ref().filter(|_| is_rows) {
             let error = Error::input("the time is NULL or missing").with_hint(
                 "give every change a time, for example with time = \"coalesce(updated_at, created_at)\"",
             );
-            self.require(array, |_| true, Problem::in_column(name, self.unless_absent(name, error)));
+            self.require(
+                array,
+                |op| is_plain || op.has_values(),
+                Problem::in_column(name, self.unless_absent(name, error)),
+            );
         }
         let written = written.map(|array| integers(&array)).transpose()?;
         let envelope = self.envelope.as_ref();
@@ -64,16 +71,27 @@ impl Shaping<'_> {
         let columns = order_by.iter().map(order::Column::of).collect::<Result<Vec<_>>>()?;
         let logged = envelope.map(|envelope| &envelope.sequences);
         let missing: Vec<_> = order_by.iter().filter_map(|array| array.logical_nulls()).collect();
-        let sequences =
-            order::encode_rows(rows, |out, row| match logged.filter(|logged| logged.is_valid(row)) {
-                _ if missing.iter().any(|nulls| nulls.is_null(row)) => {}
+        // Where scd reads the log itself, nothing of an earlier epoch can come again.
+        let (starts, is_own_log) =
+            (&decoder.epoch_starts, matches!(decoder.format, Format::Postgres | Format::Delta));
+        let sequences = order::encode_rows(rows, |out, row| {
+            let logged = logged.filter(|logged| logged.is_valid(row)).map(|logged| logged.value(row));
+            if missing.iter().any(|nulls| nulls.is_null(row)) || (logged == Some(&[]) && columns.is_empty()) {
+                return;
+            }
+            order::push_epoch(
+                out,
+                starts.partition_point(|&start| is_own_log || counts || start <= times[row]),
+            );
+            match logged {
                 _ if !columns.is_empty() => columns.iter().for_each(|column| column.push(out, row)),
-                Some(logged) => out.extend_from_slice(logged.value(row)),
+                Some(logged) => out.extend_from_slice(logged),
                 None => order::push_instant(out, times[row]),
-            })?;
+            }
+        })?;
 
         let is_ordered_by_time = match &decoder.sequence[..] {
-            [] => is_plain,
+            [] => is_rows,
             [only] => decoder.is_time(only) || (is_plain && decoder.time.is_none()),
             _ => false,
         };

@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::journal::Journal;
-use crate::load::capture::Capture;
+use crate::load::batch::Batch;
 use crate::model::arrays::{find_column, same_name};
 use crate::model::change::{KNOWN, is_own_column, source_fields};
 use crate::model::expression::Expression;
@@ -28,10 +28,10 @@ pub struct RowHasher {
 }
 
 impl RowHasher {
-    pub fn new(capture: &Capture, journal: &Journal) -> Result<Self> {
+    pub fn new(batch: &Batch, journal: &Journal) -> Result<Self> {
         let mut noise = Vec::new();
-        for (_, dimension) in capture.run.config.dimensions_of(capture.name) {
-            let rules = dimension.rules(capture.feed)?;
+        for (_, dimension) in batch.run.config.dimensions_of(batch.name) {
+            let rules = dimension.rules(batch.feed)?;
             let condition =
                 rules.apply_when.as_deref().map(|text| Expression::parse("apply_when", text)).transpose()?;
             let named =
@@ -46,7 +46,7 @@ impl RowHasher {
         let lists: std::collections::BTreeSet<_> =
             noise.iter().map(|(noise, read)| (&noise.names.0, read)).collect();
         let salt = xxh3_64(&serde_json::to_vec(&lists)?);
-        Ok(Self { noise, key: capture.feed.key.to_vec(), journal_columns, salt })
+        Ok(Self { noise, key: batch.feed.key.to_vec(), journal_columns, salt })
     }
 
     fn counts(&self, name: &str) -> bool {

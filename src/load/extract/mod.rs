@@ -15,35 +15,79 @@ use arrow::compute::filter_record_batch;
 
 use self::known::{RowHasher, entry};
 use self::past::{Past, repeated, sequence_at};
-use crate::config::Share;
+use crate::config::{Postgres, Share};
 use crate::error::{Error, Result};
-use crate::format::{self, Decoder};
+use crate::format::{self, Block, Decoder};
 use crate::journal::{Chunk, Journal, place_of};
-use crate::load::capture::{Batch, Capture};
+use crate::load::batch::Batch;
+use crate::load::decode::{Decoding, Sieve, wave};
 use crate::load::read::Reading;
+use crate::load::{FeedReport, Run, Tables};
 use crate::model::arrays::{batch_of, column_names, find_column, from_integers};
 use crate::model::change::{KNOWN, LINE, LOADED_AT, OP, ORIGIN, Op, ROW_HASH, SEQUENCE, TIME, source_fields};
 use crate::model::order::{self, describe};
 use crate::model::sorted::Sorted;
 use crate::model::time::format_micros;
 use crate::model::types::timestamp;
-use crate::source::SourceFile;
+use crate::source::{Extract, SourceFile};
 
 const DEFAULT_MAX_DELETES: Share = Share::Percent(50.0);
 
-pub fn read(
-    capture: &Capture,
-    journal: &Journal,
-    time: i64,
-    files: &[SourceFile],
-    batch: &mut Batch,
-) -> Result<Decoder> {
+pub fn read_files(journal: &Journal, time: i64, files: &[SourceFile], batch: &mut Batch) -> Result<Decoder> {
     let name = if let [only] = files {
         only.name.as_str()
     } else {
         files[0].name.rsplit_once('/').map_or("", |(folder, _)| folder)
     };
-    let decoder = Decoder::new(capture.feed, format::Reading::Extract(time))?;
+    read(journal, time, name, batch, |decoder, sieve, batch| {
+        Reading { decoder, files, earlier: None, max_spills: None, sieve }.read_into(batch).map(drop)
+    })
+}
+
+/// Compares a database's table as it is now, and commits if it differs.
+pub fn load_table(run: &Run, options: &Postgres, tables: &mut Tables, report: &mut FeedReport) -> Result<()> {
+    if run.is_stopping() {
+        return Ok(());
+    }
+    let mut batch = Batch::new(run, tables.name, tables.feed, &tables.journal)?;
+    let mut table = Extract::start(run.config, options, tables.feed)?;
+    let decoder =
+        read(&tables.journal, batch.loaded_at, &table.name(), &mut batch, |decoder, sieve, batch| {
+            let mut is_done = false;
+            while !is_done {
+                let decoding = Decoding::new(batch, decoder, sieve);
+                let reads = wave(batch.appender.room(), |_| {
+                    let parcel =
+                        (!is_done && !decoding.is_doomed()).then(|| table.next_parcel().transpose())?;
+                    is_done = parcel.as_ref().is_none_or(Result::is_err);
+                    Some(((), &decoding, parcel?.map(Block::from)))
+                });
+                reads.into_iter().try_for_each(|((), read)| batch.take(read?, decoder.max_rejects))?;
+                if batch.appender.room() == 0 {
+                    batch.appender.spill()?;
+                }
+            }
+            Ok(())
+        })?;
+    // No extract of a table comes late, so the list of their times would only grow.
+    batch.appender.state.extracts.retain(|time, _| *time == batch.loaded_at);
+    if batch.appender.state.position == tables.journal.position() && batch.rejects.is_empty() {
+        report.read += batch.rows_read;
+        return Ok(());
+    }
+    tables.commit(batch, Some(&decoder), None, report)
+}
+
+/// `fill` reads the rows of the extract called `name` into the batch.
+fn read(
+    journal: &Journal,
+    time: i64,
+    name: &str,
+    batch: &mut Batch,
+    fill: impl FnOnce(&Decoder, Sieve, &mut Batch) -> Result<()>,
+) -> Result<Decoder> {
+    let (run, feed) = (batch.run, batch.feed);
+    let decoder = Decoder::new(feed, format::Reading::Extract(time))?;
     if let Some(latest) = batch.appender.state.bootstrap_time.filter(|&latest| time < latest) {
         return Err(Error::input(format!(
             "{name} is older than the bootstrap, which reaches to {}",
@@ -52,12 +96,11 @@ pub fn read(
         .with_hint("the bootstrap comes before every extract; take this one out of the feed"));
     }
     let next = batch.appender.state.extracts.range(time + 1..).next().map(|(time, width)| (*time, *width));
-    let past = Past::new(journal, time, next.map(|(time, _)| time), capture.run.budget.file_rows(1, 64))?;
-    let (known, hasher) = (past.entries()?, RowHasher::new(capture, journal)?);
+    let past = Past::new(journal, time, next.map(|(time, _)| time), run.budget.file_rows(1, 64))?;
+    let (known, hasher) = (past.entries()?, RowHasher::new(batch, journal)?);
 
     let sieve = |changes: RecordBatch| {
-        let key = capture
-            .feed
+        let key = feed
             .key
             .iter()
             .filter_map(|name| Some(changes.column(find_column(changes.schema_ref(), name)?).clone()));
@@ -77,9 +120,8 @@ pub fn read(
         let differs: BooleanArray = places.iter().map(|place| Some(place.is_none())).collect();
         Ok(filter_record_batch(&batch_of(columns.chain([(ROW_HASH.to_owned(), hashes)]))?, &differs)?)
     };
-    Reading { decoder: &decoder, files, earlier: None, max_spills: usize::MAX, sieve: &sieve }
-        .read_into(batch)?;
-    if batch.rows_read == 0 && !capture.run.allows_deletes {
+    fill(&decoder, &sieve, batch)?;
+    if batch.rows_read == 0 && !run.allows_deletes {
         return Err(Error::input(format!("{name} is empty, so it would delete every key"))
             .with_hint("replace or remove it; if the table really is empty, load with --allow-deletes"));
     }
@@ -87,7 +129,7 @@ pub fn read(
 
     let differences = past.compare(&known, batch, name)?;
     let deletes = differences.iter().map(|part| part.deleted.len()).sum::<usize>();
-    check_deletes(capture, name, deletes, known.entries.len())?;
+    check_deletes(batch, name, deletes, known.entries.len())?;
     for part in differences {
         add(batch, &part.deleted, Op::Delete, time, name)?;
         // The next extract stays as it was: where this one made a difference, that is undone there.
@@ -106,12 +148,12 @@ pub fn read(
     Ok(decoder)
 }
 
-fn check_deletes(capture: &Capture, name: &str, deletes: usize, keys: usize) -> Result<()> {
-    let (is_too_many, limit) = match capture.feed.max_deletes.unwrap_or(DEFAULT_MAX_DELETES) {
+fn check_deletes(batch: &Batch, name: &str, deletes: usize, keys: usize) -> Result<()> {
+    let (is_too_many, limit) = match batch.feed.max_deletes.unwrap_or(DEFAULT_MAX_DELETES) {
         Share::Keys(most) => (deletes as u64 > most, most.to_string()),
         Share::Percent(most) => (100.0 * deletes as f64 > most * keys as f64, format!("\"{most}%\"")),
     };
-    if is_too_many && !capture.run.allows_deletes {
+    if is_too_many && !batch.run.allows_deletes {
         return Err(Error::input(format!(
             "{name} would delete {deletes} of {keys} keys, which is more than max_deletes = {limit}"
         ))
@@ -141,6 +183,8 @@ fn add(batch: &mut Batch, rows: &Sorted, op: Op, time: i64, origin: &str) -> Res
         .filter(|(name, _)| own.iter().all(|(own, _)| own != name))
         .collect();
     let is_filled = |(name, array): &(&str, ArrayRef)| *name != KNOWN || array.null_count() < array.len();
-    batch.appender.add(Chunk::new(batch_of(kept.into_iter().filter(is_filled).chain(own))?, batch.key)?)?;
+    batch
+        .appender
+        .add(Chunk::new(batch_of(kept.into_iter().filter(is_filled).chain(own))?, &batch.feed.key)?)?;
     if batch.appender.room() == 0 { batch.appender.spill() } else { Ok(()) }
 }

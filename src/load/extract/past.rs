@@ -3,8 +3,8 @@
 use super::known::{Known, entry};
 use crate::error::{Error, Result};
 use crate::journal::{File, Journal};
+use crate::load::batch::Batch;
 use crate::load::bootstrap::locate;
-use crate::load::capture::Batch;
 use crate::model::arrays::{column, integers};
 use crate::model::change::{CHANGE_ID, KNOWN, OP, Op, ROW_HASH, SEQUENCE};
 use crate::model::order::{self};

@@ -4,6 +4,7 @@
 
 mod generate;
 mod reference;
+mod scenario;
 
 use std::ops::Range;
 
@@ -15,7 +16,9 @@ use self::generate::{Style, deliver, history};
 use self::reference::{Action, COLUMNS, Change, Dimension};
 use crate::support::{Scratch, load, query};
 
-fn seeds(default: Range<u64>) -> Range<u64> {
+pub use scenario::Scenario;
+
+pub fn seeds(default: Range<u64>) -> Range<u64> {
     let chosen = std::env::var("SCD_SEEDS").ok();
     chosen
         .as_deref()

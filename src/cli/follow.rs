@@ -1,0 +1,57 @@
+//! `scd load --follow`: a line for each round that found something, until a signal comes.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use itertools::Itertools;
+
+use super::{exit_code, log};
+use crate::error::Result;
+use crate::storage::block_on;
+use crate::{FeedReport, LoadOptions, Project};
+
+static STOP: AtomicBool = AtomicBool::new(false);
+
+pub fn run(project: &Project, options: &LoadOptions, interval: Duration) -> Result<u8> {
+    block_on(async { stop_on_signal() })?;
+    let report = project.follow(options, interval, &STOP, |feed| {
+        if feed.journaled > 0 && !log::is_json() {
+            log::note(&line(feed));
+        }
+        log::report_trouble(feed);
+    })?;
+    Ok(report.errors().map(|(_, error)| exit_code(error)).min().unwrap_or(0))
+}
+
+fn line(feed: &FeedReport) -> String {
+    let dimensions = feed.dimensions.iter().map(|own| {
+        let counts = own.counts;
+        format!(
+            "; {}: {} new keys, {} new versions, {} deletes",
+            own.name, counts.new_keys, counts.new_versions, counts.deletes
+        )
+    });
+    let now = chrono::Utc::now().format("%Y-%m-%dT%H:%M:%SZ");
+    format!("{now} {}: {} changes{}", feed.name, feed.journaled, { dimensions }.join(""))
+}
+
+/// The first signal lets the commits finish. A second ends the process at once, which is as safe as any crash.
+fn stop_on_signal() -> std::io::Result<()> {
+    #[cfg(unix)]
+    let signals = {
+        use tokio::signal::unix::{SignalKind, signal};
+        [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]
+    };
+    #[cfg(windows)]
+    let signals = [tokio::signal::windows::ctrl_c()?];
+    for mut signal in signals {
+        tokio::spawn(async move {
+            while signal.recv().await.is_some() {
+                if STOP.swap(true, Ordering::Relaxed) {
+                    std::process::exit(1);
+                }
+            }
+        });
+    }
+    Ok(())
+}

@@ -1,0 +1,98 @@
+//! Confluent's framing of Avro, and the schema registry that it points to.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::time::Duration;
+
+use serde::Deserialize;
+use url::Url;
+
+use crate::config::Template;
+use crate::error::{Error, Result};
+use crate::source::parcel::{AvroSchema, Datum};
+use crate::storage::block_on;
+
+const MAX_REFERENCES: usize = 100;
+
+pub struct Registry {
+    client: reqwest::Client,
+    /// A user and password in it are sent as basic authentication.
+    url: Url,
+    known: RefCell<HashMap<u32, AvroSchema>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Registered {
+    schema: String,
+    schema_type: Option<String>,
+    #[serde(default)]
+    references: Vec<Reference>,
+}
+
+#[derive(Clone, PartialEq, Deserialize)]
+struct Reference {
+    subject: String,
+    version: i64,
+}
+
+fn failed(what: impl std::fmt::Display) -> Error {
+    Error::storage(format!("cannot read from the schema registry: {what}"))
+        .with_hint("check `schema_registry`; credentials go in its URL, as https://${KEY}:${SECRET}@host")
+}
+
+impl Registry {
+    pub fn new(url: &Template) -> Result<Self> {
+        let url = Url::parse(&url.expand()?).map_err(|error| {
+            Error::usage(format!("`schema_registry` is not a URL: {error}"))
+                .with_hint("write it like https://registry:8081")
+        })?;
+        let client = reqwest::Client::builder().timeout(Duration::from_secs(30)).build().map_err(failed)?;
+        Ok(Self { client, url, known: RefCell::default() })
+    }
+
+    /// Bytes without the frame are text, as a key often is.
+    pub fn datum(&self, bytes: &[u8]) -> Result<Datum> {
+        let Some(([0, id @ ..], avro)) = bytes.split_first_chunk::<5>() else {
+            return Ok(Datum { bytes: bytes.to_vec(), schema: None });
+        };
+        let id = u32::from_be_bytes(*id);
+        let known = self.known.borrow().get(&id).cloned();
+        let schema = known.map_or_else(|| self.schema(id), Ok)?;
+        Ok(Datum { bytes: avro.to_vec(), schema: Some(schema) })
+    }
+
+    fn schema(&self, id: u32) -> Result<AvroSchema> {
+        let mut texts = Vec::new();
+        self.add(self.get(&["schemas", "ids", &id.to_string()])?, &mut Vec::new(), &mut texts)?;
+        Ok(self.known.borrow_mut().entry(id).or_insert(texts.into()).clone())
+    }
+
+    /// Adds the schema to `texts`, after those that it refers to.
+    fn add(&self, registered: Registered, seen: &mut Vec<Reference>, texts: &mut Vec<String>) -> Result<()> {
+        if let Some(other) = registered.schema_type.filter(|kind| kind != "AVRO") {
+            return Err(Error::input(format!("the message's schema is {other}, and not Avro"))
+                .with_hint("have the producer write Avro, or JSON without a registry"));
+        }
+        for reference in registered.references {
+            if seen.len() == MAX_REFERENCES {
+                return Err(failed(format!("a schema refers to more than {MAX_REFERENCES} others")));
+            }
+            if !seen.contains(&reference) {
+                seen.push(reference.clone());
+                let path = ["subjects", &reference.subject, "versions", &reference.version.to_string()];
+                self.add(self.get(&path)?, seen, texts)?;
+            }
+        }
+        texts.push(registered.schema);
+        Ok(())
+    }
+
+    fn get(&self, path: &[&str]) -> Result<Registered> {
+        let mut url = self.url.clone();
+        url.path_segments_mut().map_err(|()| failed("its URL has no host"))?.pop_if_empty().extend(path);
+        let body = block_on(async { self.client.get(url).send().await?.error_for_status()?.bytes().await });
+        let body = body.map_err(|error| failed(crate::error::with_causes(&error.without_url())))?;
+        serde_json::from_slice(&body).map_err(failed)
+    }
+}

@@ -1,0 +1,11 @@
+//! PostgreSQL: its log through a replication slot, polling, and whole tables.
+
+mod copy;
+mod database;
+mod poll;
+mod published;
+mod slot;
+
+pub use copy::Extract;
+pub use poll::{Poll, Watermark};
+pub use slot::{LogPosition, Slot};

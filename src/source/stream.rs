@@ -1,0 +1,69 @@
+//! What the live sources have in common.
+
+use serde::{Deserialize, Serialize};
+
+use super::parcel::Parcel;
+use super::{delta, kafka, postgres};
+use crate::config::Feed;
+use crate::error::{Error, ErrorKind, Result};
+
+/// How far a live source has been read. It commits with the journal, so these names are part of the format.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Position {
+    Kafka(kafka::Offsets),
+    Slot(postgres::LogPosition),
+    Poll(postgres::Watermark),
+    Delta(delta::Version),
+}
+
+/// A feed that reads a stream.
+pub struct Reader<'a> {
+    pub name: &'a str,
+    pub feed: &'a Feed,
+    /// `None` to start at the beginning.
+    pub position: Option<Position>,
+    /// Whether its journal has keys that a new copy of the source must replace.
+    pub has_changes: bool,
+}
+
+/// A source that is read in rounds. Each goes up to where the source stood when it began.
+/// Readers are known by their place in the list that the stream was opened with.
+pub trait Stream: Send {
+    fn begin(&mut self) -> Result<()>;
+
+    /// The next parcel and its reader. An inner error ends that reader alone.
+    ///
+    /// `None` marks a place to commit: the end of the round or, if the caller `wants_pause`, the
+    /// first place that splits no transaction.
+    fn next(&mut self, wants_pause: bool) -> Result<Option<(usize, Result<Parcel>)>>;
+
+    fn is_caught_up(&self) -> bool;
+
+    /// Where the reader stands, once `next` has given `None`.
+    fn position(&self, reader: usize) -> Option<Position>;
+
+    /// Tells the source what each reader has made durable.
+    fn acknowledge(&mut self, _committed: &[Option<Position>]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Returns once the source has heard the last acknowledgement.
+    fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// The source no longer has what comes next. `remedy` is for those who cannot get it back.
+pub(super) fn gap(message: impl Into<String>, remedy: &str) -> Error {
+    Error::new(ErrorKind::Gap, message).with_hint(format!(
+        "to accept the gap, add the present time to the feed's `epochs`, as in epochs = [2026-03-01T09:30:00Z]; {remedy}"
+    ))
+}
+
+pub(super) fn other_source() -> Error {
+    gap(
+        "the journal's position is that of another kind of source",
+        "the next load then starts this one afresh",
+    )
+}
