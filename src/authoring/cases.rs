@@ -240,8 +240,13 @@ impl<'a> Scratch<'a> {
     }
 
     pub fn catch_up(&self, feed: &str, now: i64, allows_deletes: bool) -> Result<()> {
-        let run = Run { clock: Some(now), allows_deletes, ..Run::new(&self.config, self.budget) };
-        let wanted = FeedReport::blank(feed, self.config.dimensions_of(feed).map(|(name, _)| name));
+        let run = Run {
+            clock: Some(now),
+            allows_deletes,
+            trusts_order: true,
+            ..Run::new(&self.config, self.budget)
+        };
+        let wanted = FeedReport::whole(&self.config, feed)?;
         load::load(&run, vec![wanted])?.into_result().map(drop)
     }
 

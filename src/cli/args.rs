@@ -81,6 +81,17 @@ pub enum LogFormat {
     Json,
 }
 
+/// For what cannot be undone.
+#[derive(Debug, Clone, Copy, clap::Args)]
+pub struct Consent {
+    /// Do not ask for confirmation
+    #[arg(long)]
+    pub yes: bool,
+    /// Show what would go, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
 #[derive(Debug, Subcommand)]
 pub enum Command {
     /// Write a commented scd.toml from a sample of the feed
@@ -192,6 +203,57 @@ pub enum Command {
         loads: bool,
     },
 
+    /// Show the rows that a dimension has gained, changed and lost since a load
+    #[command(after_help = "Example:\n  scd changes dim_customer --since 1200 --output changes.parquet")]
+    Changes {
+        dimension: String,
+        /// The _load of the last changes that were taken, 0 for all rows, or a time
+        #[arg(long, value_name = "LOAD")]
+        since: String,
+        /// Write them to a .parquet, .csv, .json, .jsonl or .md file
+        #[arg(short, long, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Check the invariants, and each dimension against its journal
+    #[command(after_help = "Example:\n  scd verify dim_customer --against customers.csv")]
+    Verify {
+        /// Feeds or dimensions [default: all]
+        #[arg(value_name = "NAME")]
+        names: Vec<String>,
+        /// List how one dimension's current rows differ from this extract of its source
+        #[arg(long, value_name = "FILE")]
+        against: Option<String>,
+    },
+    /// Compact, checkpoint and vacuum the tables
+    #[command(after_help = "Example:\n  scd maintain customers")]
+    Maintain {
+        /// Feeds [default: all]
+        #[arg(value_name = "FEED")]
+        names: Vec<String>,
+    },
+    /// Erase a key for good, with all that it owns
+    #[command(after_help = "Example:\n  scd forget customers 42 --dry-run")]
+    Forget {
+        feed: String,
+        /// One value for each column of the key
+        #[arg(required = true, allow_negative_numbers = true)]
+        key: Vec<String>,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Take a bad file's changes back out
+    #[command(after_help = "Example:\n  scd retract customers --origin feeds/customers/2026-03-01.csv")]
+    Retract {
+        feed: String,
+        /// The file or folder, as the journal's _origin names it
+        #[arg(long, value_name = "FILE")]
+        origin: String,
+        /// Only its changes in the loads from this time on
+        #[arg(long, value_name = "TIME")]
+        since: Option<String>,
+        #[command(flatten)]
+        consent: Consent,
+    },
     /// Replay the journal under the present rules
     #[command(after_help = "Example:\n  scd rebuild dim_customer --dry-run")]
     Rebuild {

@@ -11,6 +11,7 @@ mod reports;
 mod shell;
 mod sql;
 mod table;
+mod upkeep;
 
 use std::io::Write;
 use std::path::Path;
@@ -113,6 +114,25 @@ fn run(arguments: &Arguments, output: &mut Output) -> Result<u8> {
         }
         Command::Noise { dimension } => reports::noise(output, dimension, &project()?.noise(dimension)?)?,
         Command::Status { loads } => reports::status(output, &project()?, *loads)?,
+        Command::Changes { dimension, since, output: target } => {
+            let (rows, load) = project()?.changes(dimension, since)?;
+            match target {
+                Some(path) => sql::save(rows, path, output)?,
+                None => output.rows(rows)?,
+            }
+            note(&format!("For what comes after these, use --since {load}"));
+        }
+        Command::Verify { names, against: None } => return upkeep::verify(output, &project()?, names),
+        Command::Verify { names, against: Some(file) } => {
+            return upkeep::verify_against(output, &project()?, names, file);
+        }
+        Command::Maintain { names } => return upkeep::maintain(output, &project()?, names),
+        Command::Forget { feed, key, consent } => {
+            return upkeep::forget(output, &project()?, feed, key, *consent);
+        }
+        Command::Retract { feed, origin, since, consent } => {
+            return upkeep::retract(output, &project()?, feed, origin, since.as_deref(), *consent);
+        }
         Command::Test { cases, accept } => return cases::test(output, &project()?, cases, *accept),
         Command::Completions { shell } => {
             let mut script = Vec::new();

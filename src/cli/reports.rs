@@ -16,6 +16,7 @@ use crate::model::arrays::batch_of;
 use crate::model::text::printable;
 use crate::{Counts, DimensionReport, FeedReport, LoadReport, NoiseReport, Project, Result, Stage};
 
+pub const DRY_RUN: &str = "This was a dry run: nothing was changed.";
 const BAR_WIDTH: i64 = 24;
 
 /// Runs `job` with a progress bar on standard error, if that is a terminal and the job takes a while.
@@ -49,10 +50,11 @@ pub fn load(output: &mut Output, report: &LoadReport, dry_run: bool) -> Result<u
     let lines = report.feeds.iter().flat_map(|feed| {
         std::iter::once((feed, None)).chain(feed.dimensions.iter().map(move |own| (feed, Some(own))))
     });
-    let counts: [Count; 12] = [
+    let counts: [Count; 13] = [
         ("files", |feed| Some(feed.files), |_| None),
         ("read", |feed| Some(feed.read), |counts| Some(counts.read)),
         ("rejected", |feed| Some(feed.rejected), |_| None),
+        ("forgotten", |feed| Some(feed.forgotten), |_| None),
         ("new_keys", |_| None, |counts| Some(counts.new_keys)),
         ("new_versions", |_| None, |counts| Some(counts.new_versions)),
         ("updates", |_| None, |counts| Some(counts.updates)),
@@ -68,7 +70,7 @@ pub fn load(output: &mut Output, report: &LoadReport, dry_run: bool) -> Result<u
         report,
         &lines.collect::<Vec<_>>(),
         &counts,
-        &["files", "rejected", "updates", "repeats", "held_back", "moves"],
+        &["files", "rejected", "forgotten", "updates", "repeats", "held_back", "moves"],
         dry_run,
     )
 }
@@ -127,7 +129,7 @@ fn summarise(
         if output.is_for_reading() { write_summary(output, &summary) } else { output.rows(summary) };
     report.feeds.iter().for_each(report_trouble);
     if dry_run {
-        note("This was a dry run: nothing was changed.");
+        note(DRY_RUN);
     }
     printed.map(|()| output.code_so_far)
 }
@@ -227,8 +229,11 @@ pub fn status(output: &mut Output, project: &Project, only_loads: bool) -> Resul
         }
     }
     table.write(output.screen, output)?;
-    let mut loads = Table::of(&project.recent_loads()?)?;
+    let mut loads = Table::of(&project.recent_loads()?)?.without_nulls();
     loads.rows.truncate(10);
+    if loads.rows.iter().all(|row| row[5].text.is_empty()) {
+        loads.remove("error");
+    }
     loads.rows.iter_mut().for_each(|row| to_the_second(&mut row[0]));
     if !loads.rows.is_empty() {
         writeln!(output)?;

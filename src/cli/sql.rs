@@ -44,13 +44,7 @@ pub fn query(
     }
     while let Some(rows) = results.next() {
         match target.filter(|_| results.len() == 0) {
-            Some(path) => save(rows?, path, output).map_err(|error| {
-                if error.kind() == crate::ErrorKind::Storage {
-                    error.at(format!("cannot write {}", path.display()))
-                } else {
-                    error
-                }
-            })?,
+            Some(path) => save(rows?, path, output)?,
             None if rows.as_ref().is_ok_and(|rows| rows.schema().fields().is_empty()) => {}
             None => output.rows(rows?)?,
         }
@@ -58,8 +52,15 @@ pub fn query(
     Ok(())
 }
 
+pub fn save(rows: Rows, path: &Path, output: &Output) -> Result<()> {
+    write_file(rows, path, output).map_err(|error| match error.kind() {
+        crate::ErrorKind::Storage => error.at(format!("cannot write {}", path.display())),
+        _ => error,
+    })
+}
+
 /// The file appears only once it is complete, so a failed query leaves an earlier one as it was.
-fn save(rows: Rows, path: &Path, output: &Output) -> Result<()> {
+fn write_file(rows: Rows, path: &Path, output: &Output) -> Result<()> {
     let folder = std::path::absolute(path)?.parent().unwrap_or(path).canonicalize()?;
     if folder.ancestors().any(|folder| folder.join("_delta_log").is_dir()) {
         return Err(Error::usage(format!("{} is inside a Delta table", path.display()))

@@ -27,6 +27,11 @@ pub struct Dimension {
 }
 
 impl Dimension {
+    /// Its rules hold for any journal, which is enough to put a key's changes in order.
+    pub fn of_no_column() -> Self {
+        Self { noise: Names(vec!["*".into()]), ..Self::default() }
+    }
+
     pub fn rules(&self, feed: &Feed) -> Result<Rules> {
         Ok(Rules {
             kind: self.kind.unwrap_or(DimensionType::Two),

@@ -105,9 +105,29 @@ impl Config {
         }
         for (name, feed) in &self.feeds {
             let needs_times = self.dimensions_of(name).any(|(_, dimension)| dimension.needs_times());
-            feed.check(needs_times).map_err(|error| error.at(format!("[feeds.{name}]")))?;
+            feed.check(needs_times)
+                .and_then(|()| self.check_owner(feed))
+                .map_err(|error| error.at(format!("[feeds.{name}]")))?;
         }
         Ok(())
+    }
+
+    fn check_owner(&self, feed: &Feed) -> Result<()> {
+        let Some(owner) = &feed.owned_by else { return Ok(()) };
+        if self.feed(&owner.feed)?.1.key.len() != owner.key.len() {
+            return Err(Error::usage(format!(
+                "`owned_by` needs one column for each in the key of `{}`",
+                owner.feed
+            ))
+            .with_hint("write owned_by = { feed = \"customers\", key = [\"customer_id\"] }"));
+        }
+        let mut owners =
+            std::iter::successors(Some(feed), |own| Some(self.feed(&own.owned_by.as_ref()?.feed).ok()?.1));
+        match owners.nth(self.feeds.len()) {
+            Some(_) => Err(Error::usage("`owned_by` goes round in a circle")
+                .with_hint("one of the feeds must have no owner")),
+            None => Ok(()),
+        }
     }
 
     pub fn feed(&self, name: &str) -> Result<(&String, &Feed)> {

@@ -7,6 +7,7 @@
 
 mod job;
 mod late;
+mod purge;
 mod replay;
 mod rewrite;
 mod shards;
@@ -14,6 +15,7 @@ mod state;
 mod stored;
 mod update;
 
+pub use purge::{catch_up, purge};
 pub use replay::Replay;
 pub use state::{Facts, State, moves_schema};
 pub use stored::read_range;
@@ -52,4 +54,13 @@ pub fn check(dimension: &Dimension, name: &str, journal: &Journal, rules: &Rules
             ),
         )),
     }
+}
+
+/// Whether writing the table anew would make it much tidier: many rows lie outside their sorted
+/// place, or its history is in many small files.
+pub fn is_scattered(dimension: &Dimension) -> bool {
+    let facts = || dimension.files.iter().map(|file| &file.facts);
+    let rows: usize = facts().map(|own| own.rows).sum();
+    let fullest = facts().map(|own| own.rows).max().unwrap_or(1).max(1);
+    10 * facts().map(|own| own.appended).sum::<usize>() > rows || facts().count() > 3 * rows.div_ceil(fullest)
 }

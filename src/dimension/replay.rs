@@ -3,11 +3,16 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::compute::filter_record_batch;
 use arrow::datatypes::SchemaRef;
 
 use crate::error::{Error, Result};
+use crate::journal::File;
 use crate::journal::Journal;
 use crate::model::budget::Budget;
+use crate::model::change::{Changes, Truncate};
+use crate::model::order::encode_keys;
+use crate::model::sorted::key_set;
 use crate::model::sorted::{KeyRange, Sorted, Wanted};
 use crate::rules::{self, Explained, Input, Layout, Replayed, Rules, Scope, Truncates, Unsent};
 
@@ -16,7 +21,6 @@ pub struct Replay {
     pub layout: Layout,
     /// Later changes are left out.
     position: i64,
-    truncates: Truncates,
 }
 
 impl Replay {
@@ -30,37 +34,43 @@ impl Replay {
                 .with_hint("run `scd load`, which sorts them again"));
         }
         let position = known_at.map_or(Ok(state.position), |time| journal.position_at(time))?;
-        let truncates =
-            Truncates::new(state.truncates.iter().filter(|truncate| truncate.id <= position).cloned());
-        Ok(Self {
-            layout: Layout::new(rules, &state.key, &journal.table.schema)?,
-            journal,
-            position,
-            truncates,
-        })
+
+        Ok(Self { layout: Layout::new(rules, &state.key, &journal.table.schema)?, journal, position })
+    }
+
+    pub fn at(self, position: i64) -> Self {
+        Self { position, ..self }
+    }
+
+    fn files(&self, position: i64) -> Vec<&File> {
+        self.journal.table.files.iter().filter(|file| file.facts.ids.0 <= position).collect()
+    }
+
+    fn truncates(&self) -> impl Iterator<Item = &Truncate> {
+        self.journal.state().into_iter().flat_map(|state| &state.truncates)
     }
 
     /// Ranges that each take a small part of the memory to replay.
     pub fn ranges(&self, budget: Budget) -> Result<Vec<KeyRange>> {
-        let files: Vec<_> =
-            self.journal.table.files.iter().filter(|file| file.facts.ids.0 <= self.position).collect();
-        let (rows, bytes) = files
-            .iter()
-            .fold((0, 0), |(rows, bytes), file| (rows + file.facts.rows, bytes + file.facts.bytes));
-        self.journal.reader().ranges(&files, budget.small_window() / (bytes / rows.max(1)).max(1) + 1)
+        let (rows, bytes) = self.journal.size();
+        self.journal
+            .reader()
+            .ranges(&self.files(self.position), budget.small_window() / (bytes / rows.max(1)).max(1) + 1)
     }
 
     fn with_input<T>(
         &self,
         wanted: Wanted,
         schema: &SchemaRef,
+        position: i64,
         run: impl FnOnce(&Input) -> Result<T>,
     ) -> Result<T> {
-        let files: Vec<_> =
-            self.journal.table.files.iter().filter(|file| file.facts.ids.0 <= self.position).collect();
-        let changes =
-            Sorted::merge(schema, &self.journal.reader().read(&files, schema, wanted, ..=self.position)?)?;
-        let linked = self.journal.link(changes, schema, self.position)?;
+        let changes = Sorted::merge(
+            schema,
+            &self.journal.reader().read(&self.files(position), schema, wanted, ..=position)?,
+        )?;
+        let linked = self.journal.link(changes, schema, position)?;
+        let truncates = &Truncates::new(self.truncates().filter(|truncate| truncate.id <= position).cloned());
         run(&Input {
             layout: &self.layout,
             changes: &linked.changes,
@@ -68,23 +78,64 @@ impl Replay {
             stored: &Sorted::merge(&self.layout.stored_columns(&[]), &[])?,
             replayed: Replayed::All,
             donors: &linked.donors,
-            truncates: &self.truncates,
-            new_truncates: &self.truncates,
+            truncates,
+            new_truncates: truncates,
             position: 0,
         })
     }
 
     /// The dimension's rows for the keys in `range`.
     pub fn rows(&self, range: &KeyRange) -> Result<RecordBatch> {
+        self.rows_at(self.position, Wanted::Range(range), range)
+    }
+
+    fn rows_at(&self, position: i64, wanted: Wanted, range: &KeyRange) -> Result<RecordBatch> {
         let scope = Scope { range, replaces: true, horizon: None };
-        self.with_input(Wanted::Range(range), &self.layout.input, |input| {
+        let rows = self.with_input(wanted, &self.layout.input, position, |input| {
             Ok(rules::merge(input, &scope)?.fresh)
-        })
+        })?;
+        let Wanted::Keys(_) = wanted else { return Ok(rows) };
+        // The old keys of key changes come along, wanted or not.
+        let keys = encode_keys(&rows, &self.layout.key)?;
+        Ok(filter_record_batch(&rows, &keys.iter().map(|key| key.map(|key| wanted.contains(key))).collect())?)
+    }
+
+    /// The rows as of an `earlier` position and as of this one, for the keys in `range` that may differ.
+    pub fn rows_changed_since(&self, earlier: i64, range: &KeyRange) -> Result<(RecordBatch, RecordBatch)> {
+        let (reader, mut files) = (self.journal.reader(), self.files(self.position));
+        // A truncate concerns every key, and a change to an old key can concern the one that it became.
+        let concerns_all = earlier == 0 || self.truncates().any(|truncate| truncate.id > earlier);
+        files.retain(|file| !concerns_all && (file.facts.ids.1 > earlier || file.facts.has_heirs));
+        let parts = reader.read(
+            &files,
+            &reader.columns(&Changes::COLUMNS)?,
+            Wanted::Range(range),
+            ..=self.position,
+        )?;
+        let mut touched = Vec::new();
+        for part in &parts {
+            let changes = Changes::of(&part.batch)?;
+            touched.extend(
+                (0..part.len())
+                    .filter(|&row| changes.ids.value(row) > earlier)
+                    .chain(changes.heirs())
+                    .map(|row| part.keys.value(row)),
+            );
+        }
+        let touched = key_set(touched);
+        let wanted = if concerns_all { Wanted::Range(range) } else { Wanted::Keys(&touched) };
+        let (before, after) = rayon::join(
+            || self.rows_at(earlier, wanted, range),
+            || self.rows_at(self.position, wanted, range),
+        );
+        Ok((before?, after?))
     }
 
     /// Each change of one key with its outcome, and the states with all the journal's columns.
     pub fn explain(&self, key: &[u8]) -> Result<(Vec<Explained>, RecordBatch)> {
         let schema = Arc::clone(&self.journal.table.schema);
-        self.with_input(Wanted::Range(&KeyRange::of(key)), &schema, |input| rules::explain(input, key))
+        self.with_input(Wanted::Range(&KeyRange::of(key)), &schema, self.position, |input| {
+            rules::explain(input, key)
+        })
     }
 }

@@ -12,7 +12,7 @@ use crate::model::order::Encoded;
 use crate::model::sorted::Wanted;
 use crate::model::types::timestamp;
 use crate::rules::{NEW_ID, OLD_ID, Rules, VALID_FROM, VALID_TO};
-use crate::storage::Entry;
+use crate::storage::{Entry, HasSideFiles};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct State {
@@ -25,6 +25,18 @@ pub struct State {
     pub updated_at: i64,
     /// The side files that make up `moves.<dimension>`.
     pub moves: Vec<Entry<()>>,
+    /// The journal's count of erasures that the table reflects.
+    #[serde(default)]
+    pub erasures: u64,
+    /// Rises when the table changes other than through new changes: by other rules, a retraction or an erasure.
+    #[serde(default)]
+    pub generation: u64,
+}
+
+impl HasSideFiles for State {
+    fn side_files(&self) -> Vec<&str> {
+        self.moves.iter().map(|file| file.name.as_str()).collect()
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

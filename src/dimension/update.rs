@@ -35,6 +35,7 @@ pub struct Mode<'a> {
 /// Does nothing if the table is up to date. In a rehearsal it only counts.
 pub fn update(dimension: &mut Dimension, journal: &Journal, rules: &Rules, mode: Mode) -> Result<Counts> {
     let Some(source) = journal.state() else { return Ok(Counts::default()) };
+    super::purge::catch_up(dimension, journal)?;
     let layout = Layout::new(rules, &source.key, &journal.table.schema)?;
     let stored = dimension.state.as_ref().filter(|state| state.journal == source.id);
     let replaces = mode.rebuilds
@@ -72,6 +73,7 @@ pub fn update(dimension: &mut Dimension, journal: &Journal, rules: &Rules, mode:
     if replaces && rules.unknown_member {
         added.push(unknown_member(&layout, &uploads)?);
     }
+    let is_same_history = stored.is_some_and(|own| own.revision == source.revision && own.rules == *rules);
     let state = State {
         journal: source.id.clone(),
         revision: source.revision,
@@ -79,7 +81,9 @@ pub fn update(dimension: &mut Dimension, journal: &Journal, rules: &Rules, mode:
         key: source.key.clone(),
         rules: rules.clone(),
         updated_at: mode.now,
-        moves: moves.clone(),
+        moves,
+        erasures: source.erasures.count,
+        generation: dimension.state.as_ref().map_or(0, |own| own.generation + u64::from(!is_same_history)),
     };
     journal.wait_until_durable()?;
     dimension.commit(Commit {
@@ -90,7 +94,7 @@ pub fn update(dimension: &mut Dimension, journal: &Journal, rules: &Rules, mode:
         changes_data: true,
         uploads: &uploads,
     })?;
-    dimension.tidy(moves.iter().map(|file| file.name.as_str()))?;
+    dimension.tidy()?;
     Ok(counts)
 }
 
@@ -158,8 +162,7 @@ fn run(
     let after = if replays_all { 0 } else { position };
     let incoming: Vec<_> = files.iter().filter(|file| file.facts.ids.1 > after).collect();
 
-    let (rows, bytes) =
-        files.iter().fold((0, 0), |(rows, bytes), file| (rows + file.facts.rows, bytes + file.facts.bytes));
+    let (rows, bytes) = journal.size();
     let sizes = Sizes { file_rows: mode.budget.file_rows(rows, bytes) };
     let shards = shards::plan(
         if replaces { &[] } else { &dimension.files },

@@ -25,6 +25,8 @@ pub enum Reading {
     Extract(i64),
     /// The table before every change, at a time of this type.
     Bootstrap(i64, DataType),
+    /// The table as it is now, to set against a dimension whose validity is of this type.
+    Comparison(DataType),
     /// The versions before every change.
     History {
         valid_from: String,

@@ -7,11 +7,13 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use rayon::prelude::*;
 
+use super::Screen;
 use super::columns::{Admitted, Columns};
 use super::rewrite::{rewrite_files, write_file};
 use super::{Facts, File, Journal, Reader, State};
 use crate::error::{Error, Result};
 use crate::model::arrays::{batch_of, byte_size, column_names, find_column};
+use crate::model::arrays::{column, integers, with_column};
 use crate::model::budget::Budget;
 use crate::model::change::{CHANGE_ID, Changes};
 use crate::model::order::is_keyless;
@@ -50,6 +52,8 @@ impl Chunk {
 pub struct Appender {
     /// The state to commit. The caller keeps the source's part of it up to date.
     pub state: State,
+    /// What checks new changes against the journal's past, if anything does.
+    pub screen: Option<Screen>,
     columns: Columns,
     schema: SchemaRef,
     budget: Budget,
@@ -71,6 +75,7 @@ impl Appender {
             || State { id: uuid::Uuid::new_v4().to_string(), key: key.to_vec(), order, ..State::default() };
         Self {
             state: journal.state().cloned().unwrap_or_else(fresh),
+            screen: None,
             columns: Columns::of(&journal.table.schema),
             schema: journal.table.schema.clone(),
             budget,
@@ -110,6 +115,20 @@ impl Appender {
         };
         self.state.source = Some(position);
         Ok(())
+    }
+
+    /// Adds the changes that pass the screen, and returns those that it refuses.
+    pub fn add_screened(&mut self, chunk: Chunk) -> Result<Option<Sorted>> {
+        let (count, Some(screen)) = (chunk.0.len(), &self.screen) else {
+            return self.add(chunk).map(|()| None);
+        };
+        let (mut rows, refused) = screen.sift(chunk.0)?;
+        if rows.len() < count {
+            let numbers = integers(column(&rows.batch, CHANGE_ID)?)?;
+            let ranks = arrow::compute::rank(&numbers, None)?.into_iter().map(|rank| i64::from(rank) - 1);
+            rows.batch = with_column(&rows.batch, CHANGE_ID, Arc::new(Int64Array::from_iter_values(ranks)))?;
+        }
+        self.add(Chunk(rows)).map(|()| refused)
     }
 
     pub fn add(&mut self, chunk: Chunk) -> Result<()> {
@@ -167,6 +186,9 @@ impl Appender {
             .budget
             .file_rows(parts.iter().map(Sorted::len).sum(), std::mem::take(&mut self.waiting_bytes));
         let pieces = Sorted::merge_into_pieces(&self.schema, parts, rows)?;
+        if let Some(screen) = &self.screen {
+            pieces.par_iter().try_for_each(|piece| screen.check_order(piece))?;
+        }
         if let Some(first) = pieces.first().filter(|first| is_keyless(first.keys.value(0))) {
             self.state.truncates.extend(Changes::of(&first.batch)?.truncates());
         }

@@ -4,13 +4,12 @@ use std::collections::{HashMap, HashSet};
 
 use arrow::array::BinaryArray;
 use arrow::datatypes::SchemaRef;
-use rayon::prelude::*;
 
 use super::{File, Journal};
 use crate::error::Result;
 use crate::model::change::{Changes, Op};
 use crate::model::order::Encoded;
-use crate::model::sorted::{KeyRange, Sorted, Wanted, key_set};
+use crate::model::sorted::{Sorted, Wanted, key_set};
 use crate::rules::Donors;
 
 /// Changes together with the whole past of every old key that they draw on.
@@ -22,44 +21,35 @@ pub struct Linked {
 }
 
 impl Journal {
-    /// Calls `find` with the ordering columns of each of the files that are `concerned`.
-    fn search<T: Send>(
-        &self,
-        concerned: impl Fn(&File) -> bool + Sync,
-        find: impl Fn(&Sorted, &Changes) -> Vec<T> + Sync,
-    ) -> Result<Vec<T>> {
-        let (reader, everything) = (self.reader(), KeyRange::default());
-        let schema = reader.columns(&Changes::COLUMNS)?;
-        let found = self.table.files.par_iter().filter(|file| concerned(file)).map(|file| {
-            let rows = reader.read_file(file, &schema, Wanted::Range(&everything))?;
-            rows.map_or(Ok(Vec::new()), |rows| Ok(find(&rows, &Changes::of(&rows.batch)?)))
-        });
-        Ok(found.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
-    }
-
     /// The keys that took values from another at `sequence` or later, among the changes up to `position`.
     pub fn heirs_since(&self, sequence: &[u8], position: i64) -> Result<Vec<Encoded>> {
         let concerned = |file: &File| {
             file.facts.has_heirs && file.facts.ids.0 <= position && *file.facts.sequences.1 >= *sequence
         };
-        self.search(concerned, |rows, changes| {
+        self.search(&Changes::COLUMNS, concerned, |_, rows| {
+            let changes = Changes::of(&rows.batch)?;
             let heirs = changes.heirs().filter(|&row| changes.sequences.value(row) >= sequence);
-            heirs.map(|row| rows.keys.value(row).into()).collect()
+            Ok(heirs.map(|row| rows.keys.value(row).into()).collect())
         })
     }
 
-    /// The key deleted at each of `sequences`. Debezium sends a key change as a delete and an insert
-    /// that share their log position, and the two may come in different files.
-    fn deleted_at(&self, sequences: &BinaryArray) -> Result<HashMap<Encoded, Encoded>> {
+    /// The sequence and key of each change of one kind that is at one of `sequences`. Debezium sends a key
+    /// change as a delete and an insert that share their log position, and the two may come in different files.
+    fn changes_at(&self, op: Op, sequences: &BinaryArray) -> Result<HashMap<Encoded, Encoded>> {
         let wanted = Wanted::Keys(sequences);
         let concerned = |file: &File| wanted.overlaps(&file.facts.sequences.0, &file.facts.sequences.1);
-        let pairs = self.search(concerned, |rows, changes| {
-            let deletes = (0..changes.len()).filter(|&row| {
-                changes.op(row) == Op::Delete && wanted.contains(changes.sequences.value(row))
-            });
-            deletes.map(|row| (changes.sequences.value(row).into(), rows.keys.value(row).into())).collect()
+        let pairs = self.search(&Changes::COLUMNS, concerned, |_, rows| {
+            let changes = Changes::of(&rows.batch)?;
+            let found = (0..changes.len())
+                .filter(|&row| changes.op(row) == op && wanted.contains(changes.sequences.value(row)));
+            Ok(found.map(|row| (changes.sequences.value(row).into(), rows.keys.value(row).into())).collect())
         })?;
         Ok(pairs.into_iter().collect())
+    }
+
+    /// Those of `sequences` at which a key changed.
+    pub fn moves_at(&self, sequences: &BinaryArray) -> Result<HashSet<Encoded>> {
+        Ok(self.changes_at(Op::Move, sequences)?.into_keys().collect())
     }
 
     /// Adds the old keys' changes up to `position`, and then those of the keys that these came from.
@@ -70,7 +60,8 @@ impl Journal {
             let header = Changes::of(&changes.batch)?;
             let heirs: Vec<_> = header.heirs().filter(|&row| asked.insert(header.ids.value(row))).collect();
             let unnamed = heirs.iter().filter(|&&row| header.old_key(row).is_none());
-            let deleted = self.deleted_at(&key_set(unnamed.map(|&row| header.sequences.value(row))))?;
+            let deleted =
+                self.changes_at(Op::Delete, &key_set(unnamed.map(|&row| header.sequences.value(row))))?;
             let mut missing = Vec::new();
             for row in heirs {
                 let named = header.old_key(row).map(Encoded::from);

@@ -6,9 +6,14 @@
 
 mod append;
 mod columns;
+mod edit;
+mod erase;
+mod failures;
+mod forgotten;
 mod links;
 mod read;
 mod rewrite;
+mod screen;
 mod state;
 
 use std::collections::HashMap;
@@ -16,13 +21,20 @@ use std::sync::LazyLock;
 
 pub use append::{Appender, Chunk};
 pub use columns::place_of;
+pub use edit::Delivery;
+pub use erase::Traces;
+pub use failures::Failure;
+pub use forgotten::{Erasure, Forgotten, Until};
 pub use read::Reader;
-pub use state::{Facts, File, RecentLoad, State, rejects_schema};
+pub use screen::Screen;
+pub use state::{Facts, File, REJECT_KEY, RecentLoad, State, Thinned, rejects_schema, stored_rejects_schema};
+
+use rayon::prelude::*;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::arrays::{column, integers};
 use crate::model::change::{CHANGE_ID, LOADED_AT};
-use crate::model::sorted::Sorted;
+use crate::model::sorted::{KeyRange, Sorted, Wanted};
 use crate::source::Ledger;
 use crate::source::Position;
 use crate::storage::{Location, Select, Table, Uploads};
@@ -112,19 +124,27 @@ impl Journal {
         Ok(position)
     }
 
-    /// The upkeep that follows a commit.
-    pub fn tidy(&mut self) -> Result<()> {
-        let Some(state) = self.table.state.clone().filter(|_| !self.table.is_rehearsal) else {
-            return Ok(());
-        };
-        self.table.tidy(
-            state
-                .ledger
-                .iter()
-                .chain(&state.polled_rows)
-                .chain(state.rejects.iter().map(|file| &file.name))
-                .map(String::as_str),
-        )
+    /// How many changes it holds, and what they take in memory.
+    pub fn size(&self) -> (usize, usize) {
+        self.table
+            .files
+            .iter()
+            .fold((0, 0), |(rows, bytes), file| (rows + file.facts.rows, bytes + file.facts.bytes))
+    }
+
+    /// Calls `find` with the key and the `columns` of each of the files that are `concerned`.
+    pub fn search<T: Send>(
+        &self,
+        columns: &[&str],
+        concerned: impl Fn(&File) -> bool + Sync,
+        find: impl Fn(&File, &Sorted) -> Result<Vec<T>> + Sync,
+    ) -> Result<Vec<T>> {
+        let (reader, everything) = (self.reader(), KeyRange::default());
+        let found = self.table.files.par_iter().filter(|file| concerned(file)).map(|file| {
+            let rows = reader.read_file(file, &reader.columns(columns)?, Wanted::Range(&everything))?;
+            rows.map_or(Ok(Vec::new()), |rows| find(file, &rows))
+        });
+        Ok(found.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
     }
 
     /// Lets go of the rows in memory, unless they exist nowhere else.

@@ -90,7 +90,7 @@ impl Journal {
             uploads.wait()?;
             self.rehearsed.push(uploads);
         }
-        self.tidy()
+        self.table.tidy().map(drop)
     }
 
     /// Merges small files once there are many. None is merged again before it has doubled.
@@ -165,6 +165,14 @@ impl Journal {
         budget: Budget,
         convert: impl Fn(&str, &ArrayRef) -> Result<ArrayRef> + Sync,
     ) -> Result<()> {
+        let is_hashed =
+            |name: &&String| self.state().is_some_and(|own| own.erasures.count > 0 && own.key.contains(name));
+        if let Some(name) = names.iter().find(is_hashed) {
+            return Err(Error::usage(format!(
+                "the key column `{name}` cannot change its type, since forgotten keys would come back"
+            ))
+            .with_hint("declare it as string"));
+        }
         let retyped = |batch: RecordBatch| {
             let columns = column_names(batch.schema_ref()).into_iter().zip(batch.into_parts().1).map(
                 |(name, array)| {

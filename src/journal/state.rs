@@ -15,6 +15,7 @@ use crate::model::sorted::{Sorted, Wanted, compare};
 use crate::model::types::timestamp;
 use crate::source::Position;
 use crate::storage::Entry;
+use crate::storage::HasSideFiles;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -54,6 +55,42 @@ pub struct State {
     pub loads: Vec<RecentLoad>,
     /// The `rename` in force, which stored columns have been brought in line with.
     pub renamed: BTreeMap<String, String>,
+    /// The position when all runs were last merged into one.
+    pub merged: i64,
+    pub thinned: Option<Thinned>,
+    pub erasures: Erasures,
+}
+
+impl HasSideFiles for State {
+    fn side_files(&self) -> Vec<&str> {
+        let tables = self.rejects.iter().chain(&self.erasures.keys).map(|file| &file.name);
+        tables.chain(&self.ledger).chain(&self.polled_rows).map(String::as_str).collect()
+    }
+}
+
+/// What `retain` has dropped.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Thinned {
+    /// The last change that was old enough.
+    pub position: i64,
+    /// The greatest among the changes that were dropped.
+    pub sequence: Encoded,
+    pub time: i64,
+    /// The columns that no dimension read the last time, and at any time.
+    pub ignored: Vec<String>,
+    pub lost: std::collections::BTreeSet<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Erasures {
+    /// Rises with each, which obliges the dimensions and the feeds that this one owns to follow.
+    pub count: u64,
+    /// The side files with the hashes of the keys.
+    pub keys: Vec<Entry<()>>,
+    /// The changes up to here have been searched for what `on_delete` and `owned_by` erase,
+    /// when the owner's count was this.
+    pub checked: i64,
+    pub owner_count: u64,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -115,4 +152,13 @@ pub fn rejects_schema() -> SchemaRef {
     let fields =
         [text("origin"), field("line", DataType::Int64), text("column_name"), text("reason"), text("record")];
     Arc::new(Schema::new(fields.into_iter().chain([field("loaded_at", timestamp())]).collect::<Vec<_>>()))
+}
+
+/// The encoded key of a bad record, where that could be read. Queries do not show it.
+pub const REJECT_KEY: &str = "_scd_key";
+
+pub fn stored_rejects_schema() -> SchemaRef {
+    Arc::new(Schema::new(
+        [&rejects_schema().fields()[..], &[field(REJECT_KEY, DataType::Binary).into()]].concat(),
+    ))
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, BinaryArray, Int64Array, RecordBatch, StringArray};
 use itertools::Itertools;
 
 use super::Run;
@@ -12,14 +12,21 @@ use super::report::FeedReport;
 use crate::config::Feed;
 use crate::error::{Error, Result};
 use crate::format::{Decoder, Reject};
-use crate::journal::{Appender, Journal, RecentLoad, rejects_schema};
-use crate::model::arrays::{from_integers, same_name};
-use crate::model::change::source_fields;
+use crate::journal::{Appender, Journal, RecentLoad, Screen, stored_rejects_schema};
+use crate::model::arrays::{column, from_integers, integers, same_name, show};
+use crate::model::change::{LINE, ORIGIN, source_fields};
+use crate::model::sorted::Sorted;
+use crate::model::text::Texts;
+use crate::model::time::MICROS_PER_DAY;
 use crate::model::types::timestamp;
 use crate::rules::Layout;
 use crate::source::Seen;
 
 const RECENT_LOADS: usize = 20;
+/// A time that contradicts its sequence by more than this means that the sequence has started over.
+/// A log's times are those of one clock at each commit. A user's columns may come from many clocks.
+const MOST_SKEW_IN_A_LOG: i64 = 60_000_000;
+const MOST_SKEW_IN_COLUMNS: i64 = MICROS_PER_DAY;
 
 pub struct Batch<'a> {
     pub run: &'a Run<'a>,
@@ -44,11 +51,14 @@ impl<'a> Batch<'a> {
         // Loads stay in order even if the clock does not.
         let last_load =
             journal.state().and_then(|state| state.loads.last()).map_or(i64::MIN, |load| load.loaded_at);
+        let mut appender = Appender::new(journal, &feed.key, feed.order(), run.budget);
+        let most_skew = if feed.sequence.is_empty() { MOST_SKEW_IN_A_LOG } else { MOST_SKEW_IN_COLUMNS };
+        appender.screen = Some(Screen::new(journal, (!run.trusts_order).then_some(most_skew))?);
         Ok(Self {
             run,
             name,
             feed,
-            appender: Appender::new(journal, &feed.key, feed.order(), run.budget),
+            appender,
             began: Instant::now(),
             loaded_at: run.now().max(last_load + 1),
             on_read: Arc::new(|_| ()),
@@ -78,7 +88,17 @@ impl<'a> Batch<'a> {
         for name in decoded.excluded {
             state.excluded.extend((!state.excluded.contains(&name)).then_some(name));
         }
-        self.rejects.extend(decoded.rejects);
+        let forgotten = self.appender.screen.as_ref().map(|screen| &screen.forgotten);
+        let is_forgotten = |reject: &Reject| {
+            forgotten.zip(reject.key.as_ref()).is_some_and(|(own, key)| own.reach(key) == Some(None))
+        };
+        self.rejects.extend(decoded.rejects.into_iter().filter(|reject| !is_forgotten(reject)));
+        // Bad records are the likelier cause of whatever else is wrong with the block.
+        let has_room = self.rejects.len() as u64 <= max_rejects;
+        for chunk in chunks.into_iter().filter(|_| has_room) {
+            let refused = self.appender.add_screened(chunk)?;
+            self.rejects.extend(refused.map(|rows| too_late(&rows)).transpose()?.into_iter().flatten());
+        }
         if let Some(last) = self.rejects.get(max_rejects as usize) {
             let error = last.to_error();
             return Err(if max_rejects == 0 {
@@ -88,7 +108,7 @@ impl<'a> Batch<'a> {
             });
         }
         self.rows_read += rows as u64;
-        chunks.into_iter().try_for_each(|chunk| self.appender.add(chunk))
+        Ok(())
     }
 
     /// Whether there is a journal to commit to. Without a change there is none to make, and the
@@ -158,6 +178,27 @@ impl<'a> Batch<'a> {
     }
 }
 
+fn too_late(rows: &Sorted) -> Result<Vec<Reject>> {
+    let (origins, lines) = (column(&rows.batch, ORIGIN)?, integers(column(&rows.batch, LINE)?)?);
+    let error = Error::input("the change is too late: `retain` has thinned the changes around it")
+        .with_hint("take it out, or set it aside with on_error = \"quarantine\"; a longer `retain` allows for later changes");
+    let reject = |row: usize| {
+        let names = source_fields(rows.batch.schema_ref()).map(|field| field.name());
+        let values = names.filter_map(|name| {
+            Some((name.clone(), Texts::of(rows.batch.column_by_name(name)?).ok()?.get(row).into()))
+        });
+        Reject {
+            origin: show(origins, row).into(),
+            line: lines.value(row),
+            unit: "line",
+            problem: error.clone().into(),
+            record: Some(serde_json::Value::Object(values.collect()).to_string()),
+            key: Some(rows.keys.value(row).to_vec()),
+        }
+    };
+    Ok((0..rows.len()).map(reject).sorted_by_key(|reject| reject.line).collect())
+}
+
 fn rejects_table(rejects: &[Reject], loaded_at: i64) -> Result<RecordBatch> {
     let text = |of: fn(&Reject) -> Option<String>| {
         Arc::new(rejects.iter().map(of).collect::<StringArray>()) as ArrayRef
@@ -169,6 +210,7 @@ fn rejects_table(rejects: &[Reject], loaded_at: i64) -> Result<RecordBatch> {
         text(|reject| Some(reject.problem.reason())),
         text(|reject| reject.record.clone()),
         from_integers(Int64Array::from_value(loaded_at, rejects.len()), &timestamp())?,
+        Arc::new(rejects.iter().map(|reject| reject.key.as_ref()).collect::<BinaryArray>()),
     ];
-    Ok(RecordBatch::try_new(rejects_schema(), columns)?)
+    Ok(RecordBatch::try_new(stored_rejects_schema(), columns)?)
 }

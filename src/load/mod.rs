@@ -6,6 +6,7 @@
 mod batch;
 mod bootstrap;
 mod decode;
+mod erase;
 mod extract;
 mod files;
 mod read;
@@ -14,6 +15,7 @@ mod schedule;
 mod stream;
 mod tables;
 mod unit;
+mod upkeep;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -21,9 +23,13 @@ use std::time::{Duration, Instant};
 use crate::config::Config;
 use crate::model::budget::Budget;
 
+pub use batch::Batch;
+pub use erase::{Erased, Receipt, forget};
+pub use read::Reading;
 pub use report::{DimensionReport, FeedReport, LoadReport, Progress, Stage};
 pub use schedule::{follow, load};
 pub use tables::{Tables, with_tables};
+pub use upkeep::{Maintained, maintain, retract};
 
 /// A backlog that is followed commits about this often, or once in each interval if that is longer.
 const BATCH_TIME: Duration = Duration::from_secs(10);

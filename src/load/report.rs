@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::config::Config;
 use crate::error::{Error, ErrorKind};
 use crate::rules::Counts;
 
@@ -40,6 +41,8 @@ pub struct FeedReport {
     pub journaled: u64,
     /// Bad records that were set aside.
     pub rejected: u64,
+    /// Keys that `on_delete` or `owned_by` erased.
+    pub forgotten: u64,
     /// The time spent on reading and journaling.
     pub seconds: f64,
     /// What the user should know, though nothing failed.
@@ -54,6 +57,12 @@ impl FeedReport {
     pub(crate) fn blank<'a>(name: &str, dimensions: impl IntoIterator<Item = &'a String>) -> Self {
         let blank = |name: &String| DimensionReport { name: name.clone(), ..DimensionReport::default() };
         Self { name: name.into(), dimensions: dimensions.into_iter().map(blank).collect(), ..Self::default() }
+    }
+
+    /// Blank, with all the feed's dimensions.
+    pub(crate) fn whole(config: &Config, feed: &str) -> Result<Self, Error> {
+        let name = config.feed(feed)?.0;
+        Ok(Self::blank(name, config.dimensions_of(name).map(|(name, _)| name)))
     }
 
     /// Leaves a blank one in its place.

@@ -13,7 +13,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::format::{Decoder, Reading};
 use crate::journal::{Journal, RecentLoad};
 use crate::model::arrays::same_name;
-use crate::rules::{Counts, Rules};
+use crate::rules::{Counts, Layout, Rules};
 
 /// Each lost race means that another load has made progress, so few are needed.
 pub const MAX_ATTEMPTS: usize = 20;
@@ -79,9 +79,13 @@ impl<'a> Tables<'a> {
             let check =
                 |own: &Follower| dimension::check(&own.table, &report.name, &tables.journal, &own.rules);
             if let Some(Err(error)) = follower.as_ref().map(check) {
+                // An erasure does not wait for the rebuild.
+                let own = follower.as_mut().filter(|_| error.kind() == ErrorKind::Usage);
+                own.map(|own| dimension::catch_up(&mut own.table, &tables.journal)).transpose()?;
                 (*follower, report.error) = (None, Some(error));
             }
         }
+        report.warnings.extend(tables.thinned_columns(rebuilds));
         tables.is_blocked = report.has_failed_with(ErrorKind::Usage);
         report.seconds += started.elapsed().as_secs_f64();
         Ok(tables)
@@ -91,6 +95,10 @@ impl<'a> Tables<'a> {
     fn prepare(&mut self, run: &Run) -> Result<()> {
         let (feed, journal) = (self.feed, &mut self.journal);
         journal.adopt_foreign_files(run.budget)?;
+        // An erasure may have been stopped after its commit.
+        if journal.table.is_unscrubbed {
+            journal.table.tidy()?;
+        }
         journal.rename_columns(&feed.rename.clone().into_iter().collect::<Vec<_>>(), run.budget)?;
         check_settings(feed, journal)?;
         let decoder = Decoder::new(feed, Reading::Changes)?;
@@ -108,6 +116,25 @@ impl<'a> Tables<'a> {
             .filter(|option| was.get(*option) != is.get(*option))
             .join(", ");
         (!changed.is_empty()).then(|| format!("the change to {changed} applies only to new input; to apply it to the past, load the source as a new feed"))
+    }
+
+    /// Names the columns that a dimension about to be built reads, though `retain` has dropped changes to them.
+    fn thinned_columns(&self, rebuilds: bool) -> Option<String> {
+        let state = self.journal.state()?;
+        let built = self
+            .followers
+            .iter()
+            .flatten()
+            .filter(|own| own.table.state.as_ref().is_none_or(|was| rebuilds && was.rules != own.rules));
+        let layouts: Vec<_> = built
+            .filter_map(|own| Layout::new(&own.rules, &state.key, &self.journal.table.schema).ok())
+            .collect();
+        let is_read =
+            |name: &&String| layouts.iter().any(|layout| layout.input.field_with_name(name).is_ok());
+        let columns = state.thinned.as_ref()?.lost.iter().filter(is_read).join(", ");
+        (!columns.is_empty()).then(|| {
+            format!("`retain` has dropped old changes to {columns}, so their early history is not complete")
+        })
     }
 
     pub fn explain(&self, error: Error) -> Error {
@@ -150,7 +177,7 @@ impl<'a> Tables<'a> {
         report.rejected += load.rejects;
         report.warnings.extend(batch.warnings);
         report.seconds += (batch.began.elapsed() - merging).as_secs_f64();
-        self.journal.tidy()?;
+        self.journal.table.tidy()?;
         followed?;
         // A dry run moves no table, so it counts everything at the end.
         if !run.is_rehearsal {

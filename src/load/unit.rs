@@ -3,9 +3,10 @@
 use super::files::Backlog;
 use super::report::FeedReport;
 use super::tables::{MAX_ATTEMPTS, Tables};
-use super::{Run, extract, stream};
+use super::{Run, erase, extract, stream};
 use crate::config::{Format, Source};
 use crate::error::{ErrorKind, Result};
+use crate::journal::Failure;
 use crate::source::{self, Position, Reader, Stream};
 
 pub struct Member<'a> {
@@ -49,6 +50,7 @@ impl<'a> Member<'a> {
             if !run.is_rehearsal {
                 tables.follow(run, report, false)?;
             }
+            erase::settle(run, tables, report)?;
             let epochs = tables.journal.state().map_or(0, |state| state.epochs);
             Ok((tables.journal.source_position()?, tables.feed.epochs.len() > epochs))
         }) {
@@ -111,6 +113,12 @@ impl<'a> Unit<'a> {
             let unheard = self.stream.as_mut().and_then(|stream| stream.finish().err());
             self.members[0].report.warnings.extend(unheard.map(|error| error.message().into()));
         }
+        for report in self.members.iter().map(|member| &member.report).filter(|_| !run.is_rehearsal) {
+            let Some((name, error)) = report.errors().next() else { continue };
+            let failure = Failure { failed_at: run.now(), message: error.clone().at(name).message().into() };
+            // The failure itself is reported either way, and may well be that nothing can be written.
+            let _ = run.config.journal_location(&report.name).and_then(|journal| failure.record(&journal));
+        }
         self.members.iter_mut().map(|member| member.report.take()).collect()
     }
 
@@ -124,8 +132,12 @@ impl<'a> Unit<'a> {
                 member.attempt(|_, _| Err::<(), _>(error.clone()));
             }
         }
-        for member in self.members.iter_mut().filter(|_| run.is_rehearsal) {
-            member.attempt(|tables, report| tables.follow(run, report, false));
+        for member in &mut self.members {
+            member.attempt(|tables, report| match run.is_rehearsal {
+                true => tables.follow(run, report, false),
+                false if report.journaled > 0 => erase::settle(run, tables, report),
+                false => Ok(()),
+            });
         }
     }
 

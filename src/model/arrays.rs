@@ -60,3 +60,10 @@ pub fn show(array: &dyn Array, row: usize) -> String {
 pub fn value_at(array: &Int64Array, row: usize) -> Option<i64> {
     array.is_valid(row).then(|| array.value(row))
 }
+
+/// `batch` with other values, of the same type, in one column.
+pub fn with_column(batch: &RecordBatch, name: &str, values: ArrayRef) -> Result<RecordBatch> {
+    let mut columns = batch.columns().to_vec();
+    columns[batch.schema_ref().index_of(name)?] = values;
+    Ok(RecordBatch::try_new(batch.schema(), columns)?)
+}

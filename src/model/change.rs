@@ -35,6 +35,9 @@ pub const OLD_ID: &str = "_scd_old_id";
 /// Only for extracts: the fingerprint by which the next extract knows that a row is unchanged.
 pub const ROW_HASH: &str = "_scd_hash";
 
+/// Only after `retain` has thinned the journal: set where the changes right after this one were dropped.
+pub const THINNED: &str = "_scd_thinned";
+
 /// In [`UNSENT`]: each NULL of this change is a value that was not sent.
 pub const EVERY_NULL: &str = "*";
 /// Starts the name of each column that the commands hide.

@@ -104,6 +104,13 @@ pub fn push_instant(out: &mut Vec<u8>, micros: i64) {
     out.extend_from_slice(&(micros ^ i64::MIN).to_be_bytes());
 }
 
+/// The sequence of an extract's changes.
+pub fn sequence_at(time: i64) -> Vec<u8> {
+    let mut sequence = Vec::new();
+    push_instant(&mut sequence, time);
+    sequence
+}
+
 /// A zero byte ends the text, so bytes 0 and 1 within it are written as 1 1 and 1 2.
 pub fn push_text(out: &mut Vec<u8>, text: &[u8]) {
     out.push(TEXT);

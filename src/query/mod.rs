@@ -2,15 +2,21 @@
 
 mod audit;
 mod catalog;
+mod changes;
+mod compare;
 mod functions;
 mod noise;
 mod past;
 mod session;
 mod shorthand;
 mod status;
+mod verify;
 
 pub use audit::audit;
+pub use changes::changes;
+pub use compare::compare;
 pub use noise::{ColumnNoise, NoiseReport, noise};
-pub use past::{CHANGED, as_of, diff, history};
+pub use past::{CHANGED, as_of, diff, history, parse_key};
 pub use session::{Rows, Session};
 pub use status::{recent_loads, status};
+pub use verify::{Check, verify};

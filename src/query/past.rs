@@ -46,24 +46,14 @@ impl<'a> Subject<'a> {
 
     /// The key given as one text for each of its columns, encoded.
     pub fn key(&self, texts: &[String]) -> Result<Vec<u8>> {
-        let key = &self.state.key;
-        if texts.len() != key.len() {
-            return Err(Error::usage(format!(
-                "the key of `{}` is ({}), and {} values were given",
-                self.name,
-                key.join(", "),
-                texts.len()
-            ))
-            .with_hint("give one value for each of its columns"));
-        }
-        let values = key.iter().zip(texts).map(|(name, text)| {
-            let data_type = self.table.schema.field_with_name(name)?.data_type();
-            let value = parse_value(text, data_type, zone_of(self.config, self.name)?);
-            value.map_err(|error| {
-                error.with_hint(format!("the key column `{name}` is {}", type_name(data_type)))
-            })
-        });
-        Ok(order::encode(&values.collect::<Result<Vec<_>>>()?)?.value(0).to_vec())
+        Ok(parse_key(
+            self.name,
+            &self.table.schema,
+            &self.state.key,
+            texts,
+            zone_of(self.config, self.name)?,
+        )?
+        .0)
     }
 
     /// The journal under the rules that the table was built with.
@@ -88,6 +78,30 @@ impl<'a> Subject<'a> {
         };
         column_names(&self.table.schema).into_iter().filter(is_value).collect()
     }
+}
+
+/// The `key` of the table called `name`, given as one text for each of its columns.
+pub fn parse_key(
+    name: &str,
+    schema: &Schema,
+    key: &[String],
+    texts: &[String],
+    zone: chrono_tz::Tz,
+) -> Result<order::Encoded> {
+    if texts.len() != key.len() {
+        return Err(Error::usage(format!(
+            "the key of `{name}` is ({}), and {} values were given",
+            key.join(", "),
+            texts.len()
+        ))
+        .with_hint("give one value for each of its columns"));
+    }
+    let values = key.iter().zip(texts).map(|(name, text)| {
+        let data_type = schema.field_with_name(name)?.data_type();
+        parse_value(text, data_type, zone)
+            .map_err(|error| error.with_hint(format!("the key column `{name}` is {}", type_name(data_type))))
+    });
+    Ok(order::encode(&values.collect::<Result<Vec<_>>>()?)?.value(0).into())
 }
 
 fn zone_of(config: &Config, dimension: &str) -> Result<chrono_tz::Tz> {

@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use crate::config::{Config, Feed};
 use crate::dimension::{self, Dimension};
 use crate::error::Result;
-use crate::journal::Journal;
+use crate::journal::{Failure, Journal, RecentLoad};
 use crate::model::arrays::{batch_of, from_integers};
 use crate::model::types::timestamp;
 use crate::source::{self, Lag};
@@ -112,22 +112,41 @@ fn dimension_line(config: &Config, name: &str, feed: &Feed, journal: &Journal) -
     })
 }
 
-/// The last few commits to each journal that can be read, newest first.
+/// The last few commits and failures of each feed whose journal can be read, newest first.
 pub fn recent_loads(config: &Config) -> Result<RecordBatch> {
-    let journals = config.feeds.keys().filter_map(|name| {
-        Some((name, Journal::open(&config.journal_location(name).ok()?).ok()?.table.state?))
-    });
-    let mut loads: Vec<_> =
-        journals.flat_map(|(name, state)| state.loads.into_iter().map(move |load| (name, load))).collect();
-    loads.sort_by_key(|(_, load)| -load.loaded_at);
-    let numbers = |of: fn(&crate::journal::RecentLoad) -> i64| {
-        Int64Array::from_iter_values(loads.iter().map(|(_, load)| of(load)))
+    let mut loads = Vec::new();
+    for name in config.feeds.keys() {
+        let Ok(journal) = config.journal_location(name).and_then(|location| Journal::open(&location)) else {
+            continue;
+        };
+        loads.extend(
+            journal
+                .state()
+                .iter()
+                .flat_map(|state| &state.loads)
+                .map(|load| (load.loaded_at, name, Ok(*load))),
+        );
+        loads.extend(
+            Failure::all(&journal.table.location)?
+                .into_iter()
+                .map(|own| (own.failed_at, name, Err(own.message))),
+        );
+    }
+    loads.sort_by_key(|(time, ..)| -time);
+    let numbers = |of: fn(&RecentLoad) -> u64| {
+        Arc::new(
+            loads
+                .iter()
+                .map(|(.., load)| load.as_ref().ok().map(|load| of(load) as i64))
+                .collect::<Int64Array>(),
+        )
     };
     batch_of([
-        ("loaded_at", from_integers(numbers(|load| load.loaded_at), &timestamp())?),
-        ("feed", Arc::new(StringArray::from_iter_values(loads.iter().map(|(name, _)| name)))),
-        ("files", Arc::new(numbers(|load| load.files as i64))),
-        ("changes", Arc::new(numbers(|load| load.changes as i64))),
-        ("rejected", Arc::new(numbers(|load| load.rejects as i64))),
+        ("loaded_at", from_integers(loads.iter().map(|(time, ..)| *time).collect(), &timestamp())?),
+        ("feed", Arc::new(StringArray::from_iter_values(loads.iter().map(|(_, name, _)| name)))),
+        ("files", numbers(|load| load.files)),
+        ("changes", numbers(|load| load.changes)),
+        ("rejected", numbers(|load| load.rejects)),
+        ("error", Arc::new(loads.iter().map(|(.., load)| load.as_ref().err()).collect::<StringArray>())),
     ])
 }

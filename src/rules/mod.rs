@@ -22,6 +22,7 @@ mod options;
 mod plan;
 mod rows;
 mod states;
+mod thin;
 mod timeline;
 
 pub use diff::Edit;
@@ -32,4 +33,5 @@ pub use moves::{NEW_ID, OLD_ID};
 pub use options::{DimensionType, Rules};
 pub use plan::{Input, Replayed};
 pub use states::{Donors, Unsent, may_lack_values};
-pub use timeline::Truncates;
+pub use thin::{Fate, likeness, thin};
+pub use timeline::{Timeline, Truncates};

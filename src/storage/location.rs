@@ -64,16 +64,21 @@ impl Location {
             url.set_path(&format!("{}/", url.path()));
         }
         let (scheme, prefix) = ObjectStoreScheme::parse(&url).map_err(|error| unusable(&error))?;
+        // A site that is down holds up the others of its feed for this long.
+        let retry = object_store::RetryConfig {
+            retry_timeout: std::time::Duration::from_secs(20),
+            ..Default::default()
+        };
         let store: Arc<dyn ObjectStore> = match scheme {
             ObjectStoreScheme::Local => Arc::new(DurableDisk::default()),
             ObjectStoreScheme::AmazonS3 => {
-                Arc::new(AmazonS3Builder::from_env().with_url(url.as_str()).build()?)
+                Arc::new(AmazonS3Builder::from_env().with_retry(retry).with_url(url.as_str()).build()?)
             }
-            ObjectStoreScheme::GoogleCloudStorage => {
-                Arc::new(GoogleCloudStorageBuilder::from_env().with_url(url.as_str()).build()?)
-            }
+            ObjectStoreScheme::GoogleCloudStorage => Arc::new(
+                GoogleCloudStorageBuilder::from_env().with_retry(retry).with_url(url.as_str()).build()?,
+            ),
             ObjectStoreScheme::MicrosoftAzure => {
-                Arc::new(MicrosoftAzureBuilder::from_env().with_url(url.as_str()).build()?)
+                Arc::new(MicrosoftAzureBuilder::from_env().with_retry(retry).with_url(url.as_str()).build()?)
             }
             _ => return Err(unusable(&format_args!("{}:// is not supported", url.scheme()))),
         };
@@ -124,8 +129,21 @@ impl Location {
         Ok(self.wait_for_read(async { self.store.get(&self.path_of(name)).await?.bytes().await })?)
     }
 
+    pub fn write(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
+        Ok(block_on(self.store.put(&self.path_of(name), bytes.into())).map(drop)?)
+    }
+
+    /// Another load may have deleted it already.
     pub fn delete(&self, name: &str) -> Result<()> {
-        Ok(self.wait_for_read(self.store.delete(&self.path_of(name)))?)
+        match self.wait_for_read(self.store.delete(&self.path_of(name))) {
+            Err(object_store::Error::NotFound { .. }) => Ok(()),
+            deleted => Ok(deleted?),
+        }
+    }
+
+    /// The files directly in a folder of this one, or in this one if that is "".
+    pub fn list_folder(&self, folder: &str) -> Result<Vec<ObjectMeta>> {
+        Ok(self.wait_for_read(self.store.list_with_delimiter(Some(&self.path_of(folder))))?.objects)
     }
 
     pub fn has(&self, name: &str) -> Result<bool> {

@@ -16,4 +16,5 @@ pub use location::{Location, block_on};
 pub use read::{DataFile, Select};
 pub use table::{Commit, Entry, Table, load_delta};
 pub use upload::Uploads;
+pub use vacuum::HasSideFiles;
 pub use write::{Chunk, FileWriter};

@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
-use deltalake::kernel::transaction::{CommitBuilder, TableReference, TransactionError};
+use deltalake::kernel::transaction::{CommitBuilder, TableReference};
 use deltalake::kernel::{Action, Add, MetadataExt, Remove, new_metadata};
 use deltalake::protocol::{DeltaOperation, SaveMode};
 use deltalake::{DeltaTable, DeltaTableError};
@@ -20,7 +20,7 @@ use super::location::{Location, block_on};
 use super::read::DataFile;
 use super::schema::{from_delta, needed_protocol, to_delta};
 use super::upload::Uploads;
-use super::vacuum::{self, RETENTION};
+use super::vacuum::RETENTION;
 use crate::error::{Error, ErrorKind, Result};
 
 /// The storage format that this version writes.
@@ -29,9 +29,11 @@ const FORMAT_PROPERTY: &str = "scd.format";
 const STATE_PROPERTY: &str = "scd.state";
 /// A checksum of the names of the data files, which shows whether another engine changed the set.
 const FILES_PROPERTY: &str = "scd.files";
+/// Set from an erasure's commit until the table's earlier versions are gone.
+const UNSCRUBBED_PROPERTY: &str = "scd.unscrubbed";
 const FACTS_TAG: &str = "scd";
 /// Opening a table replays at most this many commits.
-const CHECKPOINT_INTERVAL: u64 = 10;
+pub(super) const CHECKPOINT_INTERVAL: u64 = 10;
 
 /// For files that the state refers to. Delta's VACUUM passes over names that start with `_`.
 pub(super) const SIDE_FOLDER: &str = "_scd/";
@@ -91,9 +93,11 @@ pub struct Table<S, F> {
     pub has_deletion_vectors: bool,
     /// If set, as in a dry run, commits change this value but not the table.
     pub is_rehearsal: bool,
+    /// Whether earlier versions hold erased keys. Set it before the commit, and [`tidy`](Self::tidy) removes them.
+    pub is_unscrubbed: bool,
     /// It may be behind `version`: it is brought up to date only when another commit follows.
     delta: Option<DeltaTable>,
-    version: Option<u64>,
+    pub(super) version: Option<u64>,
 }
 
 /// The Delta table at `location`, if there is one.
@@ -121,6 +125,7 @@ impl<S: Serialize + DeserializeOwned, F: Serialize + DeserializeOwned> Table<S, 
             was_altered: false,
             has_deletion_vectors: false,
             is_rehearsal: false,
+            is_unscrubbed: false,
             version: delta.as_ref().and_then(DeltaTable::version),
             delta,
         };
@@ -128,6 +133,7 @@ impl<S: Serialize + DeserializeOwned, F: Serialize + DeserializeOwned> Table<S, 
         let snapshot = delta.snapshot()?;
         let properties = snapshot.metadata().configuration();
         table.state = Some(read_state(properties).map_err(|error| error.at(location))?);
+        table.is_unscrubbed = properties.get(UNSCRUBBED_PROPERTY).is_some_and(|value| value == "true");
         table.schema = from_delta(&snapshot.schema())?;
         for file in snapshot.log_data().iter() {
             #[expect(deprecated, reason = "delta-rs has no other way to a file's tags")]
@@ -185,8 +191,10 @@ impl<S: Serialize + DeserializeOwned, F: Serialize + DeserializeOwned> Table<S, 
 
     fn write_log(&mut self, commit: &Commit<S, F>, checksum: String) -> Result<u64> {
         let (location, log_store) = (self.location.clone(), self.location.log_store());
+        let properties = [(FILES_PROPERTY, checksum), (UNSCRUBBED_PROPERTY, self.is_unscrubbed.to_string())];
+        let (next, id) = (self.version.map_or(0, |version| version + 1), uuid::Uuid::new_v4().to_string());
         let snapshot = self.delta()?.map(DeltaTable::snapshot).transpose()?;
-        let actions = actions(commit, checksum, snapshot)?;
+        let actions = actions(commit, properties, snapshot)?;
         let operation = match commit.changes_data {
             true => DeltaOperation::Write { mode: SaveMode::Append, partition_by: None, predicate: None },
             false => DeltaOperation::Optimize { predicate: None, target_size: 0 },
@@ -196,6 +204,7 @@ impl<S: Serialize + DeserializeOwned, F: Serialize + DeserializeOwned> Table<S, 
         let reference = snapshot.map(|snapshot| snapshot as &dyn TableReference);
         let attempt = CommitBuilder::default()
             .with_actions(actions)
+            .with_app_metadata(HashMap::from([("scd.commit".into(), id.as_str().into())]))
             .with_max_retries(0)
             .build(reference, log_store, operation);
         let prepared = block_on(attempt.into_prepared_commit_future()).map_err(|error| {
@@ -204,37 +213,50 @@ impl<S: Serialize + DeserializeOwned, F: Serialize + DeserializeOwned> Table<S, 
             )
         })?;
         // From here on an error does not prove that the commit failed, so its files must stay.
-        commit.uploads.keep();
-        match block_on(prepared.into_future()) {
-            Ok(done) => Ok(done.version),
-            Err(DeltaTableError::Transaction { source: TransactionError::MaxCommitAttempts(_) }) => {
-                Err(Error::new(ErrorKind::Conflict, format!("another writer changed {location}"))
-                    .with_hint("run the command again"))
-            }
-            Err(error) => Err(Error::from(error).at(format!("cannot commit to {location}"))),
+        let files = commit.uploads.keep();
+        let lost = || {
+            Error::new(ErrorKind::Conflict, format!("another writer changed {location}"))
+                .with_hint("run the command again")
+        };
+        let has_lost = match block_on(prepared.into_future()) {
+            Ok(_) => false,
+            Err(DeltaTableError::InvalidVersion(_)) if self.is_stale() => true,
+            Err(error) => match location.read(&log_entry(next)) {
+                Ok(entry) => memchr::memmem::find(&entry, id.as_bytes()).is_none(),
+                Err(_) => return Err(Error::from(error).at(format!("cannot commit to {location}"))),
+            },
+        };
+        if has_lost {
+            // What cannot be deleted now is an orphan, which a later load removes.
+            files.iter().for_each(|name| drop(location.delete(name)));
+            return Err(lost());
         }
+        // An erasure removes old entries of the log, and so may have freed this name for a second use.
+        let follows_on = match self.version {
+            Some(version) => location.has(&log_entry(version))?,
+            None => !location.has("_delta_log/_last_checkpoint")?,
+        };
+        if follows_on { Ok(next) } else { Err(lost()) }
     }
 
-    /// Upkeep after a commit: a checkpoint when one is due, and the removal of expired files other
-    /// than `side_files`.
-    pub fn tidy<'a>(&mut self, side_files: impl IntoIterator<Item = &'a str>) -> Result<()> {
-        if self.is_rehearsal {
+    /// A commit that changes nothing, but makes every load that is under way start over.
+    pub(super) fn commit_nothing(&mut self) -> Result<()>
+    where
+        S: Clone,
+    {
+        let (Some(state), schema, uploads) =
+            (self.state.clone(), self.schema.clone(), &Uploads::new(&self.location))
+        else {
             return Ok(());
-        }
-        let mut live: Vec<_> = self.all_files().into_iter().map(|file| file.name).collect();
-        live.extend(side_files.into_iter().map(str::to_owned));
-        let expired = vacuum::old_files(&self.location, &live)?;
-        let is_due = self.version.is_some_and(|version| (version + 1) % CHECKPOINT_INTERVAL == 0);
-        if !is_due && expired.is_empty() {
-            return Ok(());
-        }
-        let location = self.location.clone();
-        let Some(delta) = self.delta()? else { return Ok(()) };
-        if is_due {
-            block_on(deltalake::checkpoints::create_checkpoint(delta, None))?;
-            block_on(deltalake::checkpoints::cleanup_metadata(delta, None))?;
-        }
-        vacuum::remove_expired(&location, delta, expired)
+        };
+        self.commit(Commit {
+            schema,
+            state,
+            added: Vec::new(),
+            removed: Vec::new(),
+            changes_data: false,
+            uploads,
+        })
     }
 }
 
@@ -269,7 +291,7 @@ fn read_state<S: DeserializeOwned>(properties: &HashMap<String, String>) -> Resu
 
 fn actions<S: Serialize, F: Serialize>(
     commit: &Commit<S, F>,
-    checksum: String,
+    properties: [(&str, String); 2],
     snapshot: Option<&deltalake::table::state::DeltaTableState>,
 ) -> Result<Vec<Action>> {
     let schema = to_delta(&commit.schema)?;
@@ -287,8 +309,10 @@ fn actions<S: Serialize, F: Serialize>(
             new_metadata(&schema, [""; 0], properties)?
         }
     };
-    let metadata = (metadata.add_config_key(STATE_PROPERTY.into(), serde_json::to_string(&commit.state)?)?)
-        .add_config_key(FILES_PROPERTY.into(), checksum)?;
+    let mut properties =
+        properties.into_iter().chain([(STATE_PROPERTY, serde_json::to_string(&commit.state)?)]);
+    let metadata = properties
+        .try_fold(metadata, |metadata, (name, value)| metadata.add_config_key(name.into(), value))?;
     let protocol = needed_protocol(&commit.schema, snapshot.map(|snapshot| snapshot.protocol()))?;
     let mut actions: Vec<_> =
         protocol.map(Action::Protocol).into_iter().chain([Action::Metadata(metadata)]).collect();

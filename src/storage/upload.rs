@@ -53,9 +53,9 @@ impl Uploads {
         futures::executor::block_on(futures::future::join_all(running)).into_iter().try_for_each(|done| done?)
     }
 
-    /// Leaves the files in place, because a commit refers to them or may do.
-    pub(super) fn keep(&self) {
-        self.names.lock().unwrap_or_else(PoisonError::into_inner).clear();
+    /// Leaves the files in place, because a commit refers to them or may do. Returns their names.
+    pub(super) fn keep(&self) -> Vec<String> {
+        std::mem::take(&mut self.names.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }
 

@@ -83,7 +83,10 @@ impl Shaping<'_> {
                 condition.test(&self.values).or_else(|error| self.test_row_by_row(condition, error))?;
             for row in holds.values().set_indices() {
                 // A row that an extract marks as deleted is one that it lacks.
-                let is_absent = matches!(decoder.reading, Reading::Extract(_) | Reading::History { .. });
+                let is_absent = matches!(
+                    decoder.reading,
+                    Reading::Extract(_) | Reading::Comparison(_) | Reading::History { .. }
+                );
                 self.ops[row] = self.ops[row]
                     .filter(|_| !is_absent)
                     .map(|was| if was == Op::Truncate { was } else { op });

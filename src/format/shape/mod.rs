@@ -83,6 +83,7 @@ pub fn shape(records: Records, context: &Context, origin: &str) -> Result<Shaped
             at_one_time(*time, &timestamp(), rows, |out| order::push_instant(out, *time))?
         }
         Reading::Bootstrap(time, axis) => at_one_time(*time, axis, rows, |out| out.push(BOOTSTRAP))?,
+        Reading::Comparison(axis) => at_one_time(i64::MAX, axis, rows, |_| ())?,
         Reading::History { valid_from, valid_to, id } => {
             history::unfold(&mut shaping, valid_from, valid_to, id.as_deref(), &mut extra)?
         }

@@ -14,7 +14,7 @@ use arrow::array::{Array, ArrayRef, BinaryArray, BooleanArray, Int64Array, Recor
 use arrow::compute::filter_record_batch;
 
 use self::known::{RowHasher, entry};
-use self::past::{Past, repeated, sequence_at};
+use self::past::{Past, repeated};
 use crate::config::{Postgres, Share};
 use crate::error::{Error, Result};
 use crate::format::{self, Block, Decoder};
@@ -25,7 +25,7 @@ use crate::load::read::Reading;
 use crate::load::{FeedReport, Run, Tables};
 use crate::model::arrays::{batch_of, column_names, find_column, from_integers};
 use crate::model::change::{KNOWN, LINE, LOADED_AT, OP, ORIGIN, Op, ROW_HASH, SEQUENCE, TIME, source_fields};
-use crate::model::order::{self, describe};
+use crate::model::order::{self, describe, sequence_at};
 use crate::model::sorted::Sorted;
 use crate::model::time::format_micros;
 use crate::model::types::timestamp;

@@ -7,7 +7,7 @@ use crate::load::batch::Batch;
 use crate::load::bootstrap::locate;
 use crate::model::arrays::{column, integers};
 use crate::model::change::{CHANGE_ID, KNOWN, OP, Op, ROW_HASH, SEQUENCE};
-use crate::model::order::{self};
+use crate::model::order::sequence_at;
 use crate::model::sorted::{KeyRange, Sorted, Wanted, key_set, runs, seek};
 use arrow::array::{Array, AsArray, BinaryArray, RecordBatch};
 use arrow::datatypes::Int32Type;
@@ -18,12 +18,6 @@ use std::sync::Arc;
 pub fn repeated(name: &str, places: String) -> Error {
     Error::input(format!("{name} repeats a key:{places}"))
         .with_hint("an extract has each key once; check `key`, or remove the extra row")
-}
-
-pub fn sequence_at(time: i64) -> Vec<u8> {
-    let mut sequence = Vec::new();
-    order::push_instant(&mut sequence, time);
-    sequence
 }
 
 /// The journal as of an extract's time, one range of keys at a time.

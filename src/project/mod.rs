@@ -1,5 +1,7 @@
 //! The library's way in: a configuration, and everything that can be done with it.
 
+mod upkeep;
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -172,6 +174,12 @@ impl Project {
         query::diff(&self.config, self.budget, dimension, from, to)
     }
 
+    /// The rows that a dimension has gained, changed and lost since a load, and the name of the
+    /// load that they lead up to. `since` is such a name, "0" for all rows, or a time.
+    pub fn changes(&self, dimension: &str, since: &str) -> Result<(Rows, String)> {
+        query::changes(&self.config, self.budget, dimension, since)
+    }
+
     /// Every change to one key: who, what, when, from where, and what came of it.
     pub fn audit(&self, dimension: &str, key: &[String]) -> Result<RecordBatch> {
         query::audit(&self.config, dimension, key)
@@ -187,7 +195,7 @@ impl Project {
         query::status(&self.config)
     }
 
-    /// The last few loads of each feed.
+    /// The last few loads of each feed, and its last failures.
     pub fn recent_loads(&self) -> Result<RecordBatch> {
         query::recent_loads(&self.config)
     }

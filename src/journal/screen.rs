@@ -1,0 +1,200 @@
+//! What a journal's past says about new changes: those of erased keys stay out, those among thinned
+//! ones are refused, and log positions that have started over stop the load.
+
+use std::collections::HashMap;
+
+use arrow::array::{Array, AsArray, BinaryArray, RecordBatch};
+use arrow::datatypes::SchemaRef;
+
+use super::columns::place_of;
+use super::{File, Forgotten, Journal, Reader, State};
+use crate::error::{Error, Result};
+use crate::model::arrays::{column, integers, with_column};
+use crate::model::change::{Changes, OLD_KEY, OP, Op, SEQUENCE, THINNED, TIME};
+use crate::model::order::describe;
+use crate::model::sorted::{Sorted, Wanted, key_set, run_of, seek};
+use crate::model::time::format_micros;
+use crate::rules::likeness;
+use crate::storage::Location;
+
+pub struct Screen {
+    pub forgotten: Forgotten,
+    location: Location,
+    schema: SchemaRef,
+    state: State,
+    files: Vec<File>,
+    /// By how much a change's time may contradict its sequence; `None` for any amount.
+    most_skew: Option<i64>,
+}
+
+/// The parts of a change that say where it belongs.
+struct Places {
+    ops: Vec<Op>,
+    sequences: BinaryArray,
+    times: arrow::array::Int64Array,
+}
+
+impl Places {
+    fn of(changes: &RecordBatch) -> Result<Self> {
+        Ok(Self {
+            ops: column(changes, OP)?
+                .as_string::<i32>()
+                .iter()
+                .map(|op| Op::named(op.unwrap_or_default()))
+                .collect(),
+            sequences: column(changes, SEQUENCE)?.as_binary().clone(),
+            times: integers(column(changes, TIME)?)?,
+        })
+    }
+}
+
+impl Screen {
+    pub fn new(journal: &Journal, most_skew: Option<i64>) -> Result<Self> {
+        Ok(Self {
+            forgotten: journal.forgotten()?,
+            location: journal.table.location.clone(),
+            schema: journal.table.schema.clone(),
+            state: journal.state().cloned().unwrap_or_default(),
+            files: journal.table.files.iter().filter(|file| file.is_written()).cloned().collect(),
+            most_skew,
+        })
+    }
+
+    /// For rows that will not be journaled.
+    pub fn take_late_changes(&mut self) {
+        self.state.thinned = None;
+    }
+
+    /// The journaled changes of `keys`, with the key and the `columns`, or with all columns.
+    fn earlier(&self, keys: &BinaryArray, columns: Option<&[&str]>) -> Result<Sorted> {
+        let reader = Reader {
+            location: &self.location,
+            key: &self.state.key,
+            schema: &self.schema,
+            cache: &HashMap::new(),
+        };
+        let schema = columns.map_or(Ok(self.schema.clone()), |columns| reader.columns(columns))?;
+        Sorted::merge(
+            &schema,
+            &reader.read(&self.files.iter().collect::<Vec<_>>(), &schema, Wanted::Keys(keys), ..)?,
+        )
+    }
+
+    /// The changes to journal, and those that are too late for what `retain` has left.
+    pub(super) fn sift(&self, mut rows: Sorted) -> Result<(Sorted, Option<Sorted>)> {
+        if rows.len() > 0 && !self.forgotten.is_empty() {
+            let places = Places::of(&rows.batch)?;
+            let covers = |key, row| {
+                self.forgotten.covers_change(key, places.sequences.value(row), places.times.value(row))
+            };
+            if let Some(old_keys) = rows.batch.column_by_name(OLD_KEY).cloned() {
+                let kept = old_keys
+                    .as_binary::<i32>()
+                    .iter()
+                    .enumerate()
+                    .map(|(row, key)| key.filter(|key| !covers(key, row)));
+                rows.batch =
+                    with_column(&rows.batch, OLD_KEY, std::sync::Arc::new(kept.collect::<BinaryArray>()))?;
+            }
+            let is_erased = |row| {
+                self.forgotten.covers_change(
+                    rows.keys.value(row),
+                    places.sequences.value(row),
+                    places.times.value(row),
+                )
+            };
+            rows = rows.filter(|row| !is_erased(row))?;
+        }
+        let Some(thinned) = self.state.thinned.as_ref().filter(|_| rows.len() > 0) else {
+            return Ok((rows, None));
+        };
+
+        let new = Places::of(&rows.batch)?;
+        let goes_by_time = |row: usize| {
+            new.ops[row] == Op::Snapshot || (new.sequences.value(row).is_empty() && new.ops[row].has_values())
+        };
+        let is_old = |row: usize| match new.sequences.value(row) {
+            _ if goes_by_time(row) && new.times.value(row) < thinned.time => true,
+            sequence => !sequence.is_empty() && *sequence <= *thinned.sequence,
+        };
+        let keys = key_set((0..rows.len()).filter(|&row| is_old(row)).map(|row| rows.keys.value(row)));
+        if keys.is_empty() {
+            return Ok((rows, None));
+        }
+        let earlier = self.earlier(&keys, None)?;
+        let (old, marks) = (Changes::of(&earlier.batch)?, column(&earlier.batch, THINNED)?.as_boolean());
+        let (old_prints, new_prints) =
+            (likeness(&earlier.batch, &thinned.ignored)?, likeness(&rows.batch, &thinned.ignored)?);
+        // For a change that falls into a gap: whether it says just what the thinned ones said.
+        let fits_gap = |row: usize| {
+            let (key, sequence) = (rows.keys.value(row), new.sequences.value(row));
+            if new.ops[row] == Op::Truncate {
+                return (!self.state.truncates.iter().any(|known| *known.sequence == *sequence))
+                    .then_some(false);
+            }
+            let precedes = |&at: &usize| match goes_by_time(row) {
+                true => old.times.value(at) <= new.times.value(row),
+                false => old.sequences.value(at) <= sequence,
+            };
+            let own = run_of(&earlier.keys, seek(&earlier.keys, 0, key), key).filter(precedes);
+            let before = own.max_by_key(|&at| (old.sequences.value(at), old.ids.value(at)))?;
+            marks.is_valid(before).then(|| new.ops[row].has_values() && old_prints[before] == new_prints[row])
+        };
+        let fits: Vec<_> = (0..rows.len()).map(|row| is_old(row).then(|| fits_gap(row)).flatten()).collect();
+        Ok((rows.filter(|row| fits[row].is_none())?, Some(rows.filter(|row| fits[row] == Some(false))?)))
+    }
+
+    /// Refuses a change that came later than another of its key, and happened clearly later, and yet
+    /// has a lower sequence. It would be taken for a late one, and the key would stay as it was.
+    pub(super) fn check_order(&self, rows: &Sorted) -> Result<()> {
+        let Some(most_skew) = self.most_skew else { return Ok(()) };
+        let new = Changes::of(&rows.batch)?;
+        let contradicts = |row: usize, old: &Changes, at: usize| {
+            let (time, sequence) = (new.times.value(row), new.sequences.value(row));
+            time.saturating_sub(most_skew) > old.times.value(at)
+                && sequence < old.sequences.value(at)
+                && !sequence.is_empty()
+                && time != new.loaded_at.value(row)
+                && new.op(row) != Op::Bootstrap
+                && old.op(at) != Op::Snapshot
+        };
+        let refusal = |row: usize, old: &Changes, at: usize| {
+            let [(is, is_at), (was, was_at)] = [(&new, row), (old, at)]
+                .map(|(own, row)| (describe(own.sequences.value(row)), format_micros(own.times.value(row))));
+            let (place, key) = (place_of(&rows.batch, row), describe(rows.keys.value(row)));
+            Error::input(format!("{place}: the source's positions seem to have started over: key {key} is at {is} on {is_at}, and was at {was} on {was_at}"))
+                .with_hint("if they have, add the time of the reset to the feed's `epochs`, as in epochs = [2026-03-01T09:30:00Z]; if only a clock was wrong, load once with --trust-order")
+        };
+        let within = |&row: &usize| {
+            contradicts(row, &new, row - 1) && rows.keys.value(row) == rows.keys.value(row - 1)
+        };
+        if let Some(row) = (1..rows.len()).find(within) {
+            return Err(refusal(row, &new, row - 1));
+        }
+
+        let facts = || self.files.iter().map(|file| &file.facts);
+        let Some((sequence, time)) =
+            facts().map(|own| &own.sequences.1).max().zip(facts().map(|own| own.times.1).max())
+        else {
+            return Ok(());
+        };
+        let suspects: Vec<_> = (0..rows.len())
+            .filter(|&row| new.times.value(row) > time && *new.sequences.value(row) < **sequence)
+            .collect();
+        if suspects.is_empty() {
+            return Ok(());
+        }
+        let earlier = self
+            .earlier(&key_set(suspects.iter().map(|&row| rows.keys.value(row))), Some(&Changes::COLUMNS))?;
+        let (old, mut next) = (Changes::of(&earlier.batch)?, 0);
+        for row in suspects {
+            next = seek(&earlier.keys, next, rows.keys.value(row));
+            if let Some(at) =
+                run_of(&earlier.keys, next, rows.keys.value(row)).find(|&at| contradicts(row, &old, at))
+            {
+                return Err(refusal(row, &old, at));
+            }
+        }
+        Ok(())
+    }
+}
