@@ -12,6 +12,7 @@ from pathlib import Path
 import duckdb
 from contenders import Contender, Peer, Scd, Timing, measure, median
 from deltalake import DeltaTable
+from live import Live
 from workload import SHAPES, Workload
 
 PEERS = ["merge", "rewrite", "native"]
@@ -227,6 +228,15 @@ class Bench:
                 f"{self.keys // 10 / seconds:,.0f}",
             )
 
+    def postgres(self) -> None:
+        with Live(self.binary, self.data) as live:
+            table("Catching up on a slot", "Backlog", "Changes", "`scd`", "Changes/s", "`pg_recvlogical`", "Changes/s")
+            for row in live.catch_up(self.keys // 5, self.runs):
+                line(*row)
+            table("Following a slot", "Interval", "Median delay", "99th percentile", "Peak MiB, first third", "Last third")
+            for interval in ("5s", "200ms"):
+                line(f"`{interval}`", *live.follow(self.keys // 5, interval))
+
     def scale(self) -> None:
         table(
             "Scale, with --memory 1GiB and one run each",
@@ -254,6 +264,7 @@ SUITES: dict[str, Callable[[Bench], None]] = {
         Bench.small,
         Bench.commands,
         Bench.decoders,
+        Bench.postgres,
         Bench.age,
         Bench.scale,
     ]

@@ -62,7 +62,10 @@ impl Config {
             .and_then(|file| encoding_rs_io::DecodeReaderBytes::new(file).read_to_string(&mut text));
         read.map_err(|error| {
             Error::usage(format!("cannot read {}: {error}", path.display()))
-                .with_hint("name the file with --config, or write one with `scd init SAMPLE`")
+                .with_hint(match error.kind() {
+                    std::io::ErrorKind::InvalidData => "save it as UTF-8",
+                    _ => "name the file with --config, or write one with `scd init SAMPLE`",
+                })
         })?;
         let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
         Self::parse(&text, folder).map_err(|error| error.at(path.display()))
@@ -75,8 +78,9 @@ impl Config {
                 .and_then(|span| text.get(..span.start))
                 .map(|before| before.matches('\n').count() + 1);
             let place = line.map(|line| format!("line {line}: ")).unwrap_or_default();
-            Error::usage(format!("{place}{}", error.message().trim_end()))
-                .with_hint(hint_for(error.message()))
+            let has_odd_space = line.and_then(|line| text.lines().nth(line - 1)).is_some_and(|own| own.contains('\u{a0}'));
+            let hint = if has_odd_space { "the line has a no-break space; type a plain one".into() } else { hint_for(error.message()) };
+            Error::usage(format!("{place}{}", error.message().trim_end())).with_hint(hint)
         };
         // Read it once with its types, for errors that know their line, and once more to lay over the defaults.
         toml::from_str::<Document<Feed, Dimension>>(text).map_err(invalid)?;

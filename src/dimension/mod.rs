@@ -42,10 +42,11 @@ pub fn check(dimension: &Dimension, name: &str, journal: &Journal, rules: &Rules
         ))
         .with_hint(rebuild));
     }
+    let has_other_changes = || state.loaded_at.map_or(Ok(false), |time| journal.has_loaded_after(time, state.position));
     match journal.state() {
-        Some(own) if own.id == state.journal && own.position >= state.position => Ok(()),
+        Some(own) if own.id == state.journal && own.position >= state.position && !has_other_changes()? => Ok(()),
         Some(own) if own.id == state.journal => {
-            Err(Error::storage("the table is ahead of its journal, which must have been restored")
+            Err(Error::storage("the table has changes that its journal lacks, so the journal must have been restored")
                 .with_hint(rebuild))
         }
         _ => Err(Error::storage("the table was built from another journal than the feed has now").with_hint(

@@ -20,6 +20,9 @@ pub struct State {
     pub journal: String,
     pub revision: u64,
     pub position: i64,
+    /// The time of the load that brought the journal there. After a RESTORE, other changes get the same ids.
+    #[serde(default)]
+    pub loaded_at: Option<i64>,
     pub key: Vec<String>,
     pub rules: Rules,
     pub updated_at: i64,

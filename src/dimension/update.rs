@@ -78,6 +78,7 @@ pub fn update(dimension: &mut Dimension, journal: &Journal, rules: &Rules, mode:
         journal: source.id.clone(),
         revision: source.revision,
         position: source.position,
+        loaded_at: source.loads.last().map(|load| load.loaded_at),
         key: source.key.clone(),
         rules: rules.clone(),
         updated_at: mode.now,

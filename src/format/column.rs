@@ -63,6 +63,18 @@ impl Column {
         self.rows
     }
 
+    pub fn reserve(&mut self, rows: usize, text_bytes: usize) {
+        match &mut self.data {
+            Data::Integers(values) => values.reserve(rows),
+            Data::Floats(values) => values.reserve(rows),
+            Data::Bytes(ends, bytes) => {
+                ends.reserve(rows);
+                bytes.reserve(text_bytes);
+            }
+            _ => {}
+        }
+    }
+
     pub fn holds_text(&self) -> bool {
         matches!(self.data, Data::Bytes(..))
     }
@@ -84,7 +96,7 @@ impl Column {
     /// Adds `value`, or a NULL in its place if it does not fit.
     #[inline]
     pub fn push(&mut self, value: &Value, dialect: &Dialect) -> Result<()> {
-        // Nearly every value is one of these two.
+        // Nearly every value is one of these.
         match (&mut self.data, value, &self.given) {
             (Data::Bytes(ends, bytes), Value::Text(text), None | Some(ColumnType::Text)) => {
                 bytes.extend_from_slice(text.as_bytes());
@@ -93,6 +105,9 @@ impl Column {
             (Data::Integers(values), Value::Number(text), None | Some(ColumnType::Integer(64)))
                 if let Ok(number) = text.parse() =>
             {
+                values.push(number);
+            }
+            (Data::Integers(values), Value::Text(text), Some(ColumnType::Integer(64))) if let Ok(number) = text.parse() => {
                 values.push(number);
             }
             _ => return self.push_other(value, dialect),
@@ -262,7 +277,7 @@ impl Data {
                     "is not {held} in JSON, as the column's earlier values are"
                 ))
                 .with_hint(
-                    "correct the value, or declare the column's type in `types`, which converts what fits",
+                    "correct it or an earlier value, or declare the column's type in `types`, which converts what fits",
                 ));
             }
         }

@@ -88,6 +88,10 @@ impl Converter<'_> {
     /// Reads a `sequence` column of text as numbers, log positions or times, by its first good value.
     pub fn parse_sequence(&mut self, array: &ArrayRef) -> Result<ArrayRef> {
         let Some(texts) = array.as_string_opt::<i32>() else { return Ok(array.clone()) };
+        let whole = texts.iter().map(|text| text.map(str::parse::<i64>).transpose());
+        if let (Ok(numbers), true) = (whole.collect::<Result<Int64Array, _>>(), texts.null_count() < texts.len()) {
+            return Ok(Arc::new(numbers));
+        }
         let values = || texts.iter().flatten().map(str::trim);
         let is_readable = |text: &&str| {
             text.parse::<f64>().is_ok()

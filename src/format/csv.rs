@@ -176,6 +176,52 @@ pub fn last_boundary(bytes: &[u8], delimiter: u8) -> (Option<usize>, bool) {
     (if is_open { boundary } else { line_end(outside_from, bytes.len()).or(boundary) }, is_open)
 }
 
+/// Gives `take` where each row starts and ends, and its cells, for as long as that returns true.
+fn for_each_row(text: &str, delimiter: u8, mut take: impl FnMut(usize, usize, &[&str]) -> bool) -> Result<()> {
+    // Without a quote there is nothing to unescape, and the cells can stay where they are.
+    if memchr::memchr(b'"', text.as_bytes()).is_none() {
+        let (mut start, mut cells) = (0, Vec::new());
+        for end in memchr::memchr2_iter(b'\n', b'\r', text.as_bytes()).chain([text.len()]) {
+            let mut from = start;
+            cells.clear();
+            for_each_position(&text.as_bytes()[start..end], delimiter, |at| {
+                cells.push(&text[from..start + at]);
+                from = start + at + 1;
+            });
+            cells.push(&text[from..end]);
+            if end > start && !take(start, end, &cells) {
+                break;
+            }
+            start = end + 1;
+        }
+        return Ok(());
+    }
+    let (mut reader, mut record, mut end) = (reader(text.as_bytes(), delimiter), StringRecord::new(), 0);
+    while reader.read_record(&mut record).map_err(|error| Error::input(error.to_string()))? {
+        let start = end + text.as_bytes()[end..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
+        end = reader.position().byte() as usize;
+        if !take(start, end, &record.iter().collect::<Vec<_>>()) {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// Looks at eight bytes at a time. Cells are too short for `memchr` to pay for its start.
+fn for_each_position(bytes: &[u8], wanted: u8, mut found: impl FnMut(usize)) {
+    const LOW_BITS: u64 = u64::from_le_bytes([0x7F; 8]);
+    let (words, rest) = bytes.as_chunks();
+    for (number, word) in words.iter().enumerate() {
+        let unlike = u64::from_le_bytes(*word) ^ u64::from_le_bytes([wanted; 8]);
+        let mut matches = !(((unlike & LOW_BITS) + LOW_BITS) | unlike | LOW_BITS);
+        while matches != 0 {
+            found(8 * number + matches.trailing_zeros() as usize / 8);
+            matches &= matches - 1;
+        }
+    }
+    (0..rest.len()).filter(|&at| rest[at] == wanted).for_each(|at| found(8 * words.len() + at));
+}
+
 pub fn read(text: &str, first_line: i64, header: &Header, context: &Context) -> Result<Collected> {
     let decoder = context.decoder;
     let dialect = Dialect { doubts_points: header.delimiter == b';', ..decoder.dialect.clone() };
@@ -184,20 +230,17 @@ pub fn read(text: &str, first_line: i64, header: &Header, context: &Context) -> 
     let is_spaced = header.cells.len() > 1 && header.cells.iter().skip(1).all(|cell| cell.starts_with(' '));
     let named = header.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
     let (mut output, mut lines, mut bad) = (Collected::default(), Vec::new(), Vec::new());
-    let (mut reader, mut cells) = (reader(text.as_bytes(), header.delimiter), StringRecord::new());
-    let (mut line, mut counted, mut end) = (first_line, 0, 0);
-    while (bad.len() + output.unreadable.len()) as u64 <= decoder.max_rejects
-        && reader.read_record(&mut cells).map_err(|error| Error::input(error.to_string()))?
-    {
-        let start =
-            end + text.as_bytes()[end..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
-        end = reader.position().byte() as usize;
+    let (mut line, mut counted) = (first_line, 0);
+    for_each_row(text, header.delimiter, |start, end, cells| {
         line += memchr::memchr_iter(b'\n', &text.as_bytes()[counted..start]).count() as i64;
         counted = start;
-        if cells.as_slice().trim_start().is_empty()
-            || (cells.get(0) == header.cells.get(0) && cells == header.cells)
-        {
-            continue;
+        if cells.iter().all(|cell| cell.trim_start().is_empty()) || header.cells.iter().eq(cells.iter().copied()) {
+            return true;
+        }
+        if lines.is_empty() {
+            // Growing by doubling would touch twice the memory, and the rows are much alike.
+            let rows = memchr::memchr_iter(b'\n', text.as_bytes()).count().min(text.len() / (end - start) * 5 / 4) + 1;
+            columns.iter_mut().zip(cells).for_each(|(column, cell)| column.reserve(rows, rows * (cell.len() + 2)));
         }
         let is_nameless = |at: usize| header.names.get(at).is_none_or(String::is_empty);
         let problem = if end == text.len() && last_boundary(&text.as_bytes()[start..], header.delimiter).1 {
@@ -213,16 +256,17 @@ pub fn read(text: &str, first_line: i64, header: &Header, context: &Context) -> 
         {
             let error = Error::input(format!("the row has {} cells, and the header names {} columns", cells.len(), header.names.iter().filter(|name| !name.is_empty()).count()))
                 .with_hint("put quotes around a value that holds the delimiter or a line break, and give every column a name");
+            let error = if cells.len() == 1 { error.with_hint("if the line is a note or a total and no row, remove it") } else { error };
             Some(Problem { is_cut_short: cells.len() < named, ..error.into() })
         } else {
             None
         };
         if let Some(problem) = problem {
             output.unreadable.push((line, text[start..end].trim_end().into(), problem));
-            continue;
+            return (bad.len() + output.unreadable.len()) as u64 <= decoder.max_rejects;
         }
         let mut problem = None;
-        for ((column, name), cell) in columns.iter_mut().zip(&header.names).zip(&cells).take(named) {
+        for ((column, name), cell) in columns.iter_mut().zip(&header.names).zip(cells).take(named) {
             let cell = cell.strip_prefix(' ').filter(|_| is_spaced).unwrap_or(cell);
             if cell.is_empty() || decoder.nulls.iter().any(|null| null == cell) {
                 column.push_null();
@@ -232,7 +276,8 @@ pub fn read(text: &str, first_line: i64, header: &Header, context: &Context) -> 
         }
         bad.extend(problem.map(|problem| (lines.len(), problem)));
         lines.push(line);
-    }
+        (bad.len() + output.unreadable.len()) as u64 <= decoder.max_rejects
+    })?;
     let named_columns = header.names.iter().zip(&mut columns).filter(|(name, _)| !name.is_empty());
     let values = batch_of(
         named_columns.map(|(name, column)| Ok((name, column.finish()?))).collect::<Result<Vec<_>>>()?,

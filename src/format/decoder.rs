@@ -2,6 +2,7 @@
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Schema};
+use itertools::Itertools;
 
 use super::cdc;
 use super::convert::Converter;
@@ -205,7 +206,7 @@ impl Decoder {
             .map(|(name, _)| name)
             .filter(|name| !seen.iter().any(|seen| same_name(seen, name)));
         check_columns("types", unseen.filter(|name| nearest(name, &undeclared).is_some()), seen)?;
-        let known: Vec<_> = seen.iter().chain(self.types.iter().map(|(name, _)| name)).cloned().collect();
+        let known: Vec<_> = seen.iter().chain(self.types.iter().map(|(name, _)| name)).unique().cloned().collect();
         let announce = |error: Error| {
             let hint = format!(
                 "{}; if only later records have it, declare it in `types`",

@@ -70,7 +70,8 @@ fn not(what: &str) -> Error {
 }
 
 pub fn boolean(value: &Value) -> Result<bool> {
-    let is_any = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(value.text().trim()));
+    let text = value.text().trim();
+    let is_any = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
     match () {
         () if is_any(&["true", "t", "1", "yes", "y", "on"]) => Ok(true),
         () if is_any(&["false", "f", "0", "no", "n", "off"]) => Ok(false),
@@ -181,7 +182,7 @@ impl Dialect {
                 .and_then(|(unscaled, scale)| written(&format!("{unscaled}e{}", -i64::from(scale)))),
             _ => written(&self.plain_number(value)?),
         };
-        fitted.ok_or_else(|| not("a number of up to 38 digits"))?.ok_or_else(|| {
+        fitted.ok_or_else(|| not(if value.text().len() > 38 { "a number of up to 38 digits" } else { "a number" }))?.ok_or_else(|| {
             Error::input(format!("does not fit decimal({precision},{scale})"))
                 .with_hint("declare more digits in `types`")
         })

@@ -92,6 +92,16 @@ impl Journal {
         Ok(position)
     }
 
+    /// Whether any of the changes up to `position` was loaded after `time`.
+    pub fn has_loaded_after(&self, time: i64, position: i64) -> Result<bool> {
+        let concerned = |file: &File| file.facts.ids.0 <= position && file.facts.loaded_at.1 > time;
+        let found = self.search(&[CHANGE_ID, LOADED_AT], concerned, |_, rows| {
+            let (ids, loads) = (integers(column(&rows.batch, CHANGE_ID)?)?, integers(column(&rows.batch, LOADED_AT)?)?);
+            Ok(vec![ids.values().iter().zip(loads.values()).any(|(id, loaded_at)| *id <= position && *loaded_at > time)])
+        })?;
+        Ok(found.contains(&true))
+    }
+
     pub fn reader(&self) -> Reader<'_> {
         let key = self.state().map_or(&[][..], |state| &state.key);
         Reader { location: &self.table.location, key, schema: &self.table.schema, cache: &self.cache }

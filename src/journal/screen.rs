@@ -10,7 +10,7 @@ use super::columns::place_of;
 use super::{File, Forgotten, Journal, Reader, State};
 use crate::error::{Error, Result};
 use crate::model::arrays::{column, integers, with_column};
-use crate::model::change::{Changes, OLD_KEY, OP, Op, SEQUENCE, THINNED, TIME};
+use crate::model::change::{Changes, OLD_KEY, OP, Op, SEQUENCE, THINNED, TIME, Truncate};
 use crate::model::order::describe;
 use crate::model::sorted::{Sorted, Wanted, key_set, run_of, seek};
 use crate::model::time::format_micros;
@@ -138,7 +138,9 @@ impl Screen {
             };
             let own = run_of(&earlier.keys, seek(&earlier.keys, 0, key), key).filter(precedes);
             let before = own.max_by_key(|&at| (old.sequences.value(at), old.ids.value(at)))?;
-            marks.is_valid(before).then(|| new.ops[row].has_values() && old_prints[before] == new_prints[row])
+            // No truncate was among the thinned changes, so one ends the gap.
+            let is_past = |truncate: &Truncate| (old.sequences.value(before)..=sequence).contains(&&*truncate.sequence);
+            (marks.is_valid(before) && !self.state.truncates.iter().any(is_past)).then(|| new.ops[row].has_values() && old_prints[before] == new_prints[row])
         };
         let fits: Vec<_> = (0..rows.len()).map(|row| is_old(row).then(|| fits_gap(row)).flatten()).collect();
         Ok((rows.filter(|row| fits[row].is_none())?, Some(rows.filter(|row| fits[row] == Some(false))?)))

@@ -25,11 +25,15 @@ pub struct Backlog<'a> {
 }
 
 impl<'a> Backlog<'a> {
-    pub fn find(run: &Run, tables: &Tables<'a>) -> Result<Self> {
+    pub fn find(run: &Run, tables: &Tables<'a>, report: &mut FeedReport) -> Result<Self> {
         let (feed, journal, folder) = (tables.feed, &tables.journal, &run.config.folder);
         let ledger = journal.ledger()?;
         let mut files =
             feed.path.as_ref().map(|path| discover(path, folder)).transpose()?.unwrap_or_default();
+        // An object store has no folders, so a mistyped one looks like an empty one.
+        if let (Some(path), true) = (&feed.path, files.is_empty() && ledger.0.is_empty() && run.following.is_none()) {
+            report.warnings.push(format!("there are no files at \"{path}\""));
+        }
         if run.following.is_some() && files.iter().any(SourceFile::is_standard_input) {
             return Err(
                 Error::usage("standard input cannot be followed").with_hint("load it without --follow")

@@ -64,7 +64,7 @@ impl<'a> Member<'a> {
     fn load_at_once(&mut self, run: &Run) {
         let mut outline = std::mem::take(&mut self.outline);
         self.attempt(|tables, report| {
-            let backlog = Backlog::find(run, tables)?;
+            let backlog = Backlog::find(run, tables, report)?;
             // Half an extract would delete the other half of the keys.
             let must_settle = run.following.is_some() && tables.feed.format() == Format::Extract;
             if must_settle && std::mem::replace(&mut outline, backlog.outline()) != outline {

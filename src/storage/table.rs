@@ -109,7 +109,10 @@ pub async fn load_delta(location: &Location) -> Result<Option<DeltaTable>> {
     match table.load().await {
         Ok(()) => Ok(Some(table)),
         Err(DeltaTableError::NotATable(_)) => Ok(None),
-        Err(error) => Err(Error::from(error).at(format!("cannot open {location}"))),
+        Err(error) if location.local_path().is_some() => Err(Error::from(error).at(format!("cannot open {location}"))),
+        Err(error) => Err(Error::from(error).at(format!("cannot open {location}")).with_hint(
+            "check the bucket and the credentials; an http:// endpoint needs AWS_ALLOW_HTTP, AZURE_ALLOW_HTTP or GOOGLE_ALLOW_HTTP set to true",
+        )),
     }
 }
 
@@ -194,6 +197,11 @@ impl<S: Serialize + DeserializeOwned, F: Serialize + DeserializeOwned> Table<S, 
         let properties = [(FILES_PROPERTY, checksum), (UNSCRUBBED_PROPERTY, self.is_unscrubbed.to_string())];
         let (next, id) = (self.version.map_or(0, |version| version + 1), uuid::Uuid::new_v4().to_string());
         let snapshot = self.delta()?.map(DeltaTable::snapshot).transpose()?;
+        let mut names = snapshot.iter().flat_map(|snapshot| snapshot.metadata().configuration().keys());
+        if let Some(name) = names.find_map(|name| name.strip_prefix("delta.constraints.")) {
+            return Err(Error::storage(format!("{location} has a constraint, which scd cannot enforce"))
+                .with_hint(format!("run ALTER TABLE ... DROP CONSTRAINT {name}")));
+        }
         let actions = actions(commit, properties, snapshot)?;
         let operation = match commit.changes_data {
             true => DeltaOperation::Write { mode: SaveMode::Append, partition_by: None, predicate: None },
@@ -240,7 +248,8 @@ impl<S: Serialize + DeserializeOwned, F: Serialize + DeserializeOwned> Table<S, 
     }
 
     /// A commit that changes nothing, but makes every load that is under way start over.
-    pub(super) fn commit_nothing(&mut self) -> Result<()>
+    /// The `removed` files are ones that earlier commits have removed already.
+    pub(super) fn commit_nothing(&mut self, removed: Vec<Entry<()>>) -> Result<()>
     where
         S: Clone,
     {
@@ -253,8 +262,7 @@ impl<S: Serialize + DeserializeOwned, F: Serialize + DeserializeOwned> Table<S, 
             schema,
             state,
             added: Vec::new(),
-            removed: Vec::new(),
-            changes_data: false,
+            removed, changes_data: false,
             uploads,
         })
     }

@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 
 use super::local::TEMPORARY_PREFIX;
 use super::location::block_on;
-use super::table::{CHECKPOINT_INTERVAL, SIDE_FOLDER, Table};
+use super::table::{CHECKPOINT_INTERVAL, Entry, SIDE_FOLDER, Table};
 use super::upload::OWN_PREFIX;
 use crate::error::Result;
 
@@ -117,7 +117,7 @@ impl<S: Serialize + DeserializeOwned + HasSideFiles + Clone, F: Serialize + Dese
         }
         let expired = self.expired_files()?;
         if !expired.is_empty() {
-            self.commit_nothing()?;
+            self.commit_nothing(Vec::new())?;
         }
         self.checkpoint()?;
         self.remove(&expired)
@@ -152,12 +152,18 @@ impl<S: Serialize + DeserializeOwned + HasSideFiles + Clone, F: Serialize + Dese
             return Ok(Vec::new());
         }
         let Some(delta) = self.delta()? else { return Ok(Vec::new()) };
-        let (snapshot, log) = (delta.snapshot()?, delta.log_store());
-        let limits = match snapshot.table_config().deleted_file_retention_duration.unwrap_or(SIDE_RETENTION.1)
+        let limits = match delta.snapshot()?.table_config().deleted_file_retention_duration.unwrap_or(SIDE_RETENTION.1)
         {
             longer if longer > RETENTION => (longer, u64::MAX),
             _ => (RETENTION, most_bytes),
         };
+        Ok(expired(&spare, &self.superseded()?, limits, now).into_iter().map(str::to_owned).collect())
+    }
+
+    /// When each file that the log remembers was removed from the table.
+    fn superseded(&mut self) -> Result<HashMap<String, DateTime<Utc>>> {
+        let Some(delta) = self.delta()? else { return Ok(HashMap::new()) };
+        let (snapshot, log, now) = (delta.snapshot()?, delta.log_store(), Utc::now());
         let tombstones: Vec<_> = block_on(async { snapshot.all_tombstones(&log).try_collect().await })?;
         let superseded = tombstones.iter().map(|file| {
             (
@@ -165,14 +171,16 @@ impl<S: Serialize + DeserializeOwned + HasSideFiles + Clone, F: Serialize + Dese
                 file.deletion_timestamp().and_then(DateTime::from_timestamp_millis).unwrap_or(now),
             )
         });
-        Ok(expired(&spare, &superseded.collect(), limits, now).into_iter().map(str::to_owned).collect())
+        Ok(superseded.collect())
     }
 
     /// Removes every earlier version: its files, and the log, whose statistics hold values too.
     fn scrub(&mut self) -> Result<usize> {
         let mut spare = self.spare_files(&["", SIDE_FOLDER, "_change_data/", LOG_FOLDER])?;
         // A load that wrote any of those files began before this commit, and so cannot win its own.
-        self.commit_nothing()?;
+        // It also replaces the log's records of removed files, into which other engines copy statistics.
+        let removed = self.superseded()?.into_keys().map(|name| Entry { name, ..Entry::unwritten(()) }).collect();
+        self.commit_nothing(removed)?;
         self.checkpoint()?;
         spare.retain(|Spare { name, .. }| match name.strip_prefix(LOG_FOLDER) {
             Some(entry) => entry != "_last_checkpoint",
@@ -183,7 +191,7 @@ impl<S: Serialize + DeserializeOwned + HasSideFiles + Clone, F: Serialize + Dese
         names.sort();
         let removed = self.remove(&names)?;
         self.is_unscrubbed = false;
-        self.commit_nothing().map(|()| removed)
+        self.commit_nothing(Vec::new()).map(|()| removed)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod commands;
 mod docs;
+mod faults;
 mod files;
 mod http;
 mod live;
@@ -10,3 +11,4 @@ mod recorded;
 mod storage;
 mod stories;
 mod support;
+mod upkeep;

@@ -136,6 +136,23 @@ impl Scratch {
         names.filter(|name| name.ends_with(".parquet")).collect()
     }
 
+    /// The files other than input that hold `text`: as it is, in hexadecimal, or in any column if they are Parquet.
+    pub fn traces_of(&self, text: &str) -> Vec<String> {
+        let holds = |path: &Path| {
+            let bytes = bytes::Bytes::from(std::fs::read(path).unwrap());
+            let mut all = String::from_utf8_lossy(&bytes).into_owned();
+            if bytes.starts_with(b"PAR1") {
+                let reader = parquet::arrow::arrow_reader::ParquetRecordBatchReader::try_new(bytes, 1024).unwrap();
+                all += &arrow::util::pretty::pretty_format_batches(&reader.map(Result::unwrap).collect::<Vec<_>>()).unwrap().to_string();
+            }
+            all.contains(text) || all.contains(&hex::encode(text))
+        };
+        let entries = walkdir::WalkDir::new(self.path("")).sort_by_file_name().into_iter();
+        let entries = entries.filter_entry(|entry| entry.depth() != 1 || !["in", "saved"].contains(&entry.file_name().to_str().unwrap()));
+        let files = entries.map(Result::unwrap).filter(|entry| entry.file_type().is_file() && holds(entry.path()));
+        files.map(|file| file.path().display().to_string()).collect()
+    }
+
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_scd"));
         command.args(arguments).current_dir(self.folder.path()).env_clear().env("SCD_NOW", &self.now);
@@ -233,7 +250,11 @@ pub fn load(project: &Project) -> LoadReport {
 
 /// A query's rows through the library, as JSON.
 pub fn query(project: &Project, sql: &str) -> Vec<Value> {
-    let batch = project.query(sql).and_then(delta_scd::Rows::into_batch).unwrap();
+    rows_as_json(project.query(sql).unwrap())
+}
+
+pub fn rows_as_json(rows: delta_scd::Rows) -> Vec<Value> {
+    let batch = rows.into_batch().unwrap();
     let mut writer = arrow::json::WriterBuilder::new()
         .with_explicit_nulls(true)
         .build::<_, arrow::json::writer::JsonArray>(Vec::new());

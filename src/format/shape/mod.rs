@@ -153,7 +153,10 @@ impl Shaping<'_> {
         let truncates: BooleanArray = self.ops.iter().map(|op| Some(*op == Some(Op::Truncate))).collect();
         for name in self.context.decoder.key.iter() {
             let array = self.column(name);
-            let error = Error::input("the key is NULL or missing").with_hint("give the record its key; a PostgreSQL table needs a replica identity for deletes to have one");
+            let error = Error::input("the key is NULL or missing").with_hint(match self.context.decoder.format.has_envelope() {
+                true => "give the record its key; a PostgreSQL table needs a replica identity for deletes to have one",
+                false => "give the record its key",
+            });
             let error = self.unless_absent(name, error);
             self.require(&array, |op| op != Op::Truncate, Problem::in_column(name, error));
             self.set(name, if truncates.true_count() > 0 { nullif(&array, &truncates)? } else { array })?;
