@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import duckdb
+from cluster import Cluster
 from contenders import Contender, Peer, Scd, Timing, measure, median
 from deltalake import DeltaTable
 from live import Live
@@ -228,6 +229,12 @@ class Bench:
                 f"{self.keys // 10 / seconds:,.0f}",
             )
 
+    def cluster(self) -> None:
+        table("On a cluster", "Job", "Local", "Scheduler and two executors", "Tasks of each", "Busy seconds of each")
+        with Cluster(self.binary, self.data) as cluster:
+            for row in cluster.compare(self.plain):
+                line(*row)
+
     def postgres(self) -> None:
         with Live(self.binary, self.data) as live:
             table("Catching up on a slot", "Backlog", "Changes", "`scd`", "Changes/s", "`pg_recvlogical`", "Changes/s")
@@ -265,6 +272,7 @@ SUITES: dict[str, Callable[[Bench], None]] = {
         Bench.commands,
         Bench.decoders,
         Bench.postgres,
+        Bench.cluster,
         Bench.age,
         Bench.scale,
     ]

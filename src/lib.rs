@@ -61,6 +61,9 @@ mod query;
 
 mod authoring;
 
+#[cfg(feature = "cluster")]
+mod cluster;
+
 mod project;
 
 #[doc(hidden)]

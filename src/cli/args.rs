@@ -81,6 +81,30 @@ pub enum LogFormat {
     Json,
 }
 
+#[derive(Debug, Subcommand)]
+pub enum Process {
+    /// Hand out the cluster's tasks
+    Scheduler {
+        /// Where to listen
+        #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:50050")]
+        listen: std::net::SocketAddr,
+        /// The name that executors reach this machine by [default: that address]
+        #[arg(long, value_name = "HOST")]
+        name: Option<String>,
+    },
+    /// Perform tasks, one for each thread
+    Executor {
+        #[arg(long, value_name = "URL", default_value = "df://127.0.0.1:50050")]
+        scheduler: String,
+        /// Where to listen; it takes the next port too
+        #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:50051")]
+        listen: std::net::SocketAddr,
+        /// The name that the others reach this machine by [default: that address]
+        #[arg(long, value_name = "HOST")]
+        name: Option<String>,
+    },
+}
+
 /// For what cannot be undone.
 #[derive(Debug, Clone, Copy, clap::Args)]
 pub struct Consent {
@@ -125,6 +149,9 @@ pub enum Command {
         /// With --follow, how often to look for changes
         #[arg(long, value_name = "TIME", default_value = "5s", requires = "follow", value_parser = humantime_serde::re::humantime::parse_duration)]
         interval: std::time::Duration,
+        /// Run on the cluster whose scheduler is here, such as df://host:50050
+        #[arg(long, value_name = "URL")]
+        cluster: Option<String>,
     },
 
     /// Run SQL over the dimensions, journals and tables; with no SQL, start a shell
@@ -141,8 +168,10 @@ pub enum Command {
         /// Write the last result to a .parquet, .csv, .json, .jsonl or .md file
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
+        /// Run on the cluster whose scheduler is here, such as df://host:50050
+        #[arg(long, value_name = "URL")]
+        cluster: Option<String>,
     },
-
     /// Show one key's versions, with what changed marked
     #[command(after_help = "Example:\n  scd history dim_customer 42")]
     History {
@@ -263,8 +292,13 @@ pub enum Command {
         /// Show the versions that would be gained and lost, and change nothing
         #[arg(long)]
         dry_run: bool,
+        /// Run on the cluster whose scheduler is here, such as df://host:50050
+        #[arg(long, value_name = "URL")]
+        cluster: Option<String>,
     },
-
+    /// Start a process of a Ballista cluster
+    #[command(subcommand, after_help = "Example:\n  scd cluster scheduler & scd cluster executor")]
+    Cluster(Process),
     /// Snapshot-test the merge rules with the cases in the tests folder
     #[command(after_help = "Example:\n  scd test late-upgrade --accept")]
     Test {

@@ -2,6 +2,7 @@
 
 mod args;
 mod cases;
+mod cluster;
 mod follow;
 mod formats;
 mod history;
@@ -22,10 +23,8 @@ use clap::{CommandFactory, Parser};
 use self::args::{Arguments, Command};
 use self::log::{note, report_error};
 use self::output::Output;
+use crate::load::STACK_BYTES;
 use crate::{Error, ErrorKind, LoadOptions, Project, Result};
-
-/// Room for the deepest SQL that the parser accepts. Only what is used takes memory.
-const STACK_BYTES: usize = 256 << 20;
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
@@ -72,10 +71,16 @@ fn run(arguments: &Arguments, output: &mut Output) -> Result<u8> {
         pool.build_global()
             .map_err(|error| Error::usage(error.to_string()).with_hint("ask for fewer --threads"))?;
     }
-    let project = || open(arguments);
+    let url = match &arguments.command {
+        Command::Load { cluster, .. } | Command::Rebuild { cluster, .. } | Command::Query { cluster, .. } => {
+            cluster.as_deref()
+        }
+        _ => None,
+    };
+    let project = || cluster::with_cluster(open(arguments)?, url);
     match &arguments.command {
         Command::Init { sample } => init(sample, &arguments.config)?,
-        Command::Load { names, dry_run, as_of, allow_deletes, trust_order, follow, interval } => {
+        Command::Load { names, dry_run, as_of, allow_deletes, trust_order, follow, interval, .. } => {
             let options = LoadOptions {
                 names: names.clone(),
                 dry_run: *dry_run,
@@ -92,14 +97,14 @@ fn run(arguments: &Arguments, output: &mut Output) -> Result<u8> {
                 *dry_run,
             );
         }
-        Command::Rebuild { names, dry_run } => {
+        Command::Rebuild { names, dry_run, .. } => {
             return reports::rebuild(
                 output,
                 &reports::with_progress_bar(project()?, |project| project.rebuild(names, *dry_run))?,
                 *dry_run,
             );
         }
-        Command::Query { sql, file, output: target } => {
+        Command::Query { sql, file, output: target, .. } => {
             sql::query(&project()?, output, sql.as_deref(), file.as_deref(), target.as_deref())?
         }
         Command::History { dimension, key } => {
@@ -133,6 +138,7 @@ fn run(arguments: &Arguments, output: &mut Output) -> Result<u8> {
         Command::Retract { feed, origin, since, consent } => {
             return upkeep::retract(output, &project()?, feed, origin, since.as_deref(), *consent);
         }
+        Command::Cluster(process) => cluster::serve(process, arguments.memory)?,
         Command::Test { cases, accept } => return cases::test(output, &project()?, cases, *accept),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -49,6 +49,9 @@ pub struct Feed {
     pub retain: Option<std::time::Duration>,
     pub owned_by: Option<Owner>,
     pub on_delete: OnDelete,
+    /// These options as `scd.toml` has them, with the defaults laid under them.
+    #[serde(skip)]
+    pub written: toml::Table,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, serde::Serialize)]

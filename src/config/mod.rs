@@ -61,11 +61,10 @@ impl Config {
         let read = std::fs::File::open(path)
             .and_then(|file| encoding_rs_io::DecodeReaderBytes::new(file).read_to_string(&mut text));
         read.map_err(|error| {
-            Error::usage(format!("cannot read {}: {error}", path.display()))
-                .with_hint(match error.kind() {
-                    std::io::ErrorKind::InvalidData => "save it as UTF-8",
-                    _ => "name the file with --config, or write one with `scd init SAMPLE`",
-                })
+            Error::usage(format!("cannot read {}: {error}", path.display())).with_hint(match error.kind() {
+                std::io::ErrorKind::InvalidData => "save it as UTF-8",
+                _ => "name the file with --config, or write one with `scd init SAMPLE`",
+            })
         })?;
         let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
         Self::parse(&text, folder).map_err(|error| error.at(path.display()))
@@ -78,8 +77,13 @@ impl Config {
                 .and_then(|span| text.get(..span.start))
                 .map(|before| before.matches('\n').count() + 1);
             let place = line.map(|line| format!("line {line}: ")).unwrap_or_default();
-            let has_odd_space = line.and_then(|line| text.lines().nth(line - 1)).is_some_and(|own| own.contains('\u{a0}'));
-            let hint = if has_odd_space { "the line has a no-break space; type a plain one".into() } else { hint_for(error.message()) };
+            let has_odd_space =
+                line.and_then(|line| text.lines().nth(line - 1)).is_some_and(|own| own.contains('\u{a0}'));
+            let hint = if has_odd_space {
+                "the line has a no-break space; type a plain one".into()
+            } else {
+                hint_for(error.message())
+            };
             Error::usage(format!("{place}{}", error.message().trim_end())).with_hint(hint)
         };
         // Read it once with its types, for errors that know their line, and once more to lay over the defaults.
@@ -88,8 +92,15 @@ impl Config {
         let mut config = Self {
             folder,
             warehouse: document.warehouse.unwrap_or_else(|| Template::from("warehouse")),
-            feeds: with_defaults(document.feeds, &document.defaults.feed).map_err(invalid)?,
-            dimensions: with_defaults(document.dimensions, &document.defaults.dimension).map_err(invalid)?,
+            feeds: with_defaults(document.feeds, &document.defaults.feed, |feed, written| Feed {
+                written,
+                ..feed
+            })
+            .map_err(invalid)?,
+            dimensions: with_defaults(document.dimensions, &document.defaults.dimension, |dimension, _| {
+                dimension
+            })
+            .map_err(invalid)?,
             tables: document.tables,
         };
         config.feeds.values_mut().for_each(Feed::complete);
@@ -157,6 +168,7 @@ fn find<'a, T>(entries: &'a IndexMap<String, T>, what: &str, name: &str) -> Resu
 fn with_defaults<T: DeserializeOwned>(
     entries: IndexMap<String, toml::Table>,
     defaults: &toml::Table,
+    finish: impl Fn(T, toml::Table) -> T,
 ) -> Result<IndexMap<String, T>, toml::de::Error> {
     let lay_over = |(name, entry): (String, toml::Table)| {
         let mut options = defaults.clone();
@@ -173,7 +185,7 @@ fn with_defaults<T: DeserializeOwned>(
                 (_, value) => drop(options.insert(option, value)),
             }
         }
-        Ok((name, options.try_into()?))
+        Ok((name, finish(options.clone().try_into()?, options)))
     };
     entries.into_iter().map(lay_over).collect()
 }

@@ -7,12 +7,14 @@ use super::state::{File, Kind};
 use super::stored::{Finder, Place};
 use crate::error::Result;
 use crate::journal::{self, Journal};
+use crate::model::packed::Packed;
 use crate::model::sorted::{Sorted, Wanted, key_set};
 use crate::rules::{self, Counts, Edit, Input, Layout, Merged, Replayed, Scope, Truncates, Unsent, VALID_TO};
 use crate::storage::{DataFile, Uploads};
 use arrow::array::{Array, BinaryArray, RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take_record_batch};
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashSet};
 
 /// The number that a shard's own live file has in a [`Place`].
@@ -40,15 +42,15 @@ pub struct Job<'a> {
 }
 
 /// What one shard comes to.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Done {
     pub counts: Counts,
     pub added: Vec<File>,
     /// The live file that was replaced.
     pub replaced: Option<String>,
     /// Edits to history files, which other shards may edit too, and the rows that they draw on.
-    pub past_edits: Option<(Vec<RowEdit>, RecordBatch)>,
-    pub moves: Option<RecordBatch>,
+    pub past_edits: Option<(Vec<RowEdit>, Packed)>,
+    pub moves: Option<Packed>,
 }
 
 impl Job<'_> {
@@ -95,7 +97,8 @@ impl Job<'_> {
             &input,
             &Scope { range: &shard.range, replaces: self.replaces, horizon: self.horizon },
         )?;
-        let mut done = Done { counts: merged.counts, moves: merged.moves.take(), ..Done::default() };
+        let mut done =
+            Done { counts: merged.counts, moves: merged.moves.take().map(Packed), ..Done::default() };
         if !self.dimension.is_rehearsal {
             self.write_shard(shard, live.as_ref(), &input, &places, &merged, &mut done)?;
         }
@@ -154,7 +157,7 @@ impl Job<'_> {
         }
         if !past_edits.is_empty() {
             done.past_edits =
-                Some((past_edits, take_record_batch(&merged.fresh, &UInt32Array::from(past_rows))?));
+                Some((past_edits, Packed(take_record_batch(&merged.fresh, &UInt32Array::from(past_rows))?)));
         }
         if added.is_empty() && edits.is_empty() {
             return Ok(());
@@ -192,7 +195,7 @@ impl Job<'_> {
     /// Rewrites each history file that a shard has edits for.
     pub fn edit_history(&self, done: &[Done]) -> Result<Vec<Done>> {
         let mut by_file: BTreeMap<usize, Vec<(&RecordBatch, Vec<RowEdit>)>> = BTreeMap::new();
-        for (edits, rows) in done.iter().filter_map(|done| done.past_edits.as_ref()) {
+        for (edits, Packed(rows)) in done.iter().filter_map(|done| done.past_edits.as_ref()) {
             for (file, edits) in
                 itertools::Itertools::into_group_map_by(edits.iter().copied(), |edit| edit.place.file)
             {

@@ -7,7 +7,9 @@
 
 mod job;
 mod late;
+mod pass;
 mod purge;
+mod remote;
 mod replay;
 mod rewrite;
 mod shards;
@@ -16,6 +18,7 @@ mod stored;
 mod update;
 
 pub use purge::{catch_up, purge};
+pub use remote::MergeBrief;
 pub use replay::Replay;
 pub use state::{Facts, State, moves_schema};
 pub use stored::read_range;
@@ -42,13 +45,16 @@ pub fn check(dimension: &Dimension, name: &str, journal: &Journal, rules: &Rules
         ))
         .with_hint(rebuild));
     }
-    let has_other_changes = || state.loaded_at.map_or(Ok(false), |time| journal.has_loaded_after(time, state.position));
+    let has_other_changes =
+        || state.loaded_at.map_or(Ok(false), |time| journal.has_loaded_after(time, state.position));
     match journal.state() {
-        Some(own) if own.id == state.journal && own.position >= state.position && !has_other_changes()? => Ok(()),
-        Some(own) if own.id == state.journal => {
-            Err(Error::storage("the table has changes that its journal lacks, so the journal must have been restored")
-                .with_hint(rebuild))
+        Some(own) if own.id == state.journal && own.position >= state.position && !has_other_changes()? => {
+            Ok(())
         }
+        Some(own) if own.id == state.journal => Err(Error::storage(
+            "the table has changes that its journal lacks, so the journal must have been restored",
+        )
+        .with_hint(rebuild)),
         _ => Err(Error::storage("the table was built from another journal than the feed has now").with_hint(
             format!(
                 "put the old journal back, or let the present one replace the table's history: {rebuild}"

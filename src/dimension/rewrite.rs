@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, UInt32Array};
 use arrow::datatypes::Field;
+use serde::{Deserialize, Serialize};
 
 use super::shards::{Shard, Sizes};
 use super::state::{Facts, File, Kind};
@@ -19,7 +20,7 @@ use crate::rules::{IS_CURRENT, Layout, Parts};
 use crate::storage::{Chunk, DataFile, FileWriter, Select, Uploads};
 
 /// What is to become of a stored row: these parts are taken from this fresh row, or else it goes.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct RowEdit {
     pub place: Place,
     pub change: Option<(u32, Parts)>,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use super::Dimension;
 use crate::error::Result;
@@ -12,7 +13,7 @@ use crate::model::sorted::{KeyRange, Sorted, Wanted, merge_keys};
 use crate::storage::DataFile;
 
 /// Where a stored row lies. `file` is whatever number the caller gave its file.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Place {
     pub file: usize,
     pub group: u32,

@@ -3,23 +3,21 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use arrow::array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, new_null_array};
+use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, new_null_array};
 use arrow::compute::concat_batches;
-use rayon::prelude::*;
 
 use super::Dimension;
-use super::job::{Done, Job};
-use super::late::{Frontier, Past};
-use super::shards::{self, Sizes, stretches};
+use super::job::Done;
+use super::pass::{Pass, Start};
+use super::remote;
 use super::state::{Facts, File, Kind, State, moves_schema};
 use crate::error::Result;
 use crate::journal::Journal;
 use crate::model::arrays::from_integers;
 use crate::model::budget::Budget;
-use crate::model::change::Truncate;
-use crate::model::sorted::{Wanted, key_set};
 use crate::model::types::{timestamp, widest};
-use crate::rules::{Counts, IS_CURRENT, Layout, Rules, SCD_ID, Truncates, UNKNOWN_MEMBER_ID};
+use crate::rules::{Counts, IS_CURRENT, Layout, Rules, SCD_ID, UNKNOWN_MEMBER_ID};
+use crate::storage::Executors;
 use crate::storage::{Commit, FileWriter, Uploads, side};
 
 #[derive(Clone, Copy)]
@@ -28,6 +26,7 @@ pub struct Mode<'a> {
     pub rebuilds: bool,
     pub budget: Budget,
     pub now: i64,
+    pub executors: Option<&'a dyn Executors>,
     /// Hears how many of how many shards are done.
     pub on_progress: &'a (dyn Fn(u64, u64) + Sync),
 }
@@ -50,7 +49,9 @@ pub fn update(dimension: &mut Dimension, journal: &Journal, rules: &Rules, mode:
     let uploads = Uploads::new(&dimension.location);
     let is_comparable =
         stored.is_some_and(|state| state.key == source.key) && has_same_keys(dimension, &layout);
-    let done = run(dimension, journal, &layout, &uploads, Start { position, replaces, is_comparable }, mode)?;
+    let (rows, bytes) = journal.size();
+    let start = Start { position, replaces, is_comparable, file_rows: mode.budget.file_rows(rows, bytes) };
+    let done = run(&Pass::new(dimension, journal, &layout, &uploads, start)?, rules, mode)?;
     let mut counts = Counts::default();
     done.iter().for_each(|done| counts += done.counts);
     if dimension.is_rehearsal {
@@ -59,7 +60,7 @@ pub fn update(dimension: &mut Dimension, journal: &Journal, rules: &Rules, mode:
 
     let mut moves = stored.filter(|_| is_comparable).map(|state| state.moves.clone()).unwrap_or_default();
     if counts.moves > 0 {
-        let parts: Vec<_> = done.iter().filter_map(|done| done.moves.as_ref()).collect();
+        let parts: Vec<_> = done.iter().filter_map(|done| Some(&done.moves.as_ref()?.0)).collect();
         let mut columns = concat_batches(parts[0].schema_ref(), parts.iter().copied())?.into_parts().1;
         columns.push(from_integers(Int64Array::from_value(mode.now, counts.moves as usize), &timestamp())?);
         let rows = RecordBatch::try_new(moves_schema(&layout.schema, &layout.key)?, columns)?;
@@ -132,97 +133,16 @@ fn unknown_member(layout: &Layout, uploads: &Uploads) -> Result<File> {
     )
 }
 
-/// Where the table stands; see [`Job`].
-struct Start {
-    position: i64,
-    replaces: bool,
-    is_comparable: bool,
-}
-
-/// Merges the shards, reading the journal for as many at a time as memory allows.
-fn run(
-    dimension: &Dimension,
-    journal: &Journal,
-    layout: &Layout,
-    uploads: &Uploads,
-    start: Start,
-    mode: Mode,
-) -> Result<Vec<Done>> {
-    let Start { position, replaces, is_comparable } = start;
-    let (reader, files) = (journal.reader(), &journal.table.files);
-    let earlier: Vec<_> = files.iter().filter(|file| file.facts.ids.0 <= position).collect();
-    let frontier = Frontier::of_files(&earlier);
-    let truncates = journal.state().map(|state| state.truncates.clone()).unwrap_or_default();
-    let (old_truncates, new_truncates): (Vec<_>, Vec<_>) =
-        truncates.iter().cloned().partition(|truncate| truncate.id <= position);
-    // A late truncate concerns every key.
-    let is_late = |truncate: &Truncate| {
-        frontier.is_some_and(|frontier| frontier.covers(&truncate.sequence, truncate.time))
+/// Merges every shard, here or on executors, and then does what concerns several of them.
+fn run(pass: &Pass, rules: &Rules, mode: Mode) -> Result<Vec<Done>> {
+    let (shards, finished) = (pass.shards()?, AtomicU64::new(0));
+    let on_done = || (mode.on_progress)(finished.fetch_add(1, Ordering::Relaxed) + 1, shards.len() as u64);
+    // Executors cannot read changes that are still only in this process's memory.
+    let mut done = match mode.executors.filter(|_| pass.job.incoming.iter().all(|file| file.is_written())) {
+        Some(executors) => remote::merge(executors, pass, rules, &shards, mode.budget)?,
+        None => pass.merge(&shards, mode.budget, &on_done)?,
     };
-    let replays_all = replaces || new_truncates.iter().any(is_late);
-    let after = if replays_all { 0 } else { position };
-    let incoming: Vec<_> = files.iter().filter(|file| file.facts.ids.1 > after).collect();
-
-    let (rows, bytes) = journal.size();
-    let sizes = Sizes { file_rows: mode.budget.file_rows(rows, bytes) };
-    let shards = shards::plan(
-        if replaces { &[] } else { &dimension.files },
-        &reader.sample(&incoming, sizes.most_rows())?,
-        sizes,
-    );
-    let first_sequence = incoming.iter().map(|file| &file.facts.sequences.0).min().filter(|_| !replays_all);
-    let heirs = first_sequence
-        .map(|sequence| journal.heirs_since(sequence, position))
-        .transpose()?
-        .unwrap_or_default();
-    let heirs = key_set(heirs.iter().map(|key| &**key));
-    let stored_keys: usize = dimension.files.iter().map(|file| file.facts.rows - file.facts.closed).sum();
-    let job = Job {
-        dimension,
-        journal,
-        layout,
-        uploads,
-        sizes,
-        position,
-        replaces,
-        is_comparable,
-        replays_all,
-        incoming,
-        truncates: Truncates::new(truncates),
-        new_truncates: Truncates::new(new_truncates),
-        horizon: frontier.filter(|_| is_comparable).map(|frontier| frontier.time),
-    };
-
-    let (mut done, finished) = (Vec::new(), AtomicU64::new(0));
-    for (window, range) in
-        stretches(&shards, mode.budget.window(), |shard| shard.changes * (bytes / rows.max(1)))
-    {
-        let new = reader.read(&job.incoming, &layout.input, Wanted::Range(&range), after + 1..)?;
-        let past = Past {
-            reader,
-            files: if replays_all { &[] } else { &earlier },
-            position,
-            truncates: &old_truncates,
-            heirs: &range.slice(&heirs),
-        };
-        let late = past.late_keys(layout, &new)?;
-        let bytes_per_key = bytes / stored_keys.max(late.len()).max(1);
-        for (stretch, range) in stretches(window, mode.budget.small_window(), |shard| {
-            shard.range.rows_of(&late).len() * bytes_per_key
-        }) {
-            let old =
-                reader.read(past.files, &layout.input, Wanted::Keys(&range.slice(&late)), ..=position)?;
-            let merged = stretch.par_iter().with_max_len(1).map(|shard| {
-                let parts: Vec<_> =
-                    old.iter().chain(&new).filter_map(|part| part.within(&shard.range)).collect();
-                let done = job.merge_shard(shard, &parts, shard.range.slice(&late));
-                (mode.on_progress)(finished.fetch_add(1, Ordering::Relaxed) + 1, shards.len() as u64);
-                done
-            });
-            done.extend(merged.collect::<Result<Vec<_>>>()?);
-        }
-    }
-    done.extend(job.carry_over(&shards, &done)?);
-    done.extend(job.edit_history(&done)?);
+    done.extend(pass.job.carry_over(&shards, &done)?);
+    done.extend(pass.job.edit_history(&done)?);
     Ok(done)
 }

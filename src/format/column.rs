@@ -107,7 +107,9 @@ impl Column {
             {
                 values.push(number);
             }
-            (Data::Integers(values), Value::Text(text), Some(ColumnType::Integer(64))) if let Ok(number) = text.parse() => {
+            (Data::Integers(values), Value::Text(text), Some(ColumnType::Integer(64)))
+                if let Ok(number) = text.parse() =>
+            {
                 values.push(number);
             }
             _ => return self.push_other(value, dialect),

@@ -18,6 +18,7 @@ use crate::model::types::ColumnType;
 use crate::source::Payload;
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
+use serde::{Deserialize, Serialize};
 
 /// All that decoding a block depends on.
 pub struct Context<'a> {
@@ -28,9 +29,10 @@ pub struct Context<'a> {
 }
 
 /// What one block held.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Decoded {
     /// In the order of arrival, with `_change_id` still missing.
+    #[serde(skip)]
     pub changes: Vec<RecordBatch>,
     pub rejects: Vec<Reject>,
     /// The columns that `exclude` dropped.
@@ -91,7 +93,7 @@ impl Context<'_> {
         let reject = |line, problem, record, key| Reject {
             origin: block.origin.clone(),
             line,
-            unit: block.body.unit(),
+            unit: block.unit().into(),
             problem,
             record,
             key,

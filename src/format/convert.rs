@@ -89,7 +89,9 @@ impl Converter<'_> {
     pub fn parse_sequence(&mut self, array: &ArrayRef) -> Result<ArrayRef> {
         let Some(texts) = array.as_string_opt::<i32>() else { return Ok(array.clone()) };
         let whole = texts.iter().map(|text| text.map(str::parse::<i64>).transpose());
-        if let (Ok(numbers), true) = (whole.collect::<Result<Int64Array, _>>(), texts.null_count() < texts.len()) {
+        if let (Ok(numbers), true) =
+            (whole.collect::<Result<Int64Array, _>>(), texts.null_count() < texts.len())
+        {
             return Ok(Arc::new(numbers));
         }
         let values = || texts.iter().flatten().map(str::trim);

@@ -177,7 +177,11 @@ pub fn last_boundary(bytes: &[u8], delimiter: u8) -> (Option<usize>, bool) {
 }
 
 /// Gives `take` where each row starts and ends, and its cells, for as long as that returns true.
-fn for_each_row(text: &str, delimiter: u8, mut take: impl FnMut(usize, usize, &[&str]) -> bool) -> Result<()> {
+fn for_each_row(
+    text: &str,
+    delimiter: u8,
+    mut take: impl FnMut(usize, usize, &[&str]) -> bool,
+) -> Result<()> {
     // Without a quote there is nothing to unescape, and the cells can stay where they are.
     if memchr::memchr(b'"', text.as_bytes()).is_none() {
         let (mut start, mut cells) = (0, Vec::new());
@@ -198,7 +202,8 @@ fn for_each_row(text: &str, delimiter: u8, mut take: impl FnMut(usize, usize, &[
     }
     let (mut reader, mut record, mut end) = (reader(text.as_bytes(), delimiter), StringRecord::new(), 0);
     while reader.read_record(&mut record).map_err(|error| Error::input(error.to_string()))? {
-        let start = end + text.as_bytes()[end..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
+        let start =
+            end + text.as_bytes()[end..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
         end = reader.position().byte() as usize;
         if !take(start, end, &record.iter().collect::<Vec<_>>()) {
             break;
@@ -234,13 +239,20 @@ pub fn read(text: &str, first_line: i64, header: &Header, context: &Context) -> 
     for_each_row(text, header.delimiter, |start, end, cells| {
         line += memchr::memchr_iter(b'\n', &text.as_bytes()[counted..start]).count() as i64;
         counted = start;
-        if cells.iter().all(|cell| cell.trim_start().is_empty()) || header.cells.iter().eq(cells.iter().copied()) {
+        if cells.iter().all(|cell| cell.trim_start().is_empty())
+            || header.cells.iter().eq(cells.iter().copied())
+        {
             return true;
         }
         if lines.is_empty() {
             // Growing by doubling would touch twice the memory, and the rows are much alike.
-            let rows = memchr::memchr_iter(b'\n', text.as_bytes()).count().min(text.len() / (end - start) * 5 / 4) + 1;
-            columns.iter_mut().zip(cells).for_each(|(column, cell)| column.reserve(rows, rows * (cell.len() + 2)));
+            let rows =
+                memchr::memchr_iter(b'\n', text.as_bytes()).count().min(text.len() / (end - start) * 5 / 4)
+                    + 1;
+            columns
+                .iter_mut()
+                .zip(cells)
+                .for_each(|(column, cell)| column.reserve(rows, rows * (cell.len() + 2)));
         }
         let is_nameless = |at: usize| header.names.get(at).is_none_or(String::is_empty);
         let problem = if end == text.len() && last_boundary(&text.as_bytes()[start..], header.delimiter).1 {
@@ -256,7 +268,11 @@ pub fn read(text: &str, first_line: i64, header: &Header, context: &Context) -> 
         {
             let error = Error::input(format!("the row has {} cells, and the header names {} columns", cells.len(), header.names.iter().filter(|name| !name.is_empty()).count()))
                 .with_hint("put quotes around a value that holds the delimiter or a line break, and give every column a name");
-            let error = if cells.len() == 1 { error.with_hint("if the line is a note or a total and no row, remove it") } else { error };
+            let error = if cells.len() == 1 {
+                error.with_hint("if the line is a note or a total and no row, remove it")
+            } else {
+                error
+            };
             Some(Problem { is_cut_short: cells.len() < named, ..error.into() })
         } else {
             None

@@ -3,6 +3,7 @@
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Schema};
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use super::cdc;
 use super::convert::Converter;
@@ -19,7 +20,7 @@ use crate::model::types::{ColumnType, type_name};
 const DEFAULT_MAX_REJECTS: u64 = 1000;
 
 /// What the records of a file stand for.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Reading {
     Changes,
     /// The whole table at this time.
@@ -38,8 +39,8 @@ pub enum Reading {
 
 pub struct Decoder {
     pub(super) format: Format,
-    pub(super) reading: Reading,
-    pub(super) key: Names,
+    pub reading: Reading,
+    pub key: Names,
     /// The columns that a record must have for its key to be known.
     pub(super) key_inputs: Vec<String>,
     pub(super) epoch_starts: Vec<i64>,
@@ -206,7 +207,8 @@ impl Decoder {
             .map(|(name, _)| name)
             .filter(|name| !seen.iter().any(|seen| same_name(seen, name)));
         check_columns("types", unseen.filter(|name| nearest(name, &undeclared).is_some()), seen)?;
-        let known: Vec<_> = seen.iter().chain(self.types.iter().map(|(name, _)| name)).unique().cloned().collect();
+        let known: Vec<_> =
+            seen.iter().chain(self.types.iter().map(|(name, _)| name)).unique().cloned().collect();
         let announce = |error: Error| {
             let hint = format!(
                 "{}; if only later records have it, declare it in `types`",

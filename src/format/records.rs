@@ -1,6 +1,7 @@
 //! What every decoder produces: the records of one block, as columns.
 
 use arrow::array::{BinaryArray, RecordBatch, StringArray};
+use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 use crate::model::change::Op;
@@ -33,7 +34,7 @@ pub struct Envelope {
 }
 
 /// What is wrong with a record.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Problem {
     pub column: Option<String>,
     pub value: Option<String>,
@@ -66,12 +67,12 @@ impl From<Error> for Problem {
 }
 
 /// A record that cannot become a change.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Reject {
     pub origin: std::sync::Arc<str>,
     pub line: i64,
     /// What `line` counts: lines, rows, offsets and so on.
-    pub unit: &'static str,
+    pub unit: std::borrow::Cow<'static, str>,
     pub problem: Problem,
     /// The record as it came, where that can be stored.
     pub record: Option<String>,
@@ -81,7 +82,7 @@ pub struct Reject {
 
 impl Reject {
     pub fn to_error(&self) -> Error {
-        let unit = self.unit;
+        let unit = &self.unit;
         let column =
             self.problem.column.as_ref().map(|name| format!(", column `{name}`")).unwrap_or_default();
         let hint = self.problem.error.hint().unwrap_or("correct the record and load again");

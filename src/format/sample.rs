@@ -75,9 +75,9 @@ impl Sample {
                     collected.unreadable.iter().map(|(line, _, problem)| (*line, problem)).chain(bad).next()
                 {
                     return Err(Reject {
-                        origin: block.origin,
+                        origin: block.origin.clone(),
                         line,
-                        unit: block.body.unit(),
+                        unit: block.unit().into(),
                         problem: problem.clone(),
                         record: None,
                         key: None,

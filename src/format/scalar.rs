@@ -182,10 +182,14 @@ impl Dialect {
                 .and_then(|(unscaled, scale)| written(&format!("{unscaled}e{}", -i64::from(scale)))),
             _ => written(&self.plain_number(value)?),
         };
-        fitted.ok_or_else(|| not(if value.text().len() > 38 { "a number of up to 38 digits" } else { "a number" }))?.ok_or_else(|| {
-            Error::input(format!("does not fit decimal({precision},{scale})"))
-                .with_hint("declare more digits in `types`")
-        })
+        fitted
+            .ok_or_else(|| {
+                not(if value.text().len() > 38 { "a number of up to 38 digits" } else { "a number" })
+            })?
+            .ok_or_else(|| {
+                Error::input(format!("does not fit decimal({precision},{scale})"))
+                    .with_hint("declare more digits in `types`")
+            })
     }
 
     /// A decimal of any size as text, without trailing zeros so that equal numbers stay equal.

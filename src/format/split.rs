@@ -22,25 +22,25 @@ pub(super) enum Body {
     Live(Payload),
 }
 
-impl Body {
-    /// What the number in a record's place counts.
-    pub fn unit(&self) -> &'static str {
-        match self {
-            Self::Json(_) | Self::Csv(..) => "line",
-            Self::Parquet(_) | Self::Live(Payload::Copied { .. }) => "row",
-            Self::Live(Payload::Messages { .. }) => "offset",
-            Self::Live(Payload::Logged { .. } | Payload::Clearance { .. }) => "commit",
-            Self::Live(Payload::Versions(_)) => "version",
-        }
-    }
-}
-
 pub struct Block {
     pub origin: Arc<str>,
     pub(super) first_line: i64,
     pub(super) body: Body,
     /// Whether this is a last line without a line break, which its writer may not have finished.
     pub is_open_line: bool,
+}
+
+impl Block {
+    /// What the number in a record's place counts.
+    pub fn unit(&self) -> &'static str {
+        match &self.body {
+            Body::Json(_) | Body::Csv(..) => "line",
+            Body::Parquet(_) | Body::Live(Payload::Copied { .. }) => "row",
+            Body::Live(Payload::Messages { .. }) => "offset",
+            Body::Live(Payload::Logged { .. } | Payload::Clearance { .. }) => "commit",
+            Body::Live(Payload::Versions(_)) => "version",
+        }
+    }
 }
 
 impl From<Parcel> for Block {

@@ -4,33 +4,33 @@ use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
+use arrow::datatypes::Schema;
 use arrow::datatypes::SchemaRef;
 use rayon::prelude::*;
 
 use super::Screen;
+use super::Table;
 use super::columns::{Admitted, Columns};
 use super::rewrite::{rewrite_files, write_file};
+use super::staged::{JournalBrief, Staged, StagedRun};
 use super::{Facts, File, Journal, Reader, State};
 use crate::error::{Error, Result};
 use crate::model::arrays::{batch_of, byte_size, column_names, find_column};
-use crate::model::arrays::{column, integers, with_column};
 use crate::model::budget::Budget;
+use crate::model::change::Truncate;
 use crate::model::change::{CHANGE_ID, Changes};
 use crate::model::order::is_keyless;
 use crate::model::sorted::Sorted;
 use crate::source::Position;
 use crate::storage::{Commit, Entry, Uploads, side};
+use crate::storage::{Executors, Work, distribute};
 
 /// The changes of one block, sorted by key and numbered in their order of arrival.
-pub struct Chunk(Sorted);
+pub struct Chunk(pub(super) Sorted);
 
 impl Chunk {
     pub fn new(changes: RecordBatch, key: &[String]) -> Result<Self> {
-        let schema = changes.schema();
-        let key: Vec<_> = key
-            .iter()
-            .map(|name| find_column(&schema, name).map_or(name, |at| schema.field(at).name()).clone())
-            .collect();
+        let (schema, key) = (changes.schema(), Self::key_in(&changes, key));
         let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(0..changes.num_rows() as i64));
         let columns = column_names(&schema)
             .into_iter()
@@ -39,13 +39,47 @@ impl Chunk {
         Ok(Self(Sorted::sort(batch_of(columns.chain([(CHANGE_ID.to_owned(), numbers)]))?, &key)?))
     }
 
+    /// The key's columns as `changes` spell them.
+    pub(super) fn key_in(changes: &RecordBatch, key: &[String]) -> Vec<String> {
+        spelled_as_in(changes.schema_ref(), key)
+    }
+
     /// About what it takes in memory.
     pub fn size(&self) -> usize {
-        byte_size(&self.0.batch)
-            + self.0.keys.value_data().len()
-            + 24 * self.0.len()
-            + 200 * self.0.batch.num_columns()
+        size_of_rows(&self.0)
     }
+}
+
+fn size_of_rows(rows: &Sorted) -> usize {
+    byte_size(&rows.batch) + rows.keys.value_data().len() + 24 * rows.len() + 200 * rows.batch.num_columns()
+}
+
+fn spelled_as_in(schema: &Schema, names: &[String]) -> Vec<String> {
+    names
+        .iter()
+        .map(|name| find_column(schema, name).map_or(name, |at| schema.field(at).name()).clone())
+        .collect()
+}
+
+/// Sorts changes into pieces of one file each, and finds the truncates among them.
+pub(super) fn sort_run(
+    waiting: Vec<Admitted>,
+    schema: &SchemaRef,
+    budget: Budget,
+    screen: Option<&Screen>,
+) -> Result<(Vec<Sorted>, Vec<Truncate>)> {
+    let (rows, bytes) = waiting
+        .iter()
+        .fold((0, 0), |(rows, bytes), own| (rows + own.rows.len(), bytes + size_of_rows(&own.rows)));
+    let parts =
+        waiting.into_par_iter().map(|admitted| admitted.conform(schema)).collect::<Result<Vec<_>>>()?;
+    let pieces = Sorted::merge_into_pieces(schema, parts, budget.file_rows(rows, bytes))?;
+    pieces.par_iter().try_for_each(|piece| screen.map_or(Ok(()), |screen| screen.check_order(piece)))?;
+    let truncates = match pieces.first().filter(|first| is_keyless(first.keys.value(0))) {
+        Some(first) => Changes::of(&first.batch)?.truncates().collect(),
+        None => Vec::new(),
+    };
+    Ok((pieces, truncates))
 }
 
 /// Nothing that it writes is part of the journal before [`commit`](Self::commit).
@@ -53,12 +87,14 @@ pub struct Appender {
     /// The state to commit. The caller keeps the source's part of it up to date.
     pub state: State,
     /// What checks new changes against the journal's past, if anything does.
-    pub screen: Option<Screen>,
+    pub screen: Option<Arc<Screen>>,
     columns: Columns,
     schema: SchemaRef,
     budget: Budget,
-    location: crate::storage::Location,
-    is_rehearsal: bool,
+    journal: Table,
+    staged: Vec<StagedRun>,
+    /// Files that are of no use once the staged changes are written.
+    pub scratch: Uploads,
     waiting: Vec<Admitted>,
     waiting_bytes: usize,
     /// The files written so far.
@@ -79,8 +115,9 @@ impl Appender {
             columns: Columns::of(&journal.table.schema),
             schema: journal.table.schema.clone(),
             budget,
-            location: journal.table.location.clone(),
-            is_rehearsal: journal.table.is_rehearsal,
+            journal: journal.table.clone(),
+            staged: Vec::new(),
+            scratch: Uploads::new(&journal.table.location),
             waiting: Vec::new(),
             waiting_bytes: 0,
             files: Vec::new(),
@@ -107,9 +144,8 @@ impl Appender {
     /// Sets the position that commits with the changes.
     pub fn set_source(&mut self, mut position: Position) -> Result<()> {
         self.state.polled_rows = match &mut position {
-            Position::Poll(mark) if !self.is_rehearsal => {
-                let hashes = std::mem::take(&mut mark.seen).into_iter().flat_map(u64::to_le_bytes);
-                Some(side::put(&self.uploads, "bin", hashes.collect())?)
+            Position::Poll(mark) if !self.journal.is_rehearsal => {
+                Some(side::put_numbers(&self.uploads, std::mem::take(&mut mark.seen).into_iter())?)
             }
             _ => None,
         };
@@ -117,34 +153,64 @@ impl Appender {
         Ok(())
     }
 
-    /// Adds the changes that pass the screen, and returns those that it refuses.
-    pub fn add_screened(&mut self, chunk: Chunk) -> Result<Option<Sorted>> {
-        let (count, Some(screen)) = (chunk.0.len(), &self.screen) else {
-            return self.add(chunk).map(|()| None);
-        };
-        let (mut rows, refused) = screen.sift(chunk.0)?;
-        if rows.len() < count {
-            let numbers = integers(column(&rows.batch, CHANGE_ID)?)?;
-            let ranks = arrow::compute::rank(&numbers, None)?.into_iter().map(|rank| i64::from(rank) - 1);
-            rows.batch = with_column(&rows.batch, CHANGE_ID, Arc::new(Int64Array::from_iter_values(ranks)))?;
-        }
-        self.add(Chunk(rows)).map(|()| refused)
+    /// Whether any of the changes that were added had this column.
+    pub fn has_met(&self, column: &str) -> bool {
+        self.columns.met.contains(column)
     }
 
-    pub fn add(&mut self, chunk: Chunk) -> Result<()> {
+    /// The journal as it was when the batch began.
+    pub fn journal(&self) -> &Table {
+        &self.journal
+    }
+
+    /// Makes room for the columns of `sample`, and returns the first id and the width for `rows` changes like it.
+    fn admit(&mut self, sample: &RecordBatch, rows: usize) -> Result<(i64, usize)> {
         let widenings = self.columns.widenings;
-        self.columns.admit(&chunk.0.batch)?;
+        self.columns.admit(sample)?;
         if self.columns.widenings > widenings {
             self.outdated = self.files.len();
             self.drop_cache();
         }
+        self.state.position += rows as i64;
+        self.state.rows += rows as u64;
+        Ok((self.state.position - rows as i64 + 1, self.columns.width()))
+    }
+
+    pub fn add(&mut self, chunk: Chunk) -> Result<()> {
+        let (first_id, width) = self.admit(&chunk.0.batch, chunk.0.len())?;
         if chunk.0.len() > 0 {
             self.waiting_bytes += chunk.size();
-            let first_id = self.state.position + 1;
-            self.state.position += chunk.0.len() as i64;
-            self.state.rows += chunk.0.len() as u64;
-            self.waiting.push(Admitted { rows: chunk.0, first_id, width: self.columns.width() });
+            self.waiting.push(Admitted { rows: chunk.0, first_id, width });
         }
+        Ok(())
+    }
+
+    pub fn add_staged(&mut self, staged: Staged) -> Result<()> {
+        let (first_id, width) = self.admit(&staged.witness.0, staged.rows)?;
+        if staged.rows > 0 {
+            StagedRun::add_to(&mut self.staged, staged, first_id, width);
+        }
+        Ok(())
+    }
+
+    /// Has executors write the staged changes as runs.
+    pub fn write_staged(&mut self, executors: &dyn Executors) -> Result<()> {
+        let brief = JournalBrief {
+            table: self.journal.clone(),
+            schema: self.schema(),
+            key: self.key(),
+            most_skew: self.screen.as_ref().and_then(|screen| screen.most_skew),
+            budget: self.budget,
+            runs: std::mem::take(&mut self.staged),
+        };
+        let runs: Vec<(Vec<File>, Vec<Truncate>)> =
+            distribute(executors, Work::Journal, &self.journal.location, &brief, brief.runs.len())?;
+        for (files, truncates) in runs {
+            self.uploads.adopt(files.iter().map(|file| file.name.clone()));
+            self.files.extend(files);
+            self.state.truncates.extend(truncates);
+        }
+        self.scratch = Uploads::new(&self.journal.location);
         Ok(())
     }
 
@@ -164,40 +230,32 @@ impl Appender {
     }
 
     pub fn reader(&self) -> Reader<'_> {
-        Reader { location: &self.location, key: &self.state.key, schema: &self.schema, cache: &self.cache }
+        Reader {
+            location: &self.journal.location,
+            key: &self.state.key,
+            schema: &self.schema,
+            cache: &self.cache,
+        }
     }
 
     /// The key's columns as the journal spells them.
     pub fn key(&self) -> Vec<String> {
-        let schema = self.columns.schema();
-        self.state
-            .key
-            .iter()
-            .map(|name| find_column(&schema, name).map_or(name, |at| schema.field(at).name()).clone())
-            .collect()
+        spelled_as_in(&self.columns.schema(), &self.state.key)
     }
 
     /// Sorts what is waiting into pieces of one file each.
     fn sort_run(&mut self) -> Result<Vec<Sorted>> {
         (self.schema, self.state.key) = (self.columns.schema(), self.key());
-        let waiting = std::mem::take(&mut self.waiting).into_par_iter();
-        let parts = waiting.map(|admitted| admitted.conform(&self.schema)).collect::<Result<Vec<_>>>()?;
-        let rows = self
-            .budget
-            .file_rows(parts.iter().map(Sorted::len).sum(), std::mem::take(&mut self.waiting_bytes));
-        let pieces = Sorted::merge_into_pieces(&self.schema, parts, rows)?;
-        if let Some(screen) = &self.screen {
-            pieces.par_iter().try_for_each(|piece| screen.check_order(piece))?;
-        }
-        if let Some(first) = pieces.first().filter(|first| is_keyless(first.keys.value(0))) {
-            self.state.truncates.extend(Changes::of(&first.batch)?.truncates());
-        }
+        self.waiting_bytes = 0;
+        let (pieces, truncates) =
+            sort_run(std::mem::take(&mut self.waiting), &self.schema, self.budget, self.screen.as_deref())?;
+        self.state.truncates.extend(truncates);
         Ok(pieces)
     }
 
     fn write_run(&mut self, pieces: Vec<Sorted>, keeps: bool) -> Result<()> {
         let written = pieces.into_par_iter().with_max_len(1).map(|piece| {
-            let file = match keeps && self.is_rehearsal {
+            let file = match keeps && self.journal.is_rehearsal {
                 true => Entry::unwritten(Facts::of(&piece)?),
                 false => write_file(&piece, &self.state.key, &self.uploads)?,
             };
@@ -212,16 +270,16 @@ impl Appender {
 
     /// Lets go of the rows in memory, unless they exist nowhere else.
     fn drop_cache(&mut self) {
-        if !self.is_rehearsal {
+        if !self.journal.is_rehearsal {
             self.cache.clear();
         }
     }
 
     pub fn add_rejects(&mut self, rejects: &RecordBatch) -> Result<()> {
-        if self.is_rehearsal {
+        if self.journal.is_rehearsal {
             Ok(())
         } else {
-            side::append(&self.location, &self.uploads, &mut self.state.rejects, rejects)
+            side::append(&self.journal.location, &self.uploads, &mut self.state.rejects, rejects)
         }
     }
 
@@ -235,7 +293,7 @@ impl Appender {
         ledger: Option<Vec<u8>>,
         meanwhile: impl FnOnce(&Journal),
     ) -> Result<()> {
-        if self.is_rehearsal
+        if self.journal.is_rehearsal
             || journal.position() == 0
             || !self.files.is_empty()
             || self.columns.widenings > 0
@@ -285,7 +343,7 @@ impl Appender {
     pub fn commit(mut self, journal: &mut Journal, ledger: Option<Vec<u8>>) -> Result<()> {
         self.flush()?;
         let mut removed = Vec::new();
-        if !self.is_rehearsal {
+        if !self.journal.is_rehearsal {
             if let Some(ledger) = ledger {
                 self.state.ledger = Some(side::put(&self.uploads, "json.zst", ledger)?);
             }
@@ -310,7 +368,7 @@ impl Appender {
             uploads: &self.uploads,
         })?;
         journal.cache.extend(self.cache);
-        journal.rehearsed.extend(self.is_rehearsal.then_some(self.uploads));
+        journal.rehearsed.extend(self.journal.is_rehearsal.then_some(self.uploads));
         Ok(())
     }
 }

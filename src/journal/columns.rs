@@ -21,6 +21,8 @@ pub struct Columns {
     own: Vec<Field>,
     /// How often a column that had a type has taken a wider one.
     pub widenings: usize,
+    /// The names of those that any admitted change had.
+    pub met: std::collections::HashSet<String>,
 }
 
 impl Columns {
@@ -30,6 +32,7 @@ impl Columns {
             source: source_fields(journal).cloned().collect(),
             own: own.map(|field| field.as_ref().clone()).collect(),
             widenings: 0,
+            met: Default::default(),
         }
     }
 
@@ -63,6 +66,9 @@ impl Columns {
                 fields.push(field(name, incoming.data_type().clone()));
                 continue;
             };
+            if !self.met.contains(fields[index].name()) {
+                self.met.insert(fields[index].name().clone());
+            }
             let stored = fields[index].data_type();
             let wider = widest(stored, incoming.data_type()).or_else(|| is_blank.then(|| stored.clone()));
             let wider = wider.ok_or_else(|| conflict(changes, at, stored))?;

@@ -14,6 +14,7 @@ mod links;
 mod read;
 mod rewrite;
 mod screen;
+mod staged;
 mod state;
 
 use std::collections::HashMap;
@@ -27,6 +28,7 @@ pub use failures::Failure;
 pub use forgotten::{Erasure, Forgotten, Until};
 pub use read::Reader;
 pub use screen::Screen;
+pub use staged::{JournalBrief, Staged, stage};
 pub use state::{Facts, File, REJECT_KEY, RecentLoad, State, Thinned, rejects_schema, stored_rejects_schema};
 
 use rayon::prelude::*;
@@ -37,10 +39,12 @@ use crate::model::change::{CHANGE_ID, LOADED_AT};
 use crate::model::sorted::{KeyRange, Sorted, Wanted};
 use crate::source::Ledger;
 use crate::source::Position;
-use crate::storage::{Location, Select, Table, Uploads};
+use crate::storage::{Location, Select, Uploads};
+
+pub type Table = crate::storage::Table<State, Facts>;
 
 pub struct Journal {
-    pub table: Table<State, Facts>,
+    pub table: Table,
     /// The rows of the files that were just written, so that the dimensions need not read them back.
     cache: HashMap<String, Sorted>,
     /// The files of a dry run, which go when this does.
@@ -51,12 +55,16 @@ pub struct Journal {
 
 impl Journal {
     pub fn open(location: &Location) -> Result<Self> {
-        Ok(Self {
-            table: Table::open(location)?,
+        Table::open(location).map(Self::of)
+    }
+
+    pub fn of(table: Table) -> Self {
+        Self {
+            table,
             cache: HashMap::new(),
             rehearsed: Vec::new(),
             has_landed: LazyLock::new(Box::new(|| true)),
-        })
+        }
     }
 
     /// `None` until the first change has been journaled.
@@ -96,8 +104,14 @@ impl Journal {
     pub fn has_loaded_after(&self, time: i64, position: i64) -> Result<bool> {
         let concerned = |file: &File| file.facts.ids.0 <= position && file.facts.loaded_at.1 > time;
         let found = self.search(&[CHANGE_ID, LOADED_AT], concerned, |_, rows| {
-            let (ids, loads) = (integers(column(&rows.batch, CHANGE_ID)?)?, integers(column(&rows.batch, LOADED_AT)?)?);
-            Ok(vec![ids.values().iter().zip(loads.values()).any(|(id, loaded_at)| *id <= position && *loaded_at > time)])
+            let (ids, loads) =
+                (integers(column(&rows.batch, CHANGE_ID)?)?, integers(column(&rows.batch, LOADED_AT)?)?);
+            Ok(vec![
+                ids.values()
+                    .iter()
+                    .zip(loads.values())
+                    .any(|(id, loaded_at)| *id <= position && *loaded_at > time),
+            ])
         })?;
         Ok(found.contains(&true))
     }
@@ -127,9 +141,7 @@ impl Journal {
         let Some(state) = self.state() else { return Ok(None) };
         let mut position = state.source.clone();
         if let (Some(Position::Poll(mark)), Some(name)) = (&mut position, &state.polled_rows) {
-            mark.seen = self.side_file(name, |bytes| {
-                Ok(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect())
-            })?;
+            mark.seen = self.side_file(name, |bytes| Ok(crate::storage::side::numbers(bytes).collect()))?;
         }
         Ok(position)
     }

@@ -2,15 +2,16 @@
 //! ones are refused, and log positions that have started over stop the load.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, BinaryArray, RecordBatch};
+use arrow::array::{Array, AsArray, BinaryArray, Int64Array, RecordBatch};
 use arrow::datatypes::SchemaRef;
 
 use super::columns::place_of;
-use super::{File, Forgotten, Journal, Reader, State};
+use super::{Chunk, File, Forgotten, Journal, Reader, State};
 use crate::error::{Error, Result};
 use crate::model::arrays::{column, integers, with_column};
-use crate::model::change::{Changes, OLD_KEY, OP, Op, SEQUENCE, THINNED, TIME, Truncate};
+use crate::model::change::{CHANGE_ID, Changes, OLD_KEY, OP, Op, SEQUENCE, THINNED, TIME, Truncate};
 use crate::model::order::describe;
 use crate::model::sorted::{Sorted, Wanted, key_set, run_of, seek};
 use crate::model::time::format_micros;
@@ -24,14 +25,14 @@ pub struct Screen {
     state: State,
     files: Vec<File>,
     /// By how much a change's time may contradict its sequence; `None` for any amount.
-    most_skew: Option<i64>,
+    pub(super) most_skew: Option<i64>,
 }
 
 /// The parts of a change that say where it belongs.
 struct Places {
     ops: Vec<Op>,
     sequences: BinaryArray,
-    times: arrow::array::Int64Array,
+    times: Int64Array,
 }
 
 impl Places {
@@ -60,11 +61,6 @@ impl Screen {
         })
     }
 
-    /// For rows that will not be journaled.
-    pub fn take_late_changes(&mut self) {
-        self.state.thinned = None;
-    }
-
     /// The journaled changes of `keys`, with the key and the `columns`, or with all columns.
     fn earlier(&self, keys: &BinaryArray, columns: Option<&[&str]>) -> Result<Sorted> {
         let reader = Reader {
@@ -81,7 +77,19 @@ impl Screen {
     }
 
     /// The changes to journal, and those that are too late for what `retain` has left.
-    pub(super) fn sift(&self, mut rows: Sorted) -> Result<(Sorted, Option<Sorted>)> {
+    pub fn sift(&self, Chunk(rows): Chunk) -> Result<(Chunk, Option<Sorted>)> {
+        let count = rows.len();
+        let (mut rows, refused) = self.sift_rows(rows)?;
+        if rows.len() < count {
+            let ranks = arrow::compute::rank(column(&rows.batch, CHANGE_ID)?, None)?
+                .into_iter()
+                .map(|rank| i64::from(rank) - 1);
+            rows.batch = with_column(&rows.batch, CHANGE_ID, Arc::new(Int64Array::from_iter_values(ranks)))?;
+        }
+        Ok((Chunk(rows), refused))
+    }
+
+    fn sift_rows(&self, mut rows: Sorted) -> Result<(Sorted, Option<Sorted>)> {
         if rows.len() > 0 && !self.forgotten.is_empty() {
             let places = Places::of(&rows.batch)?;
             let covers = |key, row| {
@@ -93,8 +101,7 @@ impl Screen {
                     .iter()
                     .enumerate()
                     .map(|(row, key)| key.filter(|key| !covers(key, row)));
-                rows.batch =
-                    with_column(&rows.batch, OLD_KEY, std::sync::Arc::new(kept.collect::<BinaryArray>()))?;
+                rows.batch = with_column(&rows.batch, OLD_KEY, Arc::new(kept.collect::<BinaryArray>()))?;
             }
             let is_erased = |row| {
                 self.forgotten.covers_change(
@@ -139,8 +146,10 @@ impl Screen {
             let own = run_of(&earlier.keys, seek(&earlier.keys, 0, key), key).filter(precedes);
             let before = own.max_by_key(|&at| (old.sequences.value(at), old.ids.value(at)))?;
             // No truncate was among the thinned changes, so one ends the gap.
-            let is_past = |truncate: &Truncate| (old.sequences.value(before)..=sequence).contains(&&*truncate.sequence);
-            (marks.is_valid(before) && !self.state.truncates.iter().any(is_past)).then(|| new.ops[row].has_values() && old_prints[before] == new_prints[row])
+            let is_past =
+                |truncate: &Truncate| (old.sequences.value(before)..=sequence).contains(&&*truncate.sequence);
+            (marks.is_valid(before) && !self.state.truncates.iter().any(is_past))
+                .then(|| new.ops[row].has_values() && old_prints[before] == new_prints[row])
         };
         let fits: Vec<_> = (0..rows.len()).map(|row| is_old(row).then(|| fits_gap(row)).flatten()).collect();
         Ok((rows.filter(|row| fits[row].is_none())?, Some(rows.filter(|row| fits[row] == Some(false))?)))

@@ -7,16 +7,15 @@ use arrow::array::{ArrayRef, BinaryArray, Int64Array, RecordBatch, StringArray};
 use itertools::Itertools;
 
 use super::Run;
-use super::decode::Read;
+use super::decode::{Decoding, Read};
 use super::report::FeedReport;
+use super::sieve::Sieve;
 use crate::config::Feed;
 use crate::error::{Error, Result};
 use crate::format::{Decoder, Reject};
 use crate::journal::{Appender, Journal, RecentLoad, Screen, stored_rejects_schema};
-use crate::model::arrays::{column, from_integers, integers, same_name, show};
-use crate::model::change::{LINE, ORIGIN, source_fields};
-use crate::model::sorted::Sorted;
-use crate::model::text::Texts;
+use crate::model::arrays::{from_integers, same_name};
+use crate::model::change::source_fields;
 use crate::model::time::MICROS_PER_DAY;
 use crate::model::types::timestamp;
 use crate::rules::Layout;
@@ -33,6 +32,7 @@ pub struct Batch<'a> {
     pub name: &'a str,
     pub feed: &'a Feed,
     pub appender: Appender,
+    screen: Arc<Screen>,
     pub began: Instant,
     pub loaded_at: i64,
     pub on_read: Arc<dyn Fn(u64) + Send + Sync>,
@@ -53,12 +53,14 @@ impl<'a> Batch<'a> {
             journal.state().and_then(|state| state.loads.last()).map_or(i64::MIN, |load| load.loaded_at);
         let mut appender = Appender::new(journal, &feed.key, feed.order(), run.budget);
         let most_skew = if feed.sequence.is_empty() { MOST_SKEW_IN_A_LOG } else { MOST_SKEW_IN_COLUMNS };
-        appender.screen = Some(Screen::new(journal, (!run.trusts_order).then_some(most_skew))?);
+        let screen = Arc::new(Screen::new(journal, (!run.trusts_order).then_some(most_skew))?);
+        appender.screen = Some(screen.clone());
         Ok(Self {
             run,
             name,
             feed,
             appender,
+            screen,
             began: Instant::now(),
             loaded_at: run.now().max(last_load + 1),
             on_read: Arc::new(|_| ()),
@@ -71,9 +73,13 @@ impl<'a> Batch<'a> {
         })
     }
 
+    pub fn decoding<'d>(&self, decoder: &'d Decoder, sieve: Option<&'d Sieve>) -> Decoding<'d> {
+        Decoding::new(decoder, sieve, self.screen.clone(), self.appender.schema(), self.loaded_at)
+    }
+
     /// Takes in what one block held.
     pub fn take(&mut self, read: Read, max_rejects: u64) -> Result<()> {
-        let (state, Read { decoded, chunks, rows }) = (&mut self.appender.state, read);
+        let (state, Read { decoded, chunks, staged, rows, .. }) = (&mut self.appender.state, read);
         for (table, is_taken) in decoded.tables {
             if !is_taken {
                 self.other_tables.extend((!self.other_tables.contains(&table)).then_some(table));
@@ -88,17 +94,7 @@ impl<'a> Batch<'a> {
         for name in decoded.excluded {
             state.excluded.extend((!state.excluded.contains(&name)).then_some(name));
         }
-        let forgotten = self.appender.screen.as_ref().map(|screen| &screen.forgotten);
-        let is_forgotten = |reject: &Reject| {
-            forgotten.zip(reject.key.as_ref()).is_some_and(|(own, key)| own.reach(key) == Some(None))
-        };
-        self.rejects.extend(decoded.rejects.into_iter().filter(|reject| !is_forgotten(reject)));
-        // Bad records are the likelier cause of whatever else is wrong with the block.
-        let has_room = self.rejects.len() as u64 <= max_rejects;
-        for chunk in chunks.into_iter().filter(|_| has_room) {
-            let refused = self.appender.add_screened(chunk)?;
-            self.rejects.extend(refused.map(|rows| too_late(&rows)).transpose()?.into_iter().flatten());
-        }
+        self.rejects.extend(decoded.rejects);
         if let Some(last) = self.rejects.get(max_rejects as usize) {
             let error = last.to_error();
             return Err(if max_rejects == 0 {
@@ -108,7 +104,8 @@ impl<'a> Batch<'a> {
             });
         }
         self.rows_read += rows as u64;
-        Ok(())
+        chunks.into_iter().try_for_each(|chunk| self.appender.add(chunk))?;
+        staged.into_iter().try_for_each(|staged| self.appender.add_staged(staged))
     }
 
     /// Whether there is a journal to commit to. Without a change there is none to make, and the
@@ -176,27 +173,6 @@ impl<'a> Batch<'a> {
         state.renamed = feed.rename.iter().map(|(old, new)| (old.to_lowercase(), new.clone())).collect();
         Ok(load)
     }
-}
-
-fn too_late(rows: &Sorted) -> Result<Vec<Reject>> {
-    let (origins, lines) = (column(&rows.batch, ORIGIN)?, integers(column(&rows.batch, LINE)?)?);
-    let error = Error::input("the change is too late: `retain` has thinned the changes around it")
-        .with_hint("take it out, or set it aside with on_error = \"quarantine\"; a longer `retain` allows for later changes");
-    let reject = |row: usize| {
-        let names = source_fields(rows.batch.schema_ref()).map(|field| field.name());
-        let values = names.filter_map(|name| {
-            Some((name.clone(), Texts::of(rows.batch.column_by_name(name)?).ok()?.get(row).into()))
-        });
-        Reject {
-            origin: show(origins, row).into(),
-            line: lines.value(row),
-            unit: "line",
-            problem: error.clone().into(),
-            record: Some(serde_json::Value::Object(values.collect()).to_string()),
-            key: Some(rows.keys.value(row).to_vec()),
-        }
-    };
-    Ok((0..rows.len()).map(reject).sorted_by_key(|reject| reject.line).collect())
 }
 
 fn rejects_table(rejects: &[Reject], loaded_at: i64) -> Result<RecordBatch> {

@@ -47,7 +47,7 @@ pub fn read(
             .and_then(|file| first_columns(batch.feed, file, batch).ok());
         columns.into_iter().flatten().try_for_each(|columns| batch.appender.add(columns))?;
     }
-    Reading { decoder: &decoder, files, earlier: None, max_spills: None, sieve: &Ok }.read_into(batch)?;
+    Reading { decoder: &decoder, files, earlier: None, max_spills: None, sieve: None }.read_into(batch)?;
     batch.appender.state.is_bootstrapped = true;
     batch.appender.flush()?;
     batch.appender.state.bootstrap_time = batch.appender.files.iter().map(|file| file.facts.times.1).max();

@@ -31,7 +31,9 @@ impl<'a> Backlog<'a> {
         let mut files =
             feed.path.as_ref().map(|path| discover(path, folder)).transpose()?.unwrap_or_default();
         // An object store has no folders, so a mistyped one looks like an empty one.
-        if let (Some(path), true) = (&feed.path, files.is_empty() && ledger.0.is_empty() && run.following.is_none()) {
+        if let (Some(path), true) =
+            (&feed.path, files.is_empty() && ledger.0.is_empty() && run.following.is_none())
+        {
             report.warnings.push(format!("there are no files at \"{path}\""));
         }
         if run.following.is_some() && files.iter().any(SourceFile::is_standard_input) {
@@ -98,7 +100,7 @@ impl<'a> Backlog<'a> {
         let decoder = Decoder::new(feed, format::Reading::Changes)?;
         let (files, earlier) = (&self.files, Some(&self.ledger));
         let reading =
-            Reading { decoder: &decoder, files, earlier, max_spills: Some(SPILLS_PER_COMMIT), sieve: &Ok };
+            Reading { decoder: &decoder, files, earlier, max_spills: Some(SPILLS_PER_COMMIT), sieve: None };
         let (before, count) = (batch.rows_read, reading.read_into(batch)?);
         self.files.drain(..count);
         Ok(if batch.rows_read > before { Some(decoder) } else { dump })

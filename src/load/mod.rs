@@ -4,14 +4,17 @@
 //! [`batch`], which its feed's [`tables`] commit.
 
 mod batch;
+mod blocks;
 mod bootstrap;
 mod decode;
 mod erase;
 mod extract;
 mod files;
 mod read;
+mod remote;
 mod report;
 mod schedule;
+mod sieve;
 mod stream;
 mod tables;
 mod unit;
@@ -21,7 +24,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use crate::config::Config;
+use crate::dimension::MergeBrief;
+use crate::error::Result;
+use crate::journal::JournalBrief;
 use crate::model::budget::Budget;
+use crate::storage::{Executors, Order, Work};
 
 pub use batch::Batch;
 pub use erase::{Erased, Receipt, forget};
@@ -31,6 +38,8 @@ pub use schedule::{follow, load};
 pub use tables::{Tables, with_tables};
 pub use upkeep::{Maintained, maintain, retract};
 
+/// Room for the deepest SQL that the parser accepts. Only what is used takes memory.
+pub const STACK_BYTES: usize = 256 << 20;
 /// A backlog that is followed commits about this often, or once in each interval if that is longer.
 const BATCH_TIME: Duration = Duration::from_secs(10);
 
@@ -49,6 +58,8 @@ pub struct Run<'a> {
     pub is_rehearsal: bool,
     pub progress: Progress,
     pub following: Option<Following<'a>>,
+    /// Where files are decoded and shards are merged, if not here.
+    pub executors: Option<&'a dyn Executors>,
 }
 
 #[derive(Clone, Copy)]
@@ -70,6 +81,7 @@ impl<'a> Run<'a> {
             is_rehearsal: false,
             progress: std::sync::Arc::new(|_, _, _, _| ()),
             following: None,
+            executors: None,
         }
     }
 
@@ -84,5 +96,17 @@ impl<'a> Run<'a> {
     /// Whether a batch that `began` then should commit, though its memory is not full.
     fn is_due(&self, began: Instant) -> bool {
         self.is_stopping() || self.following.is_some_and(|own| began.elapsed() > own.interval.max(BATCH_TIME))
+    }
+}
+
+/// Performs one task of an order on an executor, and returns the name of its answer.
+#[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+pub fn perform(order: &Order, task: usize, budget: Budget) -> Result<String> {
+    match order.work {
+        Work::Decode => {
+            order.perform(|brief: remote::DecodeBrief, uploads| brief.perform(task, uploads, budget))
+        }
+        Work::Journal => order.perform(|brief: JournalBrief, uploads| brief.perform(task, uploads)),
+        Work::Merge => order.perform(|brief: MergeBrief, uploads| brief.perform(task, uploads, budget)),
     }
 }

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 
 use super::report::{FeedReport, LoadReport};
 use super::unit::Unit;
-use super::{Following, Run};
+use super::{Following, Run, STACK_BYTES};
 use crate::config::{Config, Source};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::budget::Budget;
@@ -18,8 +18,6 @@ const LEAST_MEMORY: usize = 256 << 20;
 const LEAST_AT_ONCE: usize = 4;
 const FIRST_BACK_OFF: Duration = Duration::from_secs(1);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
-/// Room for the deepest SQL that the parser accepts. Only what is used takes memory.
-const STACK_BYTES: usize = 256 << 20;
 
 /// Groups the `wanted` feeds by what they read. A slot moves on for all of its feeds at once, so
 /// those that were not asked for are journaled too, without their dimensions.

@@ -57,7 +57,7 @@ fn fill(
         let held: usize = batches.iter().flatten().map(|(batch, _)| batch.appender.waiting_bytes()).sum();
         let decodings: Vec<_> = batches
             .iter()
-            .map(|own| own.as_ref().map(|(batch, decoder)| Decoding::new(batch, decoder, &Ok)))
+            .map(|own| own.as_ref().map(|(batch, decoder)| batch.decoding(decoder, None)))
             .collect();
         let mut ending = None;
         let reads = wave(room.saturating_sub(held), |bytes| {

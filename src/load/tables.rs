@@ -228,7 +228,13 @@ fn follow(
         let Some(Follower { table, rules }) = follower else { continue };
         let started = Instant::now();
         let on_progress = |done, total| (run.progress)(Stage::Merging, &report.name, done, total);
-        let mode = Mode { rebuilds, budget: run.budget, now: run.now(), on_progress: &on_progress };
+        let mode = Mode {
+            rebuilds,
+            budget: run.budget,
+            now: run.now(),
+            executors: run.executors,
+            on_progress: &on_progress,
+        };
         let updated = dimension::update(table, journal, rules, mode);
         report.seconds += started.elapsed().as_secs_f64();
         match updated

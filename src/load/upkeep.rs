@@ -57,6 +57,7 @@ pub fn maintain(run: &Run, tables: &mut Tables, report: &mut FeedReport) -> Resu
                 rebuilds: true,
                 budget: run.budget,
                 now: run.now(),
+                executors: None,
                 on_progress: &|_, _| (),
             };
             dimension::update(&mut follower.table, journal, &follower.rules, mode)?;

@@ -1,10 +1,12 @@
 //! How the memory that a command may use is shared out.
 
+use serde::{Deserialize, Serialize};
+
 /// Files of this many rows sort and gather within a core's cache, and a scan still reads few of them.
 const FILE_ROWS: usize = 128 << 10;
 const FILE_BYTES: usize = 64 << 20;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Budget {
     pub memory: usize,
 }

@@ -9,6 +9,7 @@ pub mod gather;
 pub mod names;
 pub mod number;
 pub mod order;
+pub mod packed;
 pub mod sorted;
 pub mod template;
 pub mod text;

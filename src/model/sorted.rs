@@ -6,6 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, UInt32Arr
 use arrow::compute::{take, take_record_batch};
 use arrow::datatypes::SchemaRef;
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use super::arrays::column;
 use super::gather::gather;
@@ -14,7 +15,7 @@ use super::types::cast_exactly;
 use crate::error::Result;
 
 /// The keys from `start` up to, but not including, `end`.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct KeyRange {
     pub start: Encoded,
     pub end: Option<Encoded>,

@@ -16,7 +16,9 @@ use crate::error::{Error, Result};
 use crate::load::{self, FeedReport, Following, LoadReport, Progress, Run, Stage};
 use crate::model::arrays::same_name;
 use crate::model::budget::Budget;
+use crate::query::Remote;
 use crate::query::{self, NoiseReport, Rows, Session};
+use crate::storage::Executors;
 
 /// Which feeds to load, and how. The default loads everything.
 #[derive(Debug, Clone, Default)]
@@ -43,7 +45,13 @@ pub struct Project {
     budget: Budget,
     clock: Option<DateTime<Utc>>,
     progress: Progress,
+    cluster: Option<Arc<dyn Elsewhere>>,
 }
+
+/// A place for both loads and queries to run.
+trait Elsewhere: Executors + Remote {}
+
+impl<T: Executors + Remote> Elsewhere for T {}
 
 impl Project {
     /// Reads a configuration file. Relative paths in it start at its folder.
@@ -66,6 +74,7 @@ impl Project {
             config,
             budget: Budget { memory: Budget::default_memory() },
             clock: None,
+            cluster: None,
             progress: Arc::new(|_, _, _, _| ()),
         }
     }
@@ -74,6 +83,12 @@ impl Project {
     #[must_use]
     pub fn with_memory(self, bytes: usize) -> Self {
         Self { budget: Budget { memory: bytes }, ..self }
+    }
+
+    /// Runs queries, rebuilds, and loads of files on the Ballista cluster whose scheduler is at `url`.
+    #[cfg(feature = "cluster")]
+    pub fn with_cluster(self, url: &str) -> Result<Self> {
+        Ok(Self { cluster: Some(Arc::new(crate::cluster::Cluster::new(url)?)), ..self })
     }
 
     /// Sets the time that loads take for the present.
@@ -130,6 +145,8 @@ impl Project {
             trusts_order: options.trust_order,
             is_rehearsal: options.dry_run,
             progress: self.progress.clone(),
+            // A dry run keeps its changes in memory.
+            executors: self.cluster.as_deref().filter(|_| !options.dry_run).map(|cluster| cluster as _),
             ..Run::new(&self.config, self.budget)
         }
     }
@@ -151,7 +168,7 @@ impl Project {
 
     /// A session for several statements of SQL.
     pub fn session(&self) -> Result<Session> {
-        Session::new(&self.config, self.budget)
+        Session::on(self.cluster.clone().map(|cluster| cluster as _), &self.config, self.budget)
     }
 
     /// Runs one statement of SQL over the dimensions, the journals and the `[tables]`.

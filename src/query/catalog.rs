@@ -11,6 +11,7 @@ use datafusion::datasource::MemTable;
 use datafusion::prelude::{CsvReadOptions, DataFrame, ParquetReadOptions, SessionContext};
 use deltalake::DeltaTable;
 
+use super::session::Remote;
 use crate::config::{Config, Template};
 use crate::dimension::{self, Dimension, moves_schema};
 use crate::error::{Error, ErrorKind, Result};
@@ -47,6 +48,7 @@ impl Shelf {
 
 pub struct Catalog {
     pub config: Config,
+    remote: Option<Arc<dyn Remote>>,
     /// Makes sessions that share the query's runtime but not its tables.
     new_context: Box<dyn Fn() -> SessionContext + Send + Sync>,
     /// So that one statement sees one version of each table.
@@ -68,8 +70,12 @@ pub fn in_memory(schema: SchemaRef, batches: Vec<RecordBatch>) -> Result<Provide
 }
 
 impl Catalog {
-    pub fn new(config: Config, new_context: impl Fn() -> SessionContext + Send + Sync + 'static) -> Self {
-        Self { config, new_context: Box::new(new_context), opened: Mutex::default() }
+    pub fn new(
+        config: Config,
+        remote: Option<Arc<dyn Remote>>,
+        new_context: impl Fn() -> SessionContext + Send + Sync + 'static,
+    ) -> Self {
+        Self { config, remote, new_context: Box::new(new_context), opened: Mutex::default() }
     }
 
     /// Makes the next statement see the tables as they are by then.
@@ -194,6 +200,9 @@ impl Catalog {
     }
 
     fn delta(&self, location: &Location) -> Result<Option<Provider>> {
+        if let Some(remote) = &self.remote {
+            return block_on(load_delta(location))?.map(|table| remote.table(&table, location)).transpose();
+        }
         let scan = async |table: DeltaTable| -> Result<Provider> {
             let context = (self.new_context)();
             context.register_object_store(location.url(), location.store());

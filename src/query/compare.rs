@@ -13,7 +13,7 @@ use crate::config::Config;
 use crate::dimension::read_range;
 use crate::error::{Error, Result};
 use crate::format::{self, Decoder};
-use crate::journal::{Journal, Screen};
+use crate::journal::Journal;
 use crate::load::{Batch, Reading, Run};
 use crate::model::arrays::{column, column_names, field, find_column};
 use crate::model::budget::Budget;
@@ -21,7 +21,7 @@ use crate::model::fingerprint::fingerprints;
 use crate::model::order::{Encoded, is_keyless};
 use crate::model::sorted::{KeyRange, Sorted, Wanted, cuts};
 use crate::model::text::Texts;
-use crate::rules::{IS_CURRENT, Layout, Role};
+use crate::rules::{IS_CURRENT, Layout, Role, VALID_FROM};
 use crate::source::discover;
 
 /// One row for each key that only one side has, and for each column that differs. Columns that the
@@ -34,20 +34,14 @@ pub fn compare(config: &Config, budget: Budget, name: &str, path: &str) -> Resul
     let files = discover(&path.into(), &std::env::current_dir()?)?;
 
     // The file is read as a load would read it, into a batch that never commits.
-    let (run, seen) =
-        (Run { trusts_order: true, ..Run::new(config, budget) }, std::sync::Mutex::new(Vec::new()));
+    journal.table.state.iter_mut().for_each(|state| state.thinned = None);
+    let run = Run { trusts_order: true, ..Run::new(config, budget) };
     let mut batch = Batch::new(&run, feed_name, feed, &journal)?;
-    batch.appender.screen.iter_mut().for_each(Screen::take_late_changes);
-    let axis = table.schema.field_with_name(crate::rules::VALID_FROM)?.data_type().clone();
+    let axis = table.schema.field_with_name(VALID_FROM)?.data_type().clone();
     let decoder = Decoder::new(feed, format::Reading::Comparison(axis))?;
-    let note_columns = |rows: RecordBatch| {
-        seen.lock().unwrap_or_else(std::sync::PoisonError::into_inner).push(rows.schema());
-        Ok(rows)
-    };
-    Reading { decoder: &decoder, files: &files, earlier: None, max_spills: None, sieve: &note_columns }
+    Reading { decoder: &decoder, files: &files, earlier: None, max_spills: None, sieve: None }
         .read_into(&mut batch)?;
-    let seen = seen.into_inner().unwrap_or_else(std::sync::PoisonError::into_inner);
-    if seen.is_empty() {
+    if batch.rows_read == 0 {
         return Err(Error::input(format!("{path} has no rows"))
             .with_hint("give a file with the source's whole table"));
     }
@@ -55,7 +49,7 @@ pub fn compare(config: &Config, budget: Budget, name: &str, path: &str) -> Resul
     appender.flush()?;
 
     let layout = Layout::new(&state.rules, &state.key, &appender.schema())?;
-    let is_in_file = |name: &&str| seen.iter().any(|schema| find_column(schema, name).is_some());
+    let is_in_file = |name: &&str| appender.has_met(name);
     let columns: Vec<_> =
         (layout.names_where(|role| role.is_source() && !matches!(role, Role::Key | Role::Fixed)).into_iter())
             .filter(is_in_file)

@@ -15,8 +15,10 @@ mod verify;
 pub use audit::audit;
 pub use changes::changes;
 pub use compare::compare;
+#[cfg(feature = "cluster")]
+pub use functions::all as functions;
 pub use noise::{ColumnNoise, NoiseReport, noise};
 pub use past::{CHANGED, as_of, diff, history, parse_key};
-pub use session::{Rows, Session};
+pub use session::{Remote, Rows, Session};
 pub use status::{recent_loads, status};
 pub use verify::{Check, verify};

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
+use datafusion::catalog::TableProvider;
 use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider};
 use datafusion::common::ScalarValue;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use datafusion::sql::parser::{DFParser, Statement};
+use deltalake::DeltaTable;
 use futures::StreamExt;
 
 use super::catalog::{Catalog, Shelf, ShelfProvider};
@@ -19,6 +21,7 @@ use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::arrays::column_names;
 use crate::model::budget::Budget;
+use crate::storage::Location;
 use crate::storage::block_on;
 
 /// A result that is computed as it is read, a batch at a time.
@@ -60,6 +63,15 @@ impl Iterator for Rows {
     }
 }
 
+/// Where statements run, if not in this process.
+pub trait Remote: Send + Sync {
+    /// A context like `local` whose plans run there.
+    fn context(&self, local: &SessionContext) -> Result<SessionContext>;
+
+    /// The table in a form that can be sent there.
+    fn table(&self, table: &DeltaTable, location: &Location) -> Result<Arc<dyn TableProvider>>;
+}
+
 /// Runs SQL over the dimensions, the journals and the `[tables]`. It cannot change any of them.
 pub struct Session {
     context: SessionContext,
@@ -68,6 +80,10 @@ pub struct Session {
 
 impl Session {
     pub(crate) fn new(config: &Config, budget: Budget) -> Result<Self> {
+        Self::on(None, config, budget)
+    }
+
+    pub(crate) fn on(remote: Option<Arc<dyn Remote>>, config: &Config, budget: Budget) -> Result<Self> {
         let runtime = RuntimeEnvBuilder::new()
             .with_memory_pool(Arc::new(FairSpillPool::new(budget.memory)))
             .build_arc()?;
@@ -75,16 +91,20 @@ impl Session {
             .with_information_schema(true)
             .with_target_partitions(rayon::current_num_threads());
         settings.options_mut().execution.time_zone = Some("UTC".into());
+        // Each partition of a sort sets this much aside, however few its rows.
+        let reserve = &mut settings.options_mut().execution.sort_spill_reservation_bytes;
+        *reserve = (*reserve).min(budget.memory / (64 * rayon::current_num_threads()));
         let new_context = move || {
             let context = SessionContext::new_with_config_rt(settings.clone(), runtime.clone());
             functions::all().into_iter().for_each(|function| context.register_udf(function));
             context
         };
         let (context, shelves) = (new_context(), MemoryCatalogProvider::new());
-        let catalog = Arc::new(Catalog::new(config.clone(), new_context));
+        let catalog = Arc::new(Catalog::new(config.clone(), remote.clone(), new_context));
         for (name, shelf) in Shelf::ALL {
             shelves.register_schema(name, Arc::new(ShelfProvider(catalog.clone(), shelf)))?;
         }
+        let context = remote.map_or(Ok(context.clone()), |remote| remote.context(&context))?;
         context.register_catalog("datafusion", Arc::new(shelves));
         Ok(Self { context, catalog })
     }

@@ -146,7 +146,9 @@ fn check_versions(rows: &Sorted, current: &mut Faults, overlaps: &mut Faults) ->
             current.add(key);
         }
         spans.clear();
-        spans.extend(run.clone().map(|row| [starts.value(row).into(), end(row).map_or(i128::MAX, i128::from)]));
+        spans.extend(
+            run.clone().map(|row| [starts.value(row).into(), end(row).map_or(i128::MAX, i128::from)]),
+        );
         spans.sort_unstable();
         if spans.iter().any(|[from, to]| from >= to) || !spans.as_flattened().is_sorted() {
             overlaps.add(key);

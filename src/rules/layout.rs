@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
 
 use super::options::{DimensionType, Rules};
 use crate::error::{Error, Result};
@@ -57,7 +58,7 @@ impl Role {
 }
 
 /// A set of column groups. An edit names those that it changes, and the rest are left as stored.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Parts(u8);
 
 impl Parts {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use bytes::{Buf, Bytes};
 use encoding_rs::Encoding;
 use globset::GlobBuilder;
+use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 use crate::config::Template;
@@ -31,14 +32,14 @@ const TEMPORARY: [&str; 12] = [
     "desktop.ini",
 ];
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 enum Place {
     Disk(PathBuf),
     Store(Location, String),
     StandardInput,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct SourceFile {
     /// The path as the configuration spells it, so that it stays the same when the project moves.
     pub name: String,

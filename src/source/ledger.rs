@@ -16,7 +16,7 @@ pub struct Mark {
     pub digest: u64,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Seen {
     pub size: u64,
     /// The ETag, or on a local disk the time of the last change.

@@ -13,6 +13,7 @@ use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, ObjectStoreScheme};
+use serde::{Deserialize, Serialize};
 use tokio::runtime::Runtime;
 use url::Url;
 
@@ -34,7 +35,8 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     tokio::task::block_in_place(|| runtime().block_on(future))
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct Location {
     /// Ends with a slash.
     url: Url,
@@ -171,6 +173,21 @@ impl Location {
             file.location.as_ref()[self.prefix.as_ref().len()..].trim_start_matches('/').to_owned()
         };
         Ok(files.into_iter().map(|file| (name(&file), file)).collect())
+    }
+}
+
+/// Only the URL travels, and whoever receives it uses their own credentials.
+impl From<Location> for String {
+    fn from(location: Location) -> Self {
+        location.url.into()
+    }
+}
+
+impl TryFrom<String> for Location {
+    type Error = Error;
+
+    fn try_from(url: String) -> Result<Self> {
+        Self::parse(&url, FilePath::new(""))
     }
 }
 

@@ -4,6 +4,7 @@ mod encode;
 mod local;
 mod location;
 mod read;
+mod remote;
 mod schema;
 pub mod side;
 mod stats;
@@ -14,6 +15,7 @@ mod write;
 
 pub use location::{Location, block_on};
 pub use read::{DataFile, Select};
+pub use remote::{Executors, Order, Work, distribute};
 pub use table::{Commit, Entry, Table, load_delta};
 pub use upload::Uploads;
 pub use vacuum::HasSideFiles;

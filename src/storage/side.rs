@@ -30,10 +30,19 @@ pub fn append(
     }
     let mut writer = FileWriter::new(rows.schema_ref(), &[], 0)?;
     writer.add_batch(&concat_batches(rows.schema_ref(), batches.iter().chain([rows]))?)?;
-    files.push(writer.finish_in(SIDE_FOLDER, uploads, ())?);
+    files.push(writer.finish_in(SIDE_FOLDER, uploads, ())?.without_facts());
     Ok(())
 }
 
 pub fn read(location: &Location, files: &[Entry<()>], schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
     files.iter().map(|file| file.open(location)?.batch(0, schema, Select::All)).collect()
+}
+
+pub fn put_numbers(uploads: &Uploads, numbers: impl Iterator<Item = u64>) -> Result<String> {
+    put(uploads, "bin", numbers.flat_map(u64::to_le_bytes).collect())
+}
+
+/// The numbers in a file that [`put_numbers`] wrote.
+pub fn numbers(bytes: &[u8]) -> impl Iterator<Item = u64> {
+    bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes)
 }

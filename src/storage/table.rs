@@ -43,8 +43,8 @@ pub(super) const SIDE_FOLDER: &str = "_scd/";
 pub struct Entry<F> {
     pub name: String,
     pub size: u64,
-    /// Known only for a file that is new.
-    #[serde(skip)]
+    /// Known only for a data file that is new.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) stats: Option<String>,
     pub facts: F,
 }
@@ -79,7 +79,7 @@ pub struct Commit<'a, S, F> {
 }
 
 /// A table as of one version. `S` is its writer's state, and `F` the facts about each file.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Table<S, F> {
     pub location: Location,
     pub schema: SchemaRef,
@@ -96,6 +96,7 @@ pub struct Table<S, F> {
     /// Whether earlier versions hold erased keys. Set it before the commit, and [`tidy`](Self::tidy) removes them.
     pub is_unscrubbed: bool,
     /// It may be behind `version`: it is brought up to date only when another commit follows.
+    #[serde(skip)]
     delta: Option<DeltaTable>,
     pub(super) version: Option<u64>,
 }
@@ -258,13 +259,7 @@ impl<S: Serialize + DeserializeOwned, F: Serialize + DeserializeOwned> Table<S, 
         else {
             return Ok(());
         };
-        self.commit(Commit {
-            schema,
-            state,
-            added: Vec::new(),
-            removed, changes_data: false,
-            uploads,
-        })
+        self.commit(Commit { schema, state, added: Vec::new(), removed, changes_data: false, uploads })
     }
 }
 

@@ -47,6 +47,11 @@ impl Uploads {
         Ok(name)
     }
 
+    /// Takes charge of files that other processes have written.
+    pub fn adopt(&self, names: impl Iterator<Item = String>) {
+        self.names.lock().unwrap_or_else(PoisonError::into_inner).extend(itertools::Itertools::dedup(names));
+    }
+
     /// Waits until every file so far is durable.
     pub fn wait(&self) -> Result<()> {
         let running = std::mem::take(&mut *self.running.lock().unwrap_or_else(PoisonError::into_inner));

@@ -152,7 +152,11 @@ impl<S: Serialize + DeserializeOwned + HasSideFiles + Clone, F: Serialize + Dese
             return Ok(Vec::new());
         }
         let Some(delta) = self.delta()? else { return Ok(Vec::new()) };
-        let limits = match delta.snapshot()?.table_config().deleted_file_retention_duration.unwrap_or(SIDE_RETENTION.1)
+        let limits = match delta
+            .snapshot()?
+            .table_config()
+            .deleted_file_retention_duration
+            .unwrap_or(SIDE_RETENTION.1)
         {
             longer if longer > RETENTION => (longer, u64::MAX),
             _ => (RETENTION, most_bytes),
@@ -179,7 +183,8 @@ impl<S: Serialize + DeserializeOwned + HasSideFiles + Clone, F: Serialize + Dese
         let mut spare = self.spare_files(&["", SIDE_FOLDER, "_change_data/", LOG_FOLDER])?;
         // A load that wrote any of those files began before this commit, and so cannot win its own.
         // It also replaces the log's records of removed files, into which other engines copy statistics.
-        let removed = self.superseded()?.into_keys().map(|name| Entry { name, ..Entry::unwritten(()) }).collect();
+        let removed =
+            self.superseded()?.into_keys().map(|name| Entry { name, ..Entry::unwritten(()) }).collect();
         self.commit_nothing(removed)?;
         self.checkpoint()?;
         spare.retain(|Spare { name, .. }| match name.strip_prefix(LOG_FOLDER) {

@@ -1,5 +1,7 @@
 //! One test binary, since each further one would link DataFusion again.
 
+#[cfg(feature = "cluster")]
+mod cluster;
 mod commands;
 mod docs;
 mod faults;

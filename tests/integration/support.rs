@@ -142,14 +142,22 @@ impl Scratch {
             let bytes = bytes::Bytes::from(std::fs::read(path).unwrap());
             let mut all = String::from_utf8_lossy(&bytes).into_owned();
             if bytes.starts_with(b"PAR1") {
-                let reader = parquet::arrow::arrow_reader::ParquetRecordBatchReader::try_new(bytes, 1024).unwrap();
-                all += &arrow::util::pretty::pretty_format_batches(&reader.map(Result::unwrap).collect::<Vec<_>>()).unwrap().to_string();
+                let reader =
+                    parquet::arrow::arrow_reader::ParquetRecordBatchReader::try_new(bytes, 1024).unwrap();
+                all += &arrow::util::pretty::pretty_format_batches(
+                    &reader.map(Result::unwrap).collect::<Vec<_>>(),
+                )
+                .unwrap()
+                .to_string();
             }
             all.contains(text) || all.contains(&hex::encode(text))
         };
         let entries = walkdir::WalkDir::new(self.path("")).sort_by_file_name().into_iter();
-        let entries = entries.filter_entry(|entry| entry.depth() != 1 || !["in", "saved"].contains(&entry.file_name().to_str().unwrap()));
-        let files = entries.map(Result::unwrap).filter(|entry| entry.file_type().is_file() && holds(entry.path()));
+        let entries = entries.filter_entry(|entry| {
+            entry.depth() != 1 || !["in", "saved"].contains(&entry.file_name().to_str().unwrap())
+        });
+        let files =
+            entries.map(Result::unwrap).filter(|entry| entry.file_type().is_file() && holds(entry.path()));
         files.map(|file| file.path().display().to_string()).collect()
     }
 

@@ -4,28 +4,26 @@
 //! extract that has an entry is unchanged and is dropped as it is decoded. The rest are changes. An
 //! entry that no row met, of a key without a change, is a delete.
 
-mod known;
 pub mod names;
 mod past;
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BinaryArray, BooleanArray, Int64Array, RecordBatch, StringArray};
-use arrow::compute::filter_record_batch;
+use arrow::array::{Array, ArrayRef, BinaryArray, Int64Array, StringArray};
 
-use self::known::{RowHasher, entry};
-use self::past::{Past, repeated};
+use self::past::Past;
 use crate::config::{Postgres, Share};
 use crate::error::{Error, Result};
 use crate::format::{self, Block, Decoder};
-use crate::journal::{Chunk, Journal, place_of};
+use crate::journal::{Chunk, Journal};
 use crate::load::batch::Batch;
-use crate::load::decode::{Decoding, Sieve, wave};
+use crate::load::decode::wave;
 use crate::load::read::Reading;
+use crate::load::sieve::Sieve;
 use crate::load::{FeedReport, Run, Tables};
-use crate::model::arrays::{batch_of, column_names, find_column, from_integers};
-use crate::model::change::{KNOWN, LINE, LOADED_AT, OP, ORIGIN, Op, ROW_HASH, SEQUENCE, TIME, source_fields};
-use crate::model::order::{self, describe, sequence_at};
+use crate::model::arrays::{batch_of, from_integers};
+use crate::model::change::{KNOWN, LINE, LOADED_AT, OP, ORIGIN, Op, SEQUENCE, TIME, source_fields};
+use crate::model::order::sequence_at;
 use crate::model::sorted::Sorted;
 use crate::model::time::format_micros;
 use crate::model::types::timestamp;
@@ -40,7 +38,9 @@ pub fn read_files(journal: &Journal, time: i64, files: &[SourceFile], batch: &mu
         files[0].name.rsplit_once('/').map_or("", |(folder, _)| folder)
     };
     read(journal, time, name, batch, |decoder, sieve, batch| {
-        Reading { decoder, files, earlier: None, max_spills: None, sieve }.read_into(batch).map(drop)
+        Reading { decoder, files, earlier: None, max_spills: None, sieve: Some(sieve) }
+            .read_into(batch)
+            .map(drop)
     })
 }
 
@@ -55,7 +55,7 @@ pub fn load_table(run: &Run, options: &Postgres, tables: &mut Tables, report: &m
         read(&tables.journal, batch.loaded_at, &table.name(), &mut batch, |decoder, sieve, batch| {
             let mut is_done = false;
             while !is_done {
-                let decoding = Decoding::new(batch, decoder, sieve);
+                let decoding = batch.decoding(decoder, Some(sieve));
                 let reads = wave(batch.appender.room(), |_| {
                     let parcel =
                         (!is_done && !decoding.is_doomed()).then(|| table.next_parcel().transpose())?;
@@ -84,7 +84,7 @@ fn read(
     time: i64,
     name: &str,
     batch: &mut Batch,
-    fill: impl FnOnce(&Decoder, Sieve, &mut Batch) -> Result<()>,
+    fill: impl FnOnce(&Decoder, &Sieve, &mut Batch) -> Result<()>,
 ) -> Result<Decoder> {
     let (run, feed) = (batch.run, batch.feed);
     let decoder = Decoder::new(feed, format::Reading::Extract(time))?;
@@ -97,30 +97,9 @@ fn read(
     }
     let next = batch.appender.state.extracts.range(time + 1..).next().map(|(time, width)| (*time, *width));
     let past = Past::new(journal, time, next.map(|(time, _)| time), run.budget.file_rows(1, 64))?;
-    let (known, hasher) = (past.entries()?, RowHasher::new(batch, journal)?);
-
-    let sieve = |changes: RecordBatch| {
-        let key = feed
-            .key
-            .iter()
-            .filter_map(|name| Some(changes.column(find_column(changes.schema_ref(), name)?).clone()));
-        let (keys, hashes) = (order::encode(&key.collect::<Vec<_>>())?, hasher.hash(&changes)?);
-        let entries: Vec<_> =
-            hashes.iter().enumerate().map(|(row, &hash)| entry(keys.value(row), hash)).collect();
-        let places = known.find_all(&entries);
-        if let Some(row) = places.iter().position(|place| place.is_some_and(|place| known.meet(place))) {
-            return Err(repeated(
-                name,
-                format!("\n  key {} at {}", describe(keys.value(row)), place_of(&changes, row)),
-            ));
-        }
-        let columns = column_names(changes.schema_ref()).into_iter().zip(changes.columns().iter().cloned());
-        let hashes: ArrayRef =
-            Arc::new(Int64Array::from_iter_values(hashes.into_iter().map(|hash| hash as i64)));
-        let differs: BooleanArray = places.iter().map(|place| Some(place.is_none())).collect();
-        Ok(filter_record_batch(&batch_of(columns.chain([(ROW_HASH.to_owned(), hashes)]))?, &differs)?)
-    };
+    let sieve = Sieve::new(run.config, batch.name, journal, name, past.entries()?)?;
     fill(&decoder, &sieve, batch)?;
+    let known = sieve.known;
     if batch.rows_read == 0 && !run.allows_deletes {
         return Err(Error::input(format!("{name} is empty, so it would delete every key"))
             .with_hint("replace or remove it; if the table really is empty, load with --allow-deletes"));

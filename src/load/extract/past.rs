@@ -1,10 +1,10 @@
 //! What the journal says the table was at an extract's time, and how the extract differs from that.
 
-use super::known::{Known, entry};
 use crate::error::{Error, Result};
 use crate::journal::{File, Journal};
 use crate::load::batch::Batch;
 use crate::load::bootstrap::locate;
+use crate::load::sieve::{Known, entry, repeated};
 use crate::model::arrays::{column, integers};
 use crate::model::change::{CHANGE_ID, KNOWN, OP, Op, ROW_HASH, SEQUENCE};
 use crate::model::order::sequence_at;
@@ -14,11 +14,6 @@ use arrow::datatypes::Int32Type;
 use rayon::prelude::*;
 use std::collections::HashSet;
 use std::sync::Arc;
-
-pub fn repeated(name: &str, places: String) -> Error {
-    Error::input(format!("{name} repeats a key:{places}"))
-        .with_hint("an extract has each key once; check `key`, or remove the extra row")
-}
 
 /// The journal as of an extract's time, one range of keys at a time.
 pub struct Past<'a> {
@@ -151,7 +146,10 @@ impl<'a> Past<'a> {
                 .filter_map(|file| reader.read_file(file, &key_columns, Wanted::Range(range)).transpose());
             let changed = Sorted::merge(&key_columns, &parts.collect::<Result<Vec<_>>>()?)?;
             if let Some(run) = runs(&changed.keys).find(|run| run.len() > 1) {
-                return Err(repeated(name, locate(&reader, &written, changed.keys.value(run.start))?));
+                return Err(repeated(
+                    name,
+                    format!(":{}", locate(&reader, &written, changed.keys.value(run.start))?),
+                ));
             }
             let Some(living) = self.living(range)? else { return Ok(None) };
             let is_unchanged_next = |key: &[u8]| {
@@ -165,7 +163,9 @@ impl<'a> Past<'a> {
                     place.is_some_and(|place| known.is_met(place)),
                     next < changed.len() && changed.keys.value(next) == key,
                 ) {
-                    (true, true) => return Err(repeated(name, locate(&reader, &written, key)?)),
+                    (true, true) => {
+                        return Err(repeated(name, format!(":{}", locate(&reader, &written, key)?)));
+                    }
                     (true, false) => continue,
                     (false, false) if spared.as_ref().is_none_or(|spared| spared.contains(key)) => continue,
                     (false, false) => deleted.push(row as u32),

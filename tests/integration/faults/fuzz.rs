@@ -10,21 +10,63 @@ use crate::model::seeds;
 use crate::support::{Scratch, repository};
 
 const TOKENS: [&str; 40] = [
-    "\"", "\\", "{", "}", "[", "]", ",", ":", ";", "\n", "\r", "\t", "\0", " ", "-", ".", "null", "true", "\"\"", "{}", "[]", "é", "\u{feff}",
-    "\\u0000", "\\ud800", "1e999", "-0", "NaN", "9223372036854775807", "-9223372036854775808", "18446744073709551616",
-    "99999999999999999999999999999999999999999", "0.000000000000000000000000000000000000000001", "0000-00-00", "9999-12-31T23:59:59.9999999999+23:59",
-    "\"__debezium_unavailable_value\"", "2147483648", "\"AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA\"", "FFFFFFFF/FFFFFFFF", "decimal(0,99)",
+    "\"",
+    "\\",
+    "{",
+    "}",
+    "[",
+    "]",
+    ",",
+    ":",
+    ";",
+    "\n",
+    "\r",
+    "\t",
+    "\0",
+    " ",
+    "-",
+    ".",
+    "null",
+    "true",
+    "\"\"",
+    "{}",
+    "[]",
+    "é",
+    "\u{feff}",
+    "\\u0000",
+    "\\ud800",
+    "1e999",
+    "-0",
+    "NaN",
+    "9223372036854775807",
+    "-9223372036854775808",
+    "18446744073709551616",
+    "99999999999999999999999999999999999999999",
+    "0.000000000000000000000000000000000000000001",
+    "0000-00-00",
+    "9999-12-31T23:59:59.9999999999+23:59",
+    "\"__debezium_unavailable_value\"",
+    "2147483648",
+    "\"AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA\"",
+    "FFFFFFFF/FFFFFFFF",
+    "decimal(0,99)",
 ];
 
 /// The feed's options, and the name and text of a file, for each input of the stories.
 fn corpus() -> Vec<(Table, String, String)> {
     let mut corpus = Vec::new();
     for topic in ["debezium", "formats", "values", "rules", "extract"] {
-        let stories: Table = std::fs::read_to_string(repository(&format!("tests/stories/{topic}.toml"))).unwrap().parse().unwrap();
+        let stories: Table = std::fs::read_to_string(repository(&format!("tests/stories/{topic}.toml")))
+            .unwrap()
+            .parse()
+            .unwrap();
         for story in stories.values() {
             let feed = story.get("feed").and_then(Value::as_table).cloned().unwrap_or_default();
             let loads = story["loads"].as_array().unwrap().iter().flat_map(|load| load.as_table().unwrap());
-            corpus.extend(loads.filter_map(|(name, text)| Some((feed.clone(), name.clone(), text.as_str()?.to_owned()))));
+            corpus
+                .extend(loads.filter_map(|(name, text)| {
+                    Some((feed.clone(), name.clone(), text.as_str()?.to_owned()))
+                }));
         }
     }
     for name in ["pg-types-schema", "pg-types-bare", "wal2json-customers"] {
@@ -59,20 +101,29 @@ fn mutated_records_are_loaded_or_refused() {
         let mut random = Rng::with_seed(seed);
         let (mut feed, name, text) = corpus[seed as usize % corpus.len()].clone();
         feed.extend([("on_error".into(), "quarantine".into()), ("max_rejects".into(), 10_000.into())]);
-        let scratch = Scratch::new(&feed.iter().map(|(name, value)| format!("{name} = {value}\n")).collect::<String>(), "");
+        let scratch = Scratch::new(
+            &feed.iter().map(|(name, value)| format!("{name} = {value}\n")).collect::<String>(),
+            "",
+        );
         let lines: Vec<_> = text.lines().collect();
         let count = [1, 5, 200][random.usize(..3)];
-        let more: String = (0..count).map(|_| mutated(lines[random.usize(..lines.len())], &mut random) + "\n").collect();
+        let more: String =
+            (0..count).map(|_| mutated(lines[random.usize(..lines.len())], &mut random) + "\n").collect();
         let input = if random.u8(..8) == 0 { more + &text } else { format!("{text}\n{more}") };
         scratch.write(&format!("in/{name}"), &input);
         records += count;
 
         let Ok(project) = delta_scd::Project::open(scratch.path("scd.toml")) else { continue };
         let project = project.with_clock(scratch.now.parse().unwrap());
-        let report = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| project.load(&LoadOptions::default()).unwrap()));
+        let report = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            project.load(&LoadOptions::default()).unwrap()
+        }));
         let report = report.unwrap_or_else(|_| panic!("seed {seed} panicked"));
         for (_, error) in report.errors() {
-            assert!(matches!(error.kind(), ErrorKind::Input | ErrorKind::Usage) && error.hint().is_some(), "seed {seed}: {error}");
+            assert!(
+                matches!(error.kind(), ErrorKind::Input | ErrorKind::Usage) && error.hint().is_some(),
+                "seed {seed}: {error}"
+            );
         }
         let checks = project.verify(&[]).unwrap();
         assert!(checks.iter().all(|check| check.faults == 0), "seed {seed}: {checks:?}");

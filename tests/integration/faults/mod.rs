@@ -7,7 +7,8 @@ mod store;
 
 use std::process::Command;
 
-use self::store::{Fault, Plan, Store};
+pub use self::store::Store;
+use self::store::{Fault, Plan};
 use crate::model::{Scenario, seeds};
 use crate::support::{Running, Scratch, assert_has, load};
 
@@ -16,16 +17,31 @@ const LOAD_MICROS: u64 = if cfg!(debug_assertions) { 150_000 } else { 40_000 };
 
 fn restore(scratch: &Scratch) {
     let script = "rm -rf warehouse && cp -R saved warehouse";
-    assert!(Command::new("sh").args(["-c", script]).current_dir(scratch.path("")).status().unwrap().success());
+    assert!(
+        Command::new("sh").args(["-c", script]).current_dir(scratch.path("")).status().unwrap().success()
+    );
 }
 
 /// Tries the fault at each call in turn, and returns how many there were.
-fn at_every_call(scratch: &Scratch, store: &Store, fault: Fault, arguments: &[&str], check: impl Fn(bool)) -> usize {
+fn at_every_call(
+    scratch: &Scratch,
+    store: &Store,
+    fault: Fault,
+    arguments: &[&str],
+    check: impl Fn(bool),
+) -> usize {
     let struck = (0..).take_while(|&calls| {
         restore(scratch);
         *store.plan.lock().unwrap() = Plan { fault: Some((fault, calls)), ..Plan::default() };
-        let ran = scratch.finish(scratch.command(arguments).args(["--config", "cloud.toml"]).envs(store.variables.clone()), "");
-        assert!(ran.code <= 1 && !ran.stderr.contains("internal error"), "{fault:?} at call {calls}: {}", ran.stderr);
+        let ran = scratch.finish(
+            scratch.command(arguments).args(["--config", "cloud.toml"]).envs(store.variables.clone()),
+            "",
+        );
+        assert!(
+            ran.code <= 1 && !ran.stderr.contains("internal error"),
+            "{fault:?} at call {calls}: {}",
+            ran.stderr
+        );
         let has_struck = store.plan.lock().unwrap().has_struck;
         assert!(has_struck || ran.code == 0, "{}", ran.stderr);
         check(ran.code == 0);
@@ -79,14 +95,20 @@ fn an_erasure_that_fails_at_any_write_is_finished_by_the_next_load() {
     scratch.write("in/1.csv", "id,v,seq\nann,ann-secret,1\nbob,kept,1\n");
     scratch.ok(&["load"]);
     let store = in_the_cloud(&scratch);
-    let calls = at_every_call(&scratch, &store, Fault::Landed, &["forget", "source", "ann", "--yes"], |has_succeeded| {
-        scratch.ok(&["load"]);
-        // The erasure has begun for good, or not at all.
-        let is_erased = scratch.lines("SELECT id FROM journal.source") == ["bob"];
-        assert!(is_erased || !has_succeeded);
-        assert_eq!(scratch.traces_of("ann-secret").is_empty(), is_erased);
-        scratch.ok(&["verify"]);
-    });
+    let calls = at_every_call(
+        &scratch,
+        &store,
+        Fault::Landed,
+        &["forget", "source", "ann", "--yes"],
+        |has_succeeded| {
+            scratch.ok(&["load"]);
+            // The erasure has begun for good, or not at all.
+            let is_erased = scratch.lines("SELECT id FROM journal.source") == ["bob"];
+            assert!(is_erased || !has_succeeded);
+            assert_eq!(scratch.traces_of("ann-secret").is_empty(), is_erased);
+            scratch.ok(&["verify"]);
+        },
+    );
     assert!(calls >= 8);
 }
 
@@ -97,8 +119,16 @@ fn a_full_disk_loses_nothing() {
         // No file may grow past the limit, in blocks of 512 bytes.
         for limit in [0, 1, 3, 5, 7, 9] {
             let mut limited = Command::new("sh");
-            limited.args(["-c", &format!("trap '' XFSZ; ulimit -f {limit}; exec \"$0\" load"), env!("CARGO_BIN_EXE_scd")]);
-            let output = limited.current_dir(scenario.scratch.path("")).env("SCD_NOW", &scenario.scratch.now).output().unwrap();
+            limited.args([
+                "-c",
+                &format!("trap '' XFSZ; ulimit -f {limit}; exec \"$0\" load"),
+                env!("CARGO_BIN_EXE_scd"),
+            ]);
+            let output = limited
+                .current_dir(scenario.scratch.path(""))
+                .env("SCD_NOW", &scenario.scratch.now)
+                .output()
+                .unwrap();
             if !output.status.success() {
                 assert_has(&String::from_utf8_lossy(&output.stderr), "cannot write");
                 failures += 1;
@@ -116,8 +146,13 @@ fn loads_that_race_and_are_killed() {
     for seed in seeds(0..5) {
         let mut scenario = Scenario::new(seed);
         while scenario.deliver_file() {
-            let commands = (0..scenario.random.usize(1..=3)).map(|at| if at == 2 && scenario.random.bool() { "maintain" } else { "load" });
-            let mut running: Vec<_> = commands.collect::<Vec<_>>().into_iter().map(|name| Running(scenario.scratch.command(&[name]).spawn().unwrap())).collect();
+            let commands = (0..scenario.random.usize(1..=3))
+                .map(|at| if at == 2 && scenario.random.bool() { "maintain" } else { "load" });
+            let mut running: Vec<_> = commands
+                .collect::<Vec<_>>()
+                .into_iter()
+                .map(|name| Running(scenario.scratch.command(&[name]).spawn().unwrap()))
+                .collect();
             started += running.len();
             // One in three runs to its end, and must succeed whatever befalls the others.
             let survivor = (scenario.random.u8(..3) == 0).then(|| running.remove(0));
@@ -132,7 +167,10 @@ fn loads_that_race_and_are_killed() {
         }
         load(&scenario.scratch.project());
         scenario.check(true);
-        assert!(scenario.scratch.project().verify(&[]).unwrap().iter().all(|check| check.faults == 0), "seed {seed}");
+        assert!(
+            scenario.scratch.project().verify(&[]).unwrap().iter().all(|check| check.faults == 0),
+            "seed {seed}"
+        );
     }
     println!("{started} commands, of which {killed} were killed while running");
 }
@@ -141,8 +179,13 @@ fn loads_that_race_and_are_killed() {
 fn one_site_goes_on_while_the_other_is_down() {
     let scratch = Scratch::new("sequence = 'seq'", "[dimensions.far]\nlocation = 'gs://bucket/far'");
     let store = Store::serve(scratch.path("site"));
-    let run = |arguments: &[&str]| scratch.finish(scratch.command(arguments).envs(store.variables.clone()), "");
-    for (number, rows, is_down) in [(1, "ann,a,1\nbob,a,1\neve,eve-secret,1", false), (2, "ann,c,5", true), (3, "ann,b,3\nbob,b,3", true)] {
+    let run =
+        |arguments: &[&str]| scratch.finish(scratch.command(arguments).envs(store.variables.clone()), "");
+    for (number, rows, is_down) in [
+        (1, "ann,a,1\nbob,a,1\neve,eve-secret,1", false),
+        (2, "ann,c,5", true),
+        (3, "ann,b,3\nbob,b,3", true),
+    ] {
         scratch.write(&format!("in/{number}.csv"), format!("id,v,seq\n{rows}\n"));
         store.plan.lock().unwrap().is_down = is_down;
         assert_eq!(run(&["load"]).code, i32::from(is_down));
@@ -153,7 +196,8 @@ fn one_site_goes_on_while_the_other_is_down() {
 
     store.plan.lock().unwrap().is_down = false;
     assert_eq!(run(&["load"]).code, 0);
-    let [near, far] = ["dim", "far"].map(|name| run(&["query", &format!("SELECT * FROM {name} ORDER BY scd_id")]).stdout);
+    let [near, far] =
+        ["dim", "far"].map(|name| run(&["query", &format!("SELECT * FROM {name} ORDER BY scd_id")]).stdout);
     assert!(near == far && near.contains("(5 rows)"), "{near}{far}");
     assert_eq!(scratch.traces_of("eve-secret"), [""; 0]);
 }
@@ -163,8 +207,11 @@ fn one_bad_feed_of_thirty_holds_up_no_other() {
     let scratch = Scratch::empty();
     let mut config = "[defaults.feed]\nformat = 'rows'\nkey = 'id'\nsequence = 'seq'\n".to_owned();
     for number in 0..30 {
-        config += &format!("[feeds.f{number}]\npath = '{number}.csv'\n[dimensions.d{number}]\nfeed = 'f{number}'\ntype = 2\n");
-        scratch.write(&format!("{number}.csv"), format!("id,seq\n{},1\n", if number == 7 { "" } else { "a" }));
+        config += &format!(
+            "[feeds.f{number}]\npath = '{number}.csv'\n[dimensions.d{number}]\nfeed = 'f{number}'\ntype = 2\n"
+        );
+        scratch
+            .write(&format!("{number}.csv"), format!("id,seq\n{},1\n", if number == 7 { "" } else { "a" }));
     }
     scratch.write("scd.toml", config);
     let report = scratch.project().with_memory(1 << 30).load(&Default::default()).unwrap();
@@ -176,6 +223,7 @@ fn one_bad_feed_of_thirty_holds_up_no_other() {
 #[test]
 fn a_mistyped_folder_in_a_store_is_reported() {
     let scratch = Scratch::new("sequence = 'seq'\npath = 'gs://bucket/typo/'", "");
-    let ran = scratch.finish(scratch.command(&["load"]).envs(Store::serve(scratch.path("site")).variables), "");
+    let ran =
+        scratch.finish(scratch.command(&["load"]).envs(Store::serve(scratch.path("site")).variables), "");
     assert_has(&ran.stderr, "there are no files at \"gs://bucket/typo/\"");
 }

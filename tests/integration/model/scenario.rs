@@ -37,15 +37,32 @@ impl Scenario {
     /// Mostly noise, on a clock that never steps back.
     pub fn of_noise(seed: u64) -> Self {
         Self::drawn(seed, Style::Rows, |changes, dimensions| {
-            changes.iter_mut().for_each(|change| (change.key, change.time) = (change.key % 5, 1_700_000_000 + change.sequence / 2));
-            for (column, value) in changes.iter_mut().flat_map(|change| if let Action::Set(values, _) = &mut change.action { Some(values) } else { None }).flatten() {
-                *value = value.take().filter(|_| ["a", "status", "seen"].contains(column)).or(Some("x".into()));
+            changes.iter_mut().for_each(|change| {
+                (change.key, change.time) = (change.key % 5, 1_700_000_000 + change.sequence / 2)
+            });
+            for (column, value) in
+                changes
+                    .iter_mut()
+                    .flat_map(|change| {
+                        if let Action::Set(values, _) = &mut change.action { Some(values) } else { None }
+                    })
+                    .flatten()
+            {
+                *value =
+                    value.take().filter(|_| ["a", "status", "seen"].contains(column)).or(Some("x".into()));
             }
             dimensions.retain(|dimension| dimension.kind == 2);
             for own in dimensions {
-                [&mut own.noise, &mut own.untracked, &mut own.overwrite, &mut own.fixed, &mut own.previous, &mut own.current]
-                    .into_iter()
-                    .for_each(|list| list.retain(|column| *column != "seen"));
+                [
+                    &mut own.noise,
+                    &mut own.untracked,
+                    &mut own.overwrite,
+                    &mut own.fixed,
+                    &mut own.previous,
+                    &mut own.current,
+                ]
+                .into_iter()
+                .for_each(|list| list.retain(|column| *column != "seen"));
                 own.noise.push("seen");
             }
         })
@@ -59,8 +76,19 @@ impl Scenario {
         let mut waiting = VecDeque::from(deliver(&mut random, &changes));
         // Until a whole row has come, the columns that the dimensions name do not exist.
         let row = COLUMNS.into_iter().map(|column| (column, Some("x".into()))).collect();
-        waiting[0].insert(0, Change { key: 100, sequence: 0, time: 1_600_000_000, action: Action::Set(row, None) });
-        Self { scratch, random, seed, style, dimensions, waiting, arrived: Vec::new(), batches: 0, forgotten: Vec::new() }
+        waiting[0]
+            .insert(0, Change { key: 100, sequence: 0, time: 1_600_000_000, action: Action::Set(row, None) });
+        Self {
+            scratch,
+            random,
+            seed,
+            style,
+            dimensions,
+            waiting,
+            arrived: Vec::new(),
+            batches: 0,
+            forgotten: Vec::new(),
+        }
     }
 
     pub fn in_batches_of(self, size: usize) -> Self {
@@ -76,7 +104,9 @@ impl Scenario {
 
     /// For some seeds, with so little memory that files hold a few rows.
     pub fn project(&self) -> Project {
-        self.scratch.project().with_memory([12 << 10, 60 << 10, 1 << 30][self.seed as usize % 3] * rayon::current_num_threads())
+        self.scratch
+            .project()
+            .with_memory([12 << 10, 60 << 10, 1 << 30][self.seed as usize % 3] * rayon::current_num_threads())
     }
 
     /// The key and the record of each change in the next batch.
@@ -92,11 +122,17 @@ impl Scenario {
     pub fn deliver_file(&mut self) -> bool {
         let Some(batch) = self.next_batch() else { return false };
         self.scratch.write("in/.next", batch.into_iter().map(|(_, line)| line).collect::<String>());
-        std::fs::rename(self.scratch.path("in/.next"), self.scratch.path(&format!("in/{}.jsonl", self.batches))).is_ok()
+        std::fs::rename(
+            self.scratch.path("in/.next"),
+            self.scratch.path(&format!("in/{}.jsonl", self.batches)),
+        )
+        .is_ok()
     }
 
     fn leave_out_forgotten(&mut self) {
-        self.arrived.retain(|(_, _, change)| change.action == Action::Truncate || !self.forgotten.contains(&change.key));
+        self.arrived.retain(|(_, _, change)| {
+            change.action == Action::Truncate || !self.forgotten.contains(&change.key)
+        });
     }
 
     pub fn forget_a_key(&mut self) {
@@ -108,26 +144,39 @@ impl Scenario {
 
     pub fn retract_a_file(&mut self) {
         let Some((batch, ..)) = self.random.choice(&self.arrived).cloned() else { return };
-        self.project().retract("source", &format!("in/{batch}.jsonl"), None, false).unwrap().1.into_result().unwrap();
+        self.project()
+            .retract("source", &format!("in/{batch}.jsonl"), None, false)
+            .unwrap()
+            .1
+            .into_result()
+            .unwrap();
         self.arrived.retain(|(own, ..)| *own != batch);
     }
 
     pub fn leave_out_rejects(&mut self) {
         let rejects = query(&self.scratch.project(), "SELECT origin, line FROM rejects.source");
-        let is_reject = |batch, line| rejects.contains(&serde_json::json!({ "origin": format!("in/{batch}.jsonl"), "line": line }));
+        let is_reject = |batch, line| {
+            rejects.contains(&serde_json::json!({ "origin": format!("in/{batch}.jsonl"), "line": line }))
+        };
         self.arrived.retain(|(batch, line, _)| !is_reject(*batch, *line));
     }
 
     /// Each change so far must be in the journal once, and each dimension as the model has it.
     pub fn check(&self, compares_ids: bool) {
-        let journaled = query(&self.scratch.project(), "SELECT count(*) AS rows, count(DISTINCT _origin) AS origins FROM journal.source");
+        let journaled = query(
+            &self.scratch.project(),
+            "SELECT count(*) AS rows, count(DISTINCT _origin) AS origins FROM journal.source",
+        );
         let count = self.arrived.len();
         assert_eq!(journaled, [serde_json::json!({ "rows": count, "origins": count })], "seed {}", self.seed);
         self.check_tables(compares_ids);
     }
 
     pub fn check_tables(&self, compares_ids: bool) {
-        let (project, arrived) = (self.scratch.project(), self.arrived.iter().map(|(.., change)| change.clone()).collect::<Vec<_>>());
+        let (project, arrived) = (
+            self.scratch.project(),
+            self.arrived.iter().map(|(.., change)| change.clone()).collect::<Vec<_>>(),
+        );
         for (number, dimension) in self.dimensions.iter().enumerate() {
             let tables = [stored(&project, number), reference::table(&arrived, dimension)];
             let [found, expected] = if compares_ids { tables } else { tables.map(without_ids) };

@@ -30,14 +30,26 @@ const EVERYONE: &str = "SELECT id FROM dim_customer UNION SELECT id::TEXT FROM d
 fn shop(customers: &str) -> Scratch {
     let scratch = Scratch::empty();
     scratch.write("scd.toml", SHOP.replace("[feeds.customers]", &format!("[feeds.customers]\n{customers}")));
-    scratch.write("in/orders/1.csv", "id,customer,street,at\n1,aQ7-key,zz-secret-street,2024-01-01\n2,bob,Main St,2024-01-01\n");
-    scratch.write("in/lines/1.csv", "id,order_id,item,at\nl1,1,zz-secret-item,2024-01-01\nl2,2,pen,2024-01-01\n");
+    scratch.write(
+        "in/orders/1.csv",
+        "id,customer,street,at\n1,aQ7-key,zz-secret-street,2024-01-01\n2,bob,Main St,2024-01-01\n",
+    );
+    scratch.write(
+        "in/lines/1.csv",
+        "id,order_id,item,at\nl1,1,zz-secret-item,2024-01-01\nl2,2,pen,2024-01-01\n",
+    );
     // Enough loads for a checkpoint and a merge of the journal's files, and each is late.
     for day in (10..24).rev() {
-        scratch.write(&format!("in/customers/{day}.csv"), format!("id,name,at\naQ7-key,zz-secret-{day},2024-01-{day}\nbob,Bob {day},2024-01-{day}\n"));
+        scratch.write(
+            &format!("in/customers/{day}.csv"),
+            format!("id,name,at\naQ7-key,zz-secret-{day},2024-01-{day}\nbob,Bob {day},2024-01-{day}\n"),
+        );
         scratch.ok(&["load"]);
     }
-    scratch.write("in/customers/bad.csv", "id,name,at\naQ7-key,zz-secret-bad,never\naQ7-key,zz-secret-short\nbob,Bob,never\n");
+    scratch.write(
+        "in/customers/bad.csv",
+        "id,name,at\naQ7-key,zz-secret-bad,never\naQ7-key,zz-secret-short\nbob,Bob,never\n",
+    );
     scratch.ok(&["load"]);
     scratch
 }
@@ -53,19 +65,34 @@ fn assert_erased(scratch: &Scratch) {
 #[test]
 fn no_byte_of_a_forgotten_key_is_left_and_it_stays_out() {
     let scratch = shop("");
-    let (bobs, arguments) = ("SELECT * FROM dim_customer WHERE id = 'bob' ORDER BY scd_id", ["forget", "customers", "aQ7-key"]);
+    let (bobs, arguments) =
+        ("SELECT * FROM dim_customer WHERE id = 'bob' ORDER BY scd_id", ["forget", "customers", "aQ7-key"]);
     let (before, traces) = (scratch.lines(bobs), scratch.traces_of("aQ7-key"));
-    assert!(["checkpoint", ".json", "_scd/", "dim_order/scd-"].iter().all(|kind| traces.iter().any(|name| name.contains(kind))), "{traces:?}");
+    assert!(
+        ["checkpoint", ".json", "_scd/", "dim_order/scd-"]
+            .iter()
+            .all(|kind| traces.iter().any(|name| name.contains(kind))),
+        "{traces:?}"
+    );
     assert_has(&scratch.fails(2, &arguments), "--yes");
     let rehearsed = scratch.ok(&[&arguments[..], &["--dry-run"]].concat());
     assert_eq!(scratch.traces_of("aQ7-key"), traces);
-    assert_snapshot("upkeep/forget", &(rehearsed + "\n" + &scratch.ok(&[&arguments[..], &["--yes"]].concat())));
+    assert_snapshot(
+        "upkeep/forget",
+        &(rehearsed + "\n" + &scratch.ok(&[&arguments[..], &["--yes"]].concat())),
+    );
     assert_erased(&scratch);
     assert_eq!(scratch.lines(bobs), before);
-    assert_eq!(scratch.lines("SELECT record FROM rejects.customers ORDER BY line"), ["(erased)", "\"bob,Bob,never\""]);
+    assert_eq!(
+        scratch.lines("SELECT record FROM rejects.customers ORDER BY line"),
+        ["(erased)", "\"bob,Bob,never\""]
+    );
 
     // A redelivery, news of the key, and an order that was still on its way.
-    scratch.write("in/customers/again.csv", scratch.read("in/customers/10.csv") + "aQ7-key,zz-secret,2025-01-01\naQ7-key,zz-secret,never\n");
+    scratch.write(
+        "in/customers/again.csv",
+        scratch.read("in/customers/10.csv") + "aQ7-key,zz-secret,2025-01-01\naQ7-key,zz-secret,never\n",
+    );
     scratch.write("in/orders/2.csv", scratch.read("in/orders/1.csv") + "3,aQ7-key,zz-secret,2024-01-02\n");
     scratch.write("in/lines/2.csv", "id,order_id,item,at\nl3,3,zz-secret,2024-01-02\n");
     scratch.ok(&["load"]);
@@ -75,11 +102,15 @@ fn no_byte_of_a_forgotten_key_is_left_and_it_stays_out() {
 #[test]
 fn a_delete_at_the_source_erases_that_life_only() {
     let scratch = shop("on_delete = 'forget'");
-    scratch.write("in/customers/gone.csv", "id,name,at\naQ7-key,gone,2024-02-01\nbob,gone,2024-02-01\nbob,Bob 23,2024-02-01\n");
+    scratch.write(
+        "in/customers/gone.csv",
+        "id,name,at\naQ7-key,gone,2024-02-01\nbob,gone,2024-02-01\nbob,Bob 23,2024-02-01\n",
+    );
     scratch.ok(&["load", "customers"]);
     assert_erased(&scratch);
 
-    scratch.write("in/customers/back.csv", scratch.read("in/customers/10.csv") + "aQ7-key,Another,2024-03-01\n");
+    scratch
+        .write("in/customers/back.csv", scratch.read("in/customers/10.csv") + "aQ7-key,Another,2024-03-01\n");
     scratch.write("in/orders/2.csv", "id,customer,street,at\n3,aQ7-key,New St,2024-03-02\n");
     scratch.ok(&["load"]);
     assert_eq!(scratch.lines("SELECT name FROM dim_customer WHERE id <> 'bob'"), ["Another"]);
@@ -104,7 +135,9 @@ fn neither_the_next_extract_nor_a_late_one_brings_a_key_back() {
 #[test]
 fn a_key_keeps_what_it_took_over_from_a_forgotten_one() {
     let scratch = Scratch::new("format = 'debezium'", "");
-    let line = |lsn: u32, rest: &str| format!("{{{rest},\"source\":{{\"lsn\":{lsn},\"ts_ms\":170000000{lsn}000}}}}\n");
+    let line = |lsn: u32, rest: &str| {
+        format!("{{{rest},\"source\":{{\"lsn\":{lsn},\"ts_ms\":170000000{lsn}000}}}}\n")
+    };
     let feed = line(1, r#""op":"c","after":{"id":"old-Q7","bio":"long text"}"#)
         + &line(2, r#""op":"d","before":{"id":"old-Q7"}"#)
         + &line(2, r#""op":"c","after":{"id":"new","bio":"__debezium_unavailable_value"}"#);

@@ -34,7 +34,10 @@ fn verify_finds_what_another_writer_broke() {
          DeltaTable('warehouse/dim').update({'scd_id': '1'}, predicate=\"id = 'eve'\")",
     );
     let broken = scratch.run(&["verify"]);
-    assert_snapshot("upkeep/verify", &format!("{sound}\n{}{}exit {}", broken.stdout, broken.stderr, broken.code));
+    assert_snapshot(
+        "upkeep/verify",
+        &format!("{sound}\n{}{}exit {}", broken.stdout, broken.stderr, broken.code),
+    );
     scratch.ok(&["load"]);
     assert_eq!(scratch.ok(&["verify"]), sound);
 }
@@ -71,7 +74,10 @@ fn verify_against_lists_the_differences_from_an_extract() {
     deliver(&mut scratch, 1, "1,a,x,1 1,b,x,2 2,a,x,1 3,a,x,1 4,a,x,1 4,gone,x,2");
     scratch.write("same.csv", "V;ID;seen\na;3;y\nb;1;y\na;2;y\ngone;9;y\n");
     assert_eq!(scratch.ok(&["verify", "dim", "--against", "same.csv"]), "");
-    scratch.write("other.jsonl", "{\"id\":1,\"v\":null}\n{\"id\":3,\"v\":\"a\"}\n{\"id\":3,\"v\":\"a\"}\n{\"id\":4,\"v\":\"a\"}\n");
+    scratch.write(
+        "other.jsonl",
+        "{\"id\":1,\"v\":null}\n{\"id\":3,\"v\":\"a\"}\n{\"id\":3,\"v\":\"a\"}\n{\"id\":4,\"v\":\"a\"}\n",
+    );
     let ran = scratch.run(&["verify", "dim", "--against", "other.jsonl", "--format", "csv"]);
     let expected = "difference,id,column,in_dimension,in_file\ndiffers,1,v,b,\nonly in dimension,2,,,\nrepeated in file,3,,,\nonly in file,4,,,\n";
     assert_eq!((ran.code, ran.stdout.as_str()), (1, expected));
@@ -85,7 +91,10 @@ fn changes_since_a_load_are_free_of_noise() {
     let changes = |name, since| scratch.ok(&["changes", name, "--since", since, "--format", "csv"]);
     let expected = "_change,scd_id,id,v,valid_from,valid_to,is_current,_load\nupdate,2,bob,a,1,2,false,6\ninsert,5,bob,b,2,,true,6\nupdate,3,eve,a,1,2,false,6\n";
     assert_eq!([changes("dim", "3"), changes("dim", "2030-01-01 12:00")], [expected; 2]);
-    assert_eq!(changes("now", "3"), "_change,scd_id,id,v,valid_from,_load\ndelete,3,eve,a,1,6\nupdate,2,bob,b,2,6\n");
+    assert_eq!(
+        changes("now", "3"),
+        "_change,scd_id,id,v,valid_from,_load\ndelete,3,eve,a,1,6\nupdate,2,bob,b,2,6\n"
+    );
     assert_eq!(changes("dim", "6").lines().count(), 1);
 
     scratch.ok(&["retract", "source", "--origin", "in/2.csv", "--yes"]);
@@ -98,14 +107,24 @@ fn changes_since_a_load_are_free_of_noise() {
 fn maintain_merges_and_removes_only_what_has_expired() {
     let mut scratch = counted("", "");
     (1..=5).for_each(|day| deliver(&mut scratch, day, &format!("ann,{day},x,{day} bob,{day},x,{day}")));
-    let (before, old_files) = (scratch.lines("SELECT * FROM dim ORDER BY scd_id"), scratch.data_files("warehouse/_journal/source"));
+    let (before, old_files) =
+        (scratch.lines("SELECT * FROM dim ORDER BY scd_id"), scratch.data_files("warehouse/_journal/source"));
     for name in ["scd-orphan.parquet", "scd-of-a-running-load.parquet"] {
         scratch.write(&format!("warehouse/dim/{name}"), "");
     }
-    std::fs::File::open(scratch.path("warehouse/dim/scd-orphan.parquet")).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    std::fs::File::open(scratch.path("warehouse/dim/scd-orphan.parquet"))
+        .unwrap()
+        .set_modified(SystemTime::UNIX_EPOCH)
+        .unwrap();
     let done = scratch.ok(&["maintain", "--format", "csv"]);
-    assert_eq!(done, "table,files_before,files_after,changes_thinned,old_files_deleted\njournal.source,5,1,0,0\ndim,1,1,0,1\n");
-    assert!(scratch.path("warehouse/dim/scd-of-a-running-load.parquet").exists() && scratch.path("warehouse/dim/_delta_log/_last_checkpoint").exists());
+    assert_eq!(
+        done,
+        "table,files_before,files_after,changes_thinned,old_files_deleted\njournal.source,5,1,0,0\ndim,1,1,0,1\n"
+    );
+    assert!(
+        scratch.path("warehouse/dim/scd-of-a-running-load.parquet").exists()
+            && scratch.path("warehouse/dim/_delta_log/_last_checkpoint").exists()
+    );
     assert!(scratch.data_files("warehouse/_journal/source").is_superset(&old_files));
     assert_eq!(scratch.lines("SELECT * FROM dim ORDER BY scd_id"), before);
 }
@@ -117,37 +136,55 @@ fn retain_thins_noise_and_refuses_what_is_too_late() {
     deliver(&mut scratch, 9, "ann,b,7,70 ann,b,8,80 ann,b,9,90");
     let before = scratch.lines("SELECT * FROM dim ORDER BY scd_id");
     scratch.ok(&["maintain"]);
-    assert_eq!(scratch.lines("SELECT seq FROM journal.source ORDER BY seq"), ["10", "40", "60", "70", "80", "90"]);
+    assert_eq!(
+        scratch.lines("SELECT seq FROM journal.source ORDER BY seq"),
+        ["10", "40", "60", "70", "80", "90"]
+    );
     scratch.ok(&["rebuild"]);
     assert_eq!(scratch.lines("SELECT * FROM dim ORDER BY scd_id"), before);
 
     // Thinned changes may come again, and late ones are placed wherever nothing is missing.
     deliver(&mut scratch, 10, "ann,a,2,20 ann,z,0,5 ann,c,0,65 bob,a,0,15");
-    assert_eq!(scratch.lines(VERSIONS), ["ann,z,5,10", "ann,a,10,40", "ann,b,40,65", "ann,c,65,70", "ann,b,70,", "bob,a,15,"]);
+    assert_eq!(
+        scratch.lines(VERSIONS),
+        ["ann,z,5,10", "ann,a,10,40", "ann,b,40,65", "ann,c,65,70", "ann,b,70,", "bob,a,15,"]
+    );
     scratch.write("in/late.csv", "id,v,seen,seq\nann,late,0,15\n");
     assert_has(&scratch.fails(1, &["load"]), "in/late.csv, line 2: the change is too late");
     scratch.edit("scd.toml", "retain", "on_error = 'quarantine'\nretain");
     scratch.ok(&["load"]);
     assert_eq!(scratch.lines("SELECT origin FROM rejects.source"), ["in/late.csv"]);
-    assert_has(&scratch.fails(1, &["retract", "source", "--origin", "in/1.csv", "--yes"]), "has been thinned");
+    assert_has(
+        &scratch.fails(1, &["retract", "source", "--origin", "in/1.csv", "--yes"]),
+        "has been thinned",
+    );
     scratch.edit("scd.toml", "noise = 'seen'", "");
     assert_has(&scratch.run(&["rebuild"]).stderr, "dropped old changes to seen");
 }
 
 #[test]
 fn retract_takes_a_file_out_of_every_dimension() {
-    let mut scratch = counted("truncate_when = \"v = 'all'\"\non_error = 'quarantine'", "noise = 'seen'\n[dimensions.now]\ntype = 1");
+    let mut scratch = counted(
+        "truncate_when = \"v = 'all'\"\non_error = 'quarantine'",
+        "noise = 'seen'\n[dimensions.now]\ntype = 1",
+    );
     deliver(&mut scratch, 1, "ann,a,x,1 bob,a,x,1");
     deliver(&mut scratch, 2, ",all,x,2 ann,bad,x,3 eve,bad,x,3 ,bad,x,3");
     deliver(&mut scratch, 3, "ann,b,x,4");
     let arguments = ["retract", "source", "--origin", "./in/2.csv"];
     assert_has(&scratch.fails(2, &arguments), "--yes");
     assert_has(&scratch.run(&[&arguments[..], &["--dry-run"]].concat()).stderr, "3 changes");
-    assert_has(&scratch.fails(2, &["retract", "source", "--origin", "2.csv", "--yes"]), "did you mean in/2.csv?");
+    assert_has(
+        &scratch.fails(2, &["retract", "source", "--origin", "2.csv", "--yes"]),
+        "did you mean in/2.csv?",
+    );
     scratch.ok(&[&arguments[..], &["--yes"]].concat());
     scratch.ok(&["load"]);
     assert_eq!(scratch.lines(VERSIONS), ["ann,a,1,4", "ann,b,4,", "bob,a,1,"]);
-    assert_eq!(scratch.lines("SELECT v FROM now UNION ALL SELECT record FROM rejects.source ORDER BY 1"), ["a", "b"]);
+    assert_eq!(
+        scratch.lines("SELECT v FROM now UNION ALL SELECT record FROM rejects.source ORDER BY 1"),
+        ["a", "b"]
+    );
 
     // A name that has been used for two deliveries.
     scratch.now = "2030-01-04T00:00:00Z".into();
@@ -166,10 +203,16 @@ fn retract_takes_a_file_out_of_every_dimension() {
 fn a_reset_of_the_log_is_noticed_and_then_declared() {
     let scratch = Scratch::new("format = 'debezium'", "");
     let change = |v: &str, lsn: u32, hour: i64| {
-        format!("{{\"op\":\"u\",\"after\":{{\"id\":1,\"v\":\"{v}\"}},\"source\":{{\"lsn\":{lsn},\"ts_ms\":{}}}}}\n", 1_704_067_200_000 + hour * 3_600_000)
+        format!(
+            "{{\"op\":\"u\",\"after\":{{\"id\":1,\"v\":\"{v}\"}},\"source\":{{\"lsn\":{lsn},\"ts_ms\":{}}}}}\n",
+            1_704_067_200_000 + hour * 3_600_000
+        )
     };
     scratch.write("in/1.jsonl", change("a", 900, 1) + &change("b", 10, 3));
-    assert_has(&scratch.fails(1, &["load"]), "in/1.jsonl, line 2: the source's positions seem to have started over");
+    assert_has(
+        &scratch.fails(1, &["load"]),
+        "in/1.jsonl, line 2: the source's positions seem to have started over",
+    );
     scratch.ok(&["load", "--dry-run", "--trust-order"]);
     scratch.write("in/1.jsonl", change("a", 900, 1));
     scratch.ok(&["load"]);
@@ -191,20 +234,42 @@ fn a_reset_of_the_log_is_noticed_and_then_declared() {
 #[test]
 fn a_warehouse_of_storage_format_1_opens_and_carries_on() {
     let scratch = Scratch::copy_of("tests/format-1");
-    let tables = ["dim_customer", "customer_now", "dim_product", "journal.customers", "journal.products", "rejects.customers", "moves.dim_customer"];
-    let all = || scratch.ok(&["query", &tables.map(|name| format!("SELECT * FROM {name} ORDER BY 1, 2, 3;")).concat()]);
+    let tables = [
+        "dim_customer",
+        "customer_now",
+        "dim_product",
+        "journal.customers",
+        "journal.products",
+        "rejects.customers",
+        "moves.dim_customer",
+    ];
+    let all = || {
+        scratch.ok(&["query", &tables.map(|name| format!("SELECT * FROM {name} ORDER BY 1, 2, 3;")).concat()])
+    };
     scratch.ok(&["verify"]);
     assert_snapshot("upkeep/format_1_as_stored", &all());
 
     for (name, text) in [
-        ("customers/9.csv", "id,plan,seen,at\n1,late,x,2024-01-07T12:00:00Z\n2,team,x,2024-02-01\n3,forgotten,x,2024-02-01\n"),
+        (
+            "customers/9.csv",
+            "id,plan,seen,at\n1,late,x,2024-01-07T12:00:00Z\n2,team,x,2024-02-01\n3,forgotten,x,2024-02-01\n",
+        ),
         ("products/2024-02-01.csv", "sku,price\na,1.50\nb,3.00\n"),
     ] {
         scratch.write(name, text);
     }
     // The earlier files must be known, though copying has given them new times.
-    assert_has(&scratch.ok(&["load", "customers", "--format", "jsonl"]), "\"dimension\":\"dim_customer\",\"files\":null,\"read\":2,");
+    assert_has(
+        &scratch.ok(&["load", "customers", "--format", "jsonl"]),
+        "\"dimension\":\"dim_customer\",\"files\":null,\"read\":2,",
+    );
     scratch.ok(&["load"]);
     scratch.ok(&["verify"]);
-    assert_snapshot("upkeep/format_1_carried_on", &scratch.ok(&["query", "SELECT * FROM dim_customer ORDER BY 1, 2, 3; SELECT * FROM dim_product ORDER BY 1, 2, 3"]));
+    assert_snapshot(
+        "upkeep/format_1_carried_on",
+        &scratch.ok(&[
+            "query",
+            "SELECT * FROM dim_customer ORDER BY 1, 2, 3; SELECT * FROM dim_product ORDER BY 1, 2, 3",
+        ]),
+    );
 }

@@ -52,7 +52,8 @@ fn upkeep_between_loads_leaves_the_model_s_history() {
             assert!(project.verify(&[]).unwrap().iter().all(|check| check.faults == 0), "seed {seed}");
             for (number, copy) in copies.iter_mut().enumerate() {
                 copy.update(&project, &format!("d{number}"));
-                let table = query(&scenario.scratch.project(), &format!("SELECT * FROM d{number} ORDER BY scd_id"));
+                let table =
+                    query(&scenario.scratch.project(), &format!("SELECT * FROM d{number} ORDER BY scd_id"));
                 assert!(copy.rows.values().eq(&table), "seed {seed}, d{number}");
             }
         }
@@ -64,7 +65,11 @@ fn after_thinning_a_change_is_placed_rightly_or_refused() {
     let mut thinned = 0;
     for seed in seeds(0..6) {
         let mut scenario = Scenario::of_noise(seed).in_batches_of(25);
-        scenario.scratch.edit("scd.toml", "key = 'id'", "key = 'id'\nretain = '1 hour'\non_error = 'quarantine'");
+        scenario.scratch.edit(
+            "scd.toml",
+            "key = 'id'",
+            "key = 'id'\nretain = '1 hour'\non_error = 'quarantine'",
+        );
         for day in 1.. {
             if !scenario.deliver_file() {
                 break;
@@ -74,7 +79,10 @@ fn after_thinning_a_change_is_placed_rightly_or_refused() {
             scenario.leave_out_rejects();
             thinned += scenario.project().maintain(&[]).unwrap().0[0].thinned;
             scenario.check_tables(false);
-            assert!(scenario.project().verify(&[]).unwrap().iter().all(|check| check.faults == 0), "seed {seed}");
+            assert!(
+                scenario.project().verify(&[]).unwrap().iter().all(|check| check.faults == 0),
+                "seed {seed}"
+            );
         }
     }
     assert!(thinned > 20);
@@ -84,19 +92,30 @@ fn after_thinning_a_change_is_placed_rightly_or_refused() {
 fn a_retracted_extract_is_as_if_it_had_never_come() {
     for seed in seeds(0..4) {
         let mut random = fastrand::Rng::with_seed(seed);
-        let [with, without] = [(); 2].map(|()| crate::support::Scratch::new("format = 'extract'\nmax_deletes = '100%'", ""));
+        let [with, without] =
+            [(); 2].map(|()| crate::support::Scratch::new("format = 'extract'\nmax_deletes = '100%'", ""));
         let mut days: Vec<_> = (1..=6).collect();
         random.shuffle(&mut days);
         let bad = [random.u32(1..=6), random.u32(1..=6)];
         for day in days {
-            let rows: String = (0..30).map(|_| ["", "a", "a", "b"][random.usize(..4)]).enumerate().filter(|(_, v)| !v.is_empty()).map(|(id, v)| format!("{id},{v}\n")).collect();
+            let rows: String = (0..30)
+                .map(|_| ["", "a", "a", "b"][random.usize(..4)])
+                .enumerate()
+                .filter(|(_, v)| !v.is_empty())
+                .map(|(id, v)| format!("{id},{v}\n"))
+                .collect();
             for scratch in [&with, &without].into_iter().take(if bad.contains(&day) { 1 } else { 2 }) {
                 scratch.write(&format!("in/2024-01-0{day}.csv"), format!("id,v\n{rows}"));
                 load(&scratch.project());
             }
         }
         for day in bad.iter().take(if bad[0] == bad[1] { 1 } else { 2 }) {
-            with.project().retract("source", &format!("in/2024-01-0{day}.csv"), None, false).unwrap().1.into_result().unwrap();
+            with.project()
+                .retract("source", &format!("in/2024-01-0{day}.csv"), None, false)
+                .unwrap()
+                .1
+                .into_result()
+                .unwrap();
         }
         let [found, expected] = [&with, &without].map(|scratch| {
             scratch.write("in/2024-01-09.csv", "id,v\n1,a\n2,b\n");

@@ -1,0 +1,106 @@
+//! The side of a cluster that a command talks to.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, UInt64Array};
+use arrow::datatypes::UInt64Type;
+use ballista::prelude::SessionContextExt;
+use ballista_core::config::BALLISTA_SCHEDULER_MAX_PARTITIONS_PER_TASK;
+use ballista_core::extension::SessionConfigExt;
+use datafusion::catalog::{MemTable, TableProvider};
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::prelude::{SessionConfig, SessionContext, col, lit};
+use deltalake::DeltaTable;
+use itertools::Itertools;
+use url::Url;
+
+use super::files::Files;
+use super::{session, tasks};
+use crate::error::{Error, Result};
+use crate::model::arrays::batch_of;
+use crate::model::budget::Budget;
+use crate::query::Remote;
+use crate::storage::{Executors, Location, Order, block_on};
+
+/// Ballista runs a lost executor's tasks again, but not once their job is over and only its results are lost.
+const ATTEMPTS: usize = 3;
+/// Into how many parts a query is divided. Ballista merges those that turn out small.
+const QUERY_PARTITIONS: usize = 16;
+
+#[derive(Debug, Clone)]
+pub struct Cluster {
+    pub(super) host: String,
+    pub(super) port: u16,
+}
+
+impl Cluster {
+    /// From the scheduler's URL, or its host and port.
+    pub fn new(address: &str) -> Result<Self> {
+        let url =
+            Url::parse(&if address.contains("://") { address.into() } else { format!("df://{address}") })
+                .ok();
+        let url = url.filter(|url| url.scheme() != "https" && url.username().is_empty());
+        let cluster = url
+            .and_then(|url| Some(Self { host: url.host_str()?.into(), port: url.port().unwrap_or(50050) }));
+        cluster.ok_or_else(|| {
+            Error::usage("the scheduler's URL cannot be used").with_hint("write it like df://host:50050")
+        })
+    }
+
+    fn failed(&self, error: impl Into<Error>) -> Error {
+        Error::storage(format!("the cluster at {}:{}: {}", self.host, self.port, error.into().message()))
+            .with_hint("check that the scheduler and an executor are running, and that each can reach the warehouse and the feeds")
+    }
+
+    fn attempt(&self, order: &Order) -> Result<Vec<String>> {
+        let settings = SessionConfig::new_with_ballista()
+            .with_target_partitions(1)
+            .with_ballista_adaptive_query_planner(false)
+            .set_usize(BALLISTA_SCHEDULER_MAX_PARTITIONS_PER_TASK, 1);
+        let context = self.upgrade(session::state(settings)?)?;
+        let numbers = (0..order.tasks as u64)
+            .map(|task| Ok(vec![batch_of([("task", Arc::new(UInt64Array::from(vec![task])) as ArrayRef)])?]));
+        let numbers = numbers.collect::<Result<Vec<_>>>()?;
+        let call =
+            tasks::function(Budget { memory: 0 }).call(vec![lit(serde_json::to_string(order)?), col("task")]);
+        let table = context.read_table(Arc::new(MemTable::try_new(numbers[0][0].schema(), numbers)?))?;
+        let batches = block_on(table.select([col("task"), call.alias("answer")])?.collect())?;
+        let rows = batches.iter().flat_map(|rows| {
+            rows.column(0).as_primitive::<UInt64Type>().values().iter().zip(rows.column(1).as_string::<i32>())
+        });
+        let (tasks, names): (Vec<u64>, Vec<_>) =
+            rows.sorted().map(|(task, name)| (*task, name.unwrap_or_default().to_owned())).unzip();
+        if tasks.into_iter().eq(0..order.tasks as u64) {
+            Ok(names)
+        } else {
+            Err(Error::storage("it did not answer each task once"))
+        }
+    }
+
+    fn upgrade(&self, state: SessionState) -> Result<SessionContext> {
+        let settings = session::with_codec(state.config().clone());
+        let state = SessionStateBuilder::new_from_existing(state).with_config(settings).build();
+        Ok(block_on(SessionContext::remote_with_state(&format!("df://{}:{}", self.host, self.port), state))?)
+    }
+}
+
+impl Executors for Cluster {
+    fn run(&self, order: &Order) -> Result<Vec<String>> {
+        let outcome =
+            (1..ATTEMPTS).fold(self.attempt(order), |outcome, _| outcome.or_else(|_| self.attempt(order)));
+        outcome.map_err(|error| self.failed(error))
+    }
+}
+
+impl Remote for Cluster {
+    fn context(&self, local: &SessionContext) -> Result<SessionContext> {
+        let mut state = local.state();
+        let settings = state.config_mut().options_mut();
+        settings.execution.target_partitions = settings.execution.target_partitions.max(QUERY_PARTITIONS);
+        self.upgrade(state)
+    }
+
+    fn table(&self, table: &DeltaTable, location: &Location) -> Result<Arc<dyn TableProvider>> {
+        Ok(Arc::new(Files::of(table, location)?))
+    }
+}

@@ -1,0 +1,87 @@
+//! Sends our tables from the client to the scheduler. Their scans are DataFusion's own from there on.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use ballista_core::serde::BallistaLogicalExtensionCodec;
+use datafusion::catalog::{MemTable, TableProvider};
+use datafusion::common::TableReference;
+use datafusion::datasource::file_format::FileFormatFactory;
+use datafusion::error::Result;
+use datafusion::execution::TaskContext;
+use datafusion::logical_expr::{Extension, LogicalPlan};
+use datafusion_proto::logical_plan::LogicalExtensionCodec;
+use serde::{Deserialize, Serialize};
+
+use super::files::Files;
+use crate::error::Error;
+use crate::model::packed::Packed;
+
+#[derive(Serialize, Deserialize)]
+enum Table {
+    Files(Files),
+    /// By partition.
+    Rows(Vec<Vec<Packed>>),
+}
+
+#[derive(Debug, Default)]
+pub struct Codec(BallistaLogicalExtensionCodec);
+
+impl LogicalExtensionCodec for Codec {
+    fn try_encode_table_provider(
+        &self,
+        name: &TableReference,
+        table: Arc<dyn TableProvider>,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        let own = match (table.downcast_ref::<Files>(), table.downcast_ref::<MemTable>()) {
+            (Some(files), _) => Table::Files(files.clone()),
+            (_, Some(rows)) => {
+                let partitions = rows.batches.iter().flat_map(|partition| partition.try_read());
+                Table::Rows(
+                    partitions.map(|partition| partition.iter().cloned().map(Packed).collect()).collect(),
+                )
+            }
+            _ => return self.0.try_encode_table_provider(name, table, out),
+        };
+        Ok(serde_json::to_writer(out, &own).map_err(Error::from)?)
+    }
+
+    fn try_decode_table_provider(
+        &self,
+        bytes: &[u8],
+        _: &TableReference,
+        schema: SchemaRef,
+        _: &TaskContext,
+    ) -> Result<Arc<dyn TableProvider>> {
+        Ok(match serde_json::from_slice(bytes).map_err(Error::from)? {
+            Table::Files(files) => Arc::new(files),
+            Table::Rows(partitions) => {
+                let partitions = partitions
+                    .into_iter()
+                    .map(|partition| partition.into_iter().map(|rows| rows.0).collect());
+                Arc::new(MemTable::try_new(schema, partitions.collect())?)
+            }
+        })
+    }
+
+    fn try_encode(&self, node: &Extension, out: &mut Vec<u8>) -> Result<()> {
+        self.0.try_encode(node, out)
+    }
+
+    fn try_decode(&self, bytes: &[u8], inputs: &[LogicalPlan], context: &TaskContext) -> Result<Extension> {
+        self.0.try_decode(bytes, inputs, context)
+    }
+
+    fn try_encode_file_format(&self, out: &mut Vec<u8>, format: Arc<dyn FileFormatFactory>) -> Result<()> {
+        self.0.try_encode_file_format(out, format)
+    }
+
+    fn try_decode_file_format(
+        &self,
+        bytes: &[u8],
+        context: &TaskContext,
+    ) -> Result<Arc<dyn FileFormatFactory>> {
+        self.0.try_decode_file_format(bytes, context)
+    }
+}

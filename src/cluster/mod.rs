@@ -1,0 +1,14 @@
+//! Apache DataFusion Ballista: its processes with our codecs, and the client that hands them work.
+//!
+//! A query runs as Ballista plans it. A load's tasks are one call of a function each, on a table
+//! with one row to a partition, so that Ballista spreads them and runs them again as it does any task.
+
+mod client;
+mod codec;
+mod files;
+mod processes;
+mod session;
+mod tasks;
+
+pub use client::Cluster;
+pub use processes::{executor, scheduler};

@@ -1,0 +1,79 @@
+//! Ballista's scheduler and executor. Each runs until it is stopped.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use ballista_core::error::BallistaError;
+use ballista_core::extension::SessionConfigExt;
+use ballista_core::registry::BallistaFunctionRegistry;
+use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
+use ballista_scheduler::cluster::BallistaCluster;
+use ballista_scheduler::config::SchedulerConfig;
+use ballista_scheduler::scheduler_process::start_server;
+use datafusion::prelude::SessionConfig;
+
+use super::codec::Codec;
+use super::{Cluster, session};
+use crate::error::{Error, Result};
+use crate::model::budget::Budget;
+
+const HEARTBEAT_SECONDS: u64 = 2;
+/// An executor that is silent for this long counts as lost, and its tasks go to the others.
+const SILENCE_SECONDS: u64 = 15;
+
+fn serve(process: impl Future<Output = Result<(), BallistaError>>) -> Result<()> {
+    // Not the runtime of the loads, whose threads may all be waiting for the disk when a heartbeat is due.
+    let served = tokio::runtime::Runtime::new()?.block_on(process);
+    served.map_err(|error| {
+        Error::storage(error.to_string())
+            .with_hint("check that the ports are free, and that the scheduler is running")
+    })
+}
+
+pub fn scheduler(address: SocketAddr, own_name: Option<&str>) -> Result<()> {
+    let settings = SchedulerConfig {
+        bind_host: address.ip().to_string(),
+        bind_port: address.port(),
+        external_host: own_name.map_or_else(|| address.ip().to_string(), str::to_owned),
+        executor_timeout_seconds: SILENCE_SECONDS,
+        expire_dead_executor_interval_seconds: HEARTBEAT_SECONDS,
+        no_executors_grace_period_seconds: SILENCE_SECONDS,
+        override_config_producer: Some(Arc::new(|| session::with_codec(SessionConfig::new_with_ballista()))),
+        override_session_builder: Some(Arc::new(session::state)),
+        override_logical_codec: Some(Arc::new(Codec::default())),
+        ..SchedulerConfig::default()
+    };
+    serve(async {
+        start_server(BallistaCluster::new_from_config(&settings).await?, address, Arc::new(settings)).await
+    })
+}
+
+/// Listens on the port of `address` and on the next. It runs one task for each thread, and they share the `budget`.
+pub fn executor(
+    scheduler: &Cluster,
+    address: SocketAddr,
+    own_name: Option<&str>,
+    budget: Budget,
+) -> Result<()> {
+    let (tasks, mut functions) = (rayon::current_num_threads(), BallistaFunctionRegistry::default());
+    let own = session::functions(Budget { memory: budget.memory / tasks }).into_iter();
+    functions.scalar_functions.extend(own.map(|function| (function.name().to_owned(), Arc::new(function))));
+    let shuffles = tempfile::tempdir()?;
+    serve(start_executor_process(Arc::new(ExecutorProcessConfig {
+        bind_host: address.ip().to_string(),
+        port: address.port(),
+        grpc_port: address.port().saturating_add(1),
+        external_host: Some(own_name.map_or_else(|| address.ip().to_string(), str::to_owned)),
+        scheduler_host: scheduler.host.clone(),
+        scheduler_port: scheduler.port,
+        scheduler_connect_timeout_seconds: 60,
+        vcores: tasks,
+        memory_pool_size: Some(budget.memory as u64),
+        work_dir: Some(shuffles.path().display().to_string()),
+        executor_heartbeat_interval_seconds: HEARTBEAT_SECONDS,
+        override_function_registry: Some(Arc::new(functions)),
+        override_runtime_producer: Some(Arc::new(|_| session::runtime())),
+        override_logical_codec: Some(Arc::new(Codec::default())),
+        ..ExecutorProcessConfig::default()
+    })))
+}

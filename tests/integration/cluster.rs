@@ -1,0 +1,210 @@
+//! A scheduler and two executors, as real processes on loopback, must give a local run's tables.
+
+use std::net::TcpListener;
+
+use crate::model::Scenario;
+use crate::support::{Running, Scratch, assert_has, wait_until};
+
+struct Cluster {
+    /// Holds the processes' logs.
+    home: Scratch,
+    url: String,
+    executors: Vec<Running>,
+    _scheduler: Running,
+}
+
+/// A free port that has another after it.
+fn address() -> String {
+    let ports =
+        std::iter::repeat_with(|| TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port());
+    let port = { ports }.find(|port| TcpListener::bind(("127.0.0.1", port.saturating_add(1))).is_ok());
+    format!("127.0.0.1:{}", port.unwrap())
+}
+
+impl Cluster {
+    fn start(variables: &[(&str, String)]) -> Self {
+        let (home, url) = (Scratch::empty(), address());
+        let start = |log: &str, arguments: &[&str]| {
+            let (mut command, log) =
+                (home.command(arguments), std::fs::File::create(home.path(log)).unwrap());
+            Running(
+                command.args(["--log-format", "json"]).envs(variables.to_vec()).stderr(log).spawn().unwrap(),
+            )
+        };
+        let scheduler = start("scheduler", &["cluster", "scheduler", "--listen", &url]);
+        wait_until(|| std::net::TcpStream::connect(&url).is_ok(), || home.read("scheduler"));
+        let executors = ["0", "1"].map(|log| {
+            let own = address();
+            let running = start(
+                log,
+                &[
+                    "cluster",
+                    "executor",
+                    "--scheduler",
+                    &url,
+                    "--listen",
+                    &own,
+                    "--threads",
+                    "1",
+                    "--memory",
+                    "16MiB",
+                ],
+            );
+            wait_until(|| std::net::TcpStream::connect(&own).is_ok(), || home.read(log));
+            running
+        });
+        Self { executors: executors.into(), _scheduler: scheduler, home, url }
+    }
+
+    fn count(&self, executor: usize, message: &str) -> usize {
+        self.home.read(&executor.to_string()).matches(message).count()
+    }
+
+    /// Runs the command in the first project here and in the second on the cluster. Both must say the same.
+    fn both(&self, [local, remote]: &[Scratch; 2], arguments: &[&str]) -> i32 {
+        let arguments = [arguments, &["--format", "jsonl", "--memory", "16MiB"]].concat();
+        let ran = [local.run(&arguments), remote.run(&[&arguments[..], &["--cluster", &self.url]].concat())];
+        let [here, there] = ran.map(|ran| {
+            let lines: Vec<_> =
+                ran.stdout.lines().map(|line| line.split("\"seconds\"").next().unwrap().to_owned()).collect();
+            (ran.code, lines, ran.stderr)
+        });
+        assert_eq!(here, there, "{arguments:?}");
+        here.0
+    }
+}
+
+fn assert_same_tables(projects: &[Scratch; 2]) {
+    let sql = "SELECT * FROM dim ORDER BY scd_id; SELECT * FROM journal.source ORDER BY _change_id; \
+               SELECT * FROM rejects.source ORDER BY origin, line; SELECT * FROM moves.dim ORDER BY 1, 2, 3, 4, 5";
+    let [local, remote] = projects.each_ref().map(|own| own.ok(&["query", "--format", "csv", sql]));
+    assert!(local == remote, "{:?}", local.lines().zip(remote.lines()).find(|(a, b)| a != b));
+    projects[1].ok(&["verify"]);
+}
+
+/// Long enough for a file of some ten thousand to have several blocks.
+fn rows(keys: impl Iterator<Item = u32>, value: &str, sequence: u32) -> String {
+    keys.fold("id,v,pad,seq\n".into(), |text, key| {
+        text + &format!("{},{value},{key:0150},{sequence}\n", key * 7919 % 40_009)
+    })
+}
+
+#[test]
+fn a_load_that_loses_an_executor_gives_the_local_tables() {
+    let mut cluster = Cluster::start(&[]);
+    let projects = [(); 2]
+        .map(|()| Scratch::new("sequence = 'seq'\ntypes = { id = 'int' }\non_error = 'quarantine'", ""));
+    let deliver = |name: &str, text: String| projects.iter().for_each(|own| own.write(name, &text));
+    deliver("in/1.csv", rows(0..30_000, "a", 10) + "bad,row,0,1\n");
+    deliver("in/2.csv", rows(0..20_000, "b", 20) + "7,half a li");
+    projects[0].ok(&["load", "--memory", "16MiB"]);
+
+    let mut load = Running(
+        projects[1].command(&["load", "--memory", "16MiB", "--cluster", &cluster.url]).spawn().unwrap(),
+    );
+    // By then it has answers that are lost with it, and a task that is half done.
+    let is_part_way = || {
+        cluster.count(1, "task done") > 0 && cluster.count(1, "task begun") > cluster.count(1, "task done")
+    };
+    wait_until(is_part_way, || cluster.home.read("1"));
+    cluster.executors.truncate(1);
+    let messages = std::io::read_to_string(load.0.stderr.take().unwrap()).unwrap();
+    assert!(load.0.wait().unwrap().success(), "{messages}");
+    assert_has(&messages, "in/2.csv, line 20002: the last record is not complete");
+    assert!(["Decode", "Journal", "Merge"].iter().all(|work| cluster.count(0, work) > 0));
+    assert_same_tables(&projects);
+
+    deliver("in/2.csv", rows(0..20_000, "b", 20) + "7,half a line,0,30\n");
+    deliver("in/3.csv", rows((0..30_000).step_by(50), "late", 15).replace("pad", "new"));
+    assert_eq!(cluster.both(&projects, &["load"]), 0);
+    assert_same_tables(&projects);
+    projects
+        .iter()
+        .for_each(|own| own.edit("scd.toml", "[dimensions.dim]", "[dimensions.dim]\noverwrite = 'v'"));
+    assert_eq!(cluster.both(&projects, &["rebuild"]), 0);
+    assert_same_tables(&projects);
+}
+
+#[test]
+fn extracts_bad_input_and_queries_are_as_they_are_locally() {
+    let cluster = Cluster::start(&[]);
+    let feed = "format = 'extract'\ntypes = { id = 'int' }";
+    let projects = [(); 2].map(|()| Scratch::new(feed, "[tables]\nfacts = 'facts.csv'"));
+    let deliver = |name: &str, text: String| projects.iter().for_each(|own| own.write(name, &text));
+    for (day, keys, changed) in
+        [(1, 0..16_000, 0..0), (3, 100..16_000, 16_000..16_100), (2, 50..15_000, 15_000..15_500)]
+    {
+        deliver(&format!("in/2024-01-0{day}/same.csv"), rows(keys, "a", 1));
+        deliver(&format!("in/2024-01-0{day}/other.csv"), rows(changed, "b", 1));
+        assert_eq!(cluster.both(&projects, &["load"]), 0);
+    }
+    assert_same_tables(&projects);
+    assert!(cluster.count(0, "task done") > 0 && cluster.count(1, "task done") > 0);
+    deliver("in/2024-01-04.csv", rows(0..16_000, "a", 1) + "x,a,0,1\n");
+    assert_eq!(cluster.both(&projects, &["load"]), 1);
+
+    deliver(
+        "facts.csv",
+        (0..900).fold("id,at\n".into(), |text, n| {
+            text + &format!("{},2024-01-0{}T12:00:00Z\n", n * 44, 1 + n % 3)
+        }),
+    );
+    for sql in [
+        "SELECT v, count(*), sum(facts.id) FROM facts JOIN dim ON dim.id = facts.id AND valid_at(dim, facts.at) GROUP BY v ORDER BY v",
+        "SELECT id, valid_from FROM as_of('dim', '2024-01-02') WHERE id < 20 ORDER BY id",
+        "SELECT _op, _sequence, count(*) FROM journal.source GROUP BY 1, 2 ORDER BY 1, 2",
+        "SELECT count(*) FROM moves.dim UNION ALL SELECT count(*) FROM rejects.source ORDER BY 1",
+    ] {
+        assert_eq!(cluster.both(&projects, &["query", sql]), 0);
+    }
+}
+
+#[test]
+#[ignore = "needs the Python packages that tests/run installs"]
+fn a_partitioned_fact_table_can_be_queried() {
+    let projects = [(); 2].map(|()| Scratch::new("sequence = 'seq'", "[tables]\nfacts = 'facts'"));
+    for own in &projects {
+        own.python(
+            "import pyarrow, deltalake\nrows = pyarrow.table({'shop': ['a b', 'c/d', None], 'day': [1, 2, 2], 'amount': [5, 6, 7]})\n\
+             deltalake.write_deltalake('facts', rows, partition_by=['day', 'shop'])",
+        );
+    }
+    assert_eq!(
+        Cluster::start(&[])
+            .both(&projects, &["query", "SELECT amount, shop, day FROM facts WHERE day > 0 ORDER BY amount"]),
+        0
+    );
+}
+
+#[test]
+fn each_process_reaches_an_object_store_with_its_own_credentials() {
+    let mut scenario = Scenario::new(3).in_batches_of(80);
+    let store = crate::faults::Store::serve(scenario.scratch.path("warehouse"));
+    scenario
+        .scratch
+        .write("cloud.toml", format!("warehouse = 'gs://bucket'\n{}", scenario.scratch.read("scd.toml")));
+    let cluster = Cluster::start(&store.variables);
+    let run = |scratch: &Scratch, arguments: &[&str]| {
+        let mut command = scratch.command(arguments);
+        let ran = scratch.finish(
+            command.args(["--config", "cloud.toml", "--cluster", &cluster.url]).envs(store.variables.clone()),
+            "",
+        );
+        assert_eq!(ran.code, 0, "{}", ran.stderr);
+        ran.stdout
+    };
+    while scenario.deliver_file() {
+        run(&scenario.scratch, &["load"]);
+        scenario.check(true);
+    }
+    let count = ["query", "SELECT count(*) FROM d0"];
+    assert_eq!(run(&scenario.scratch, &count), scenario.scratch.ok(&count));
+}
+
+#[test]
+fn a_scheduler_that_is_not_there_is_named() {
+    let scratch = Scratch::new("sequence = 'seq'", "");
+    scratch.write("in/1.csv", rows(0..1, "a", 1));
+    assert_has(&scratch.fails(1, &["load", "--cluster", "127.0.0.1:1"]), "the cluster at 127.0.0.1:1");
+    assert!(scratch.traces_of("in/1.csv").is_empty());
+}
