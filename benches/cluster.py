@@ -13,7 +13,7 @@ from typing import Self
 from contenders import Scd, Timing
 from workload import Workload
 
-JOIN = "SELECT plan, count(*) FROM facts JOIN dim ON dim.id = facts.id AND valid_at(dim, facts.at) GROUP BY plan"
+JOIN = "SELECT plan, sum(cents) FROM facts JOIN dim ON id = customer_id AND valid_at(dim, ordered_at) GROUP BY plan"
 
 
 def address() -> str:

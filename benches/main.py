@@ -197,12 +197,17 @@ class Bench:
                 f"history dim {key}", f"audit dim {key}", f"as-of dim 2026-01-02 {key}", f"as-of dim 2026-01-02 {key} --known-at 2100-01-01",
                 "status", "noise dim", "diff dim 2026-01-01 2026-01-02 --format csv", "as-of dim 2026-01-02 --format csv",
                 "as-of dim 2026-01-02 --known-at 2100-01-01 --format csv", "load --dry-run", "rebuild --dry-run", "rebuild",
+                "verify", f"changes dim --since {self.keys} --format jsonl",
             ]:  # fmt: skip
                 quiet: list[str | Path] = ["/bin/sh", "-c", 'exec "$0" "$@" >/dev/null', self.binary]
                 line(
                     f"`scd {command}`",
                     median(measure([*quiet, *command.split()], own.folder)[0] for _ in range(self.runs)),
                 )
+            for command in ["maintain", f"forget customers {key} --yes", "retract customers --origin in/2026-01-01.jsonl --yes"]:
+                with own.copy() as twin:
+                    twin.load(None)
+                    line(f"`scd {command}`", twin.run(*command.split())[0])
             line(
                 "`scd init` on the nightly file",
                 own.run("init", str(self.plain.nightly()), "--config", "proposed.toml")[0],

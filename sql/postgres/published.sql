@@ -22,7 +22,11 @@ SELECT
             WHERE indrelid = class.oid AND attnum = ANY (indkey) AND indimmediate
                 AND CASE class.relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END
         ))
-    ) AS identity
+    ) AS identity,
+    ARRAY(
+        SELECT attname::text FROM pg_attribute JOIN pg_index ON indrelid = attrelid AND attnum = ANY (indkey)
+        WHERE attrelid = class.oid AND indisunique AND NOT indimmediate
+    ) AS "deferrable"
 FROM pg_publication AS publication
 JOIN pg_class AS class ON class.oid = $2
 LEFT JOIN pg_publication_tables AS listed

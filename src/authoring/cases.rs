@@ -7,30 +7,17 @@
 //! tests/<case>/expected.md                the dimensions of those feeds
 //! ```
 
-use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
-use tempfile::TempDir;
 
 use super::replays;
+use super::scratch::{Input, Scratch};
 use crate::config::Config;
-use crate::dimension::{Dimension, read_range};
 use crate::error::{Error, Result};
-use crate::load::{self, FeedReport, Run};
-use crate::model::arrays::{column, integers};
 use crate::model::budget::Budget;
-use crate::model::change::HIDDEN_PREFIX;
-use crate::model::order::encode_keys;
-use crate::model::sorted::KeyRange;
-use crate::model::text::{Texts, markdown_cell};
-use crate::model::time::MICROS_PER_DAY;
-use crate::rules::{SCD_ID, VALID_FROM};
 
 const SNAPSHOT: &str = "expected.md";
-/// The first load of a case happens on 2100-01-01 and each further one a day later, so that no
-/// snapshot depends on the clock.
-const FIRST_LOAD: i64 = 4_102_444_800_000_000;
 
 /// What came of one case of `scd test`.
 #[derive(Debug)]
@@ -63,13 +50,6 @@ pub enum Verdict {
     },
     /// The case could not be loaded.
     Failed(Error),
-}
-
-/// One feed's input in a case.
-pub struct Input {
-    pub feed: String,
-    pub batches: Vec<PathBuf>,
-    bootstrap: Option<PathBuf>,
 }
 
 /// What is in `folder`, in natural name order.
@@ -171,129 +151,4 @@ fn inputs(config: &Config, folder: &Path) -> Result<Vec<Input>> {
         }
     });
     Ok(inputs.collect())
-}
-
-/// The user's rules over a temporary warehouse and temporary feed folders.
-pub struct Scratch<'a> {
-    original: &'a Config,
-    pub config: Config,
-    pub budget: Budget,
-    _folder: TempDir,
-}
-
-impl<'a> Scratch<'a> {
-    fn new(original: &'a Config, budget: Budget, inputs: &[Input]) -> Result<Self> {
-        let folder = tempfile::tempdir()?;
-        let mut config =
-            Config { folder: folder.path().into(), warehouse: "_warehouse".into(), ..original.clone() };
-        config.dimensions.values_mut().for_each(|dimension| dimension.location = None);
-        for input in inputs {
-            let feed = &mut config.feeds[&input.feed];
-            std::fs::create_dir(folder.path().join(&input.feed))?;
-            feed.read_files_from(&input.feed);
-            feed.bootstrap = match (feed.bootstrap.take(), &input.bootstrap) {
-                (None, Some(_)) => {
-                    return Err(Error::usage(format!(
-                        "the case has a bootstrap, and the feed `{}` has none",
-                        input.feed
-                    ))
-                    .with_hint("rename the file"));
-                }
-                (dump, path) => dump.zip(path.as_ref()).map(|(dump, path)| crate::config::Bootstrap {
-                    path: path.to_string_lossy().as_ref().into(),
-                    ..dump
-                }),
-            };
-        }
-        Ok(Self { original, config, budget, _folder: folder })
-    }
-
-    /// Another, empty one with the same rules.
-    pub fn fresh(&self, inputs: &[Input]) -> Result<Self> {
-        Self::new(self.original, self.budget, inputs)
-    }
-
-    /// Drops each group of files into the feed's folder, and loads after each.
-    pub fn load<'p>(
-        &self,
-        input: &Input,
-        groups: impl Iterator<Item = &'p [PathBuf]>,
-        allows_deletes: bool,
-    ) -> Result<()> {
-        for (day, group) in (0..).zip(groups.pad_using(1, |_| &[])) {
-            for entry in group
-                .iter()
-                .flat_map(|path| walkdir::WalkDir::new(path).into_iter().map_ok(move |entry| (path, entry)))
-            {
-                let (top, entry) = entry.map_err(std::io::Error::from)?;
-                let relative = entry.path().strip_prefix(top.parent().unwrap_or(top)).unwrap_or(entry.path());
-                let target = self.config.folder.join(&input.feed).join(relative);
-                if entry.file_type().is_dir() {
-                    std::fs::create_dir_all(target)?
-                } else {
-                    std::fs::write(target, std::fs::read(entry.path())?)?
-                }
-            }
-            self.catch_up(&input.feed, FIRST_LOAD + day * MICROS_PER_DAY, allows_deletes)?;
-        }
-        Ok(())
-    }
-
-    pub fn catch_up(&self, feed: &str, now: i64, allows_deletes: bool) -> Result<()> {
-        let run = Run {
-            clock: Some(now),
-            allows_deletes,
-            trusts_order: true,
-            ..Run::new(&self.config, self.budget)
-        };
-        let wanted = FeedReport::whole(&self.config, feed)?;
-        load::load(&run, vec![wanted])?.into_result().map(drop)
-    }
-
-    /// The dimensions as Markdown tables. They leave out `scd_id`, which depends on the order of arrival.
-    pub fn snapshot(&self, inputs: &[Input]) -> Result<String> {
-        let mut sections = Vec::new();
-        for (name, _) in inputs.iter().flat_map(|input| self.config.dimensions_of(&input.feed)) {
-            let dimension = Dimension::open(&self.config.dimension_location(name)?)?;
-            let table = dimension
-                .state
-                .as_ref()
-                .map_or(Ok("No rows.\n".into()), |state| markdown(&dimension, &state.key))?;
-            sections.push(format!("## {name}\n\n{table}"));
-        }
-        Ok(sections.join("\n"))
-    }
-}
-
-fn markdown(dimension: &Dimension, key: &[String]) -> Result<String> {
-    let rows = read_range(dimension, key, &KeyRange::default())?;
-    let (keys, starts) = (encode_keys(&rows, key)?, integers(column(&rows, VALID_FROM)?)?);
-    let order: Vec<_> =
-        (0..rows.num_rows()).sorted_by_key(|&row| (keys.value(row), starts.value(row))).collect();
-    let mut columns = Vec::new();
-    for (field, array) in rows.schema_ref().fields().iter().zip(rows.columns()) {
-        if field.name() != SCD_ID && !field.name().starts_with(HIDDEN_PREFIX) {
-            let texts = Texts::of(array)?;
-            let cells = order.iter().map(|&row| markdown_cell(texts.get(row).as_deref()));
-            columns.push(
-                [markdown_cell(Some(field.name())), "---".into()]
-                    .into_iter()
-                    .chain(cells)
-                    .collect::<Vec<_>>(),
-            );
-        }
-    }
-    let widths: Vec<_> = columns
-        .iter()
-        .map(|cells| cells.iter().map(|cell| cell.chars().count()).max().unwrap_or(0).min(40))
-        .collect();
-    let mut table = String::new();
-    for line in 0..order.len() + 2 {
-        let _ = writeln!(
-            table,
-            "| {} |",
-            columns.iter().zip(&widths).map(|(cells, width)| format!("{:width$}", cells[line])).join(" | ")
-        );
-    }
-    Ok(table)
 }

@@ -4,6 +4,7 @@ mod cases;
 mod init;
 mod propose;
 mod replays;
+mod scratch;
 
 pub use cases::{CaseReport, Verdict, run_cases};
 pub use init::init;

@@ -5,7 +5,7 @@ use arrow::compute::take_record_batch;
 use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::cases::{Input, Scratch};
+use super::scratch::{Input, Scratch};
 use crate::config::Format;
 use crate::error::Result;
 use crate::journal::{Appender, Chunk, Journal};

@@ -1,15 +1,18 @@
 //! The output of `scd test`.
 
-use super::log::note;
-use super::output::{DIM, GREEN, Output, RED};
-use crate::model::arrays::batch_of;
-use crate::model::text::printable;
-use crate::{CaseReport, Project, Result, Verdict};
+use std::io::Write;
+use std::sync::Arc;
+
 use arrow::array::{ArrayRef, StringArray};
 use itertools::Itertools;
 use similar::{ChangeTag, TextDiff};
-use std::io::Write;
-use std::sync::Arc;
+
+use super::log::note;
+use super::output::Output;
+use super::screen::{DIM, GREEN, RED};
+use crate::model::arrays::batch_of;
+use crate::model::text::printable;
+use crate::{CaseReport, Project, Result, Verdict};
 
 pub fn test(output: &mut Output, project: &Project, cases: &[String], accept: bool) -> Result<u8> {
     let mut printed = Ok(());

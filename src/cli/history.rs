@@ -6,7 +6,8 @@ use arrow::array::{AsArray, RecordBatch};
 use itertools::Itertools;
 
 use super::log::note;
-use super::output::{BOLD, DIM, GREEN, Output, RED, Screen, YELLOW};
+use super::output::Output;
+use super::screen::{BOLD, DIM, GREEN, RED, Screen, YELLOW};
 use super::table::{Cell, Table, cut};
 use crate::Result;
 use crate::model::arrays::{column, integers, value_at};

@@ -8,7 +8,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use super::args::LogFormat;
-use super::output::{BOLD, RED, YELLOW};
+use super::screen::{BOLD, RED, YELLOW};
 use crate::model::text::printable;
 use crate::{Error, FeedReport};
 

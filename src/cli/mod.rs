@@ -9,6 +9,7 @@ mod history;
 mod log;
 mod output;
 mod reports;
+mod screen;
 mod shell;
 mod sql;
 mod table;

@@ -1,33 +1,12 @@
-//! Standard output and standard error, and what the terminal behind them can do.
+//! Standard output, in the format that the user chose.
 
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 
-use anstyle::{AnsiColor, Style};
-
 use super::args::{Arguments, Format};
+use super::screen::Screen;
 use super::{formats, table};
 use crate::model::text::printable;
 use crate::{Result, Rows};
-
-pub const BOLD: Style = Style::new().bold();
-pub const DIM: Style = Style::new().dimmed();
-pub const GREEN: Style = AnsiColor::Green.on_default();
-pub const RED: Style = AnsiColor::Red.on_default();
-pub const YELLOW: Style = AnsiColor::Yellow.on_default().bold();
-
-/// How to lay out and colour text.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Screen {
-    /// `None` where lines may be of any length.
-    pub width: Option<usize>,
-    pub has_color: bool,
-}
-
-impl Screen {
-    pub fn paint(self, style: Style, text: &str) -> String {
-        if self.has_color && !text.is_empty() { format!("{style}{text}{style:#}") } else { text.into() }
-    }
-}
 
 pub struct Output {
     pub format: Format,

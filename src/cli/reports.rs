@@ -10,7 +10,8 @@ use itertools::Itertools;
 
 use super::exit_code;
 use super::log::{note, report_trouble};
-use super::output::{GREEN, Output, RED, YELLOW};
+use super::output::Output;
+use super::screen::{GREEN, RED, YELLOW};
 use super::table::{Cell, Table};
 use crate::model::arrays::batch_of;
 use crate::model::text::printable;

@@ -8,7 +8,8 @@ use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 
 use super::args::Format;
-use super::output::{Output, Screen};
+use super::output::Output;
+use super::screen::Screen;
 use super::{formats, shell, table};
 use crate::{Error, Project, Result, Rows};
 

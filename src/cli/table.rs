@@ -8,7 +8,7 @@ use arrow::array::RecordBatch;
 use itertools::Itertools;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use super::output::{BOLD, DIM, Screen};
+use super::screen::{BOLD, DIM, Screen};
 use crate::model::arrays::column_names;
 use crate::model::text::{Texts, printable};
 use crate::{Result, Rows};

@@ -2,9 +2,8 @@
 
 use serde::Deserialize;
 
-use super::{Config, Feed, Template};
-use crate::error::{Error, Result};
-use crate::model::expression::Expression;
+use super::{Feed, Template};
+use crate::error::Result;
 use crate::model::names::Names;
 use crate::rules::{DimensionType, Rules};
 
@@ -18,10 +17,10 @@ pub struct Dimension {
     untracked: Names,
     overwrite: Names,
     fixed: Names,
-    previous: Names,
-    current: Names,
+    pub(super) previous: Names,
+    pub(super) current: Names,
     keep: Names,
-    apply_when: Option<Template>,
+    pub(super) apply_when: Option<Template>,
     unknown_member: bool,
     pub location: Option<Template>,
 }
@@ -46,36 +45,5 @@ impl Dimension {
             unknown_member: self.unknown_member,
             steering: feed.steering_columns()?.canonical(),
         })
-    }
-
-    /// Whether its rows depend on telling the times of a key's changes apart.
-    pub(super) fn needs_times(&self) -> bool {
-        self.kind != Some(DimensionType::One) || !self.previous.is_empty()
-    }
-
-    pub(super) fn check(&self, config: &Config) -> Result<()> {
-        if self.feed.is_empty() {
-            return Err(
-                Error::usage("`feed` is missing").with_hint("name the feed that fills this dimension")
-            );
-        }
-        config.feed(&self.feed)?;
-        if let Some(Ok(condition)) = self.apply_when.as_ref().map(Template::expand) {
-            Expression::parse("apply_when", &condition)?;
-        }
-        match self.kind {
-            None => Err(Error::usage("`type` is missing").with_hint(
-                "type = 2 keeps every version, 1 the current row, and 3 that and previous values",
-            )),
-            Some(DimensionType::Three) if self.previous.is_empty() => Err(Error::usage(
-                "Type 3 needs `previous`",
-            )
-            .with_hint("list the columns whose previous value to keep, such as previous = [\"plan\"]")),
-            Some(DimensionType::One | DimensionType::Three) if !self.current.is_empty() => {
-                Err(Error::usage("`current` is for Type 2")
-                    .with_hint("every row of this dimension is current; remove the option"))
-            }
-            Some(_) => Ok(()),
-        }
     }
 }

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 use super::Template;
-use super::source::{Kafka, Postgres};
+use super::connections::{Kafka, Postgres};
 use crate::error::{Error, Result};
 use crate::model::arrays::same_name;
 use crate::model::expression::Expression;
@@ -258,71 +258,6 @@ impl Feed {
             .chain(self.partial.then(|| ("partial".into(), "true".into())))
             .collect()
     }
-
-    pub(super) fn check(&self, needs_times: bool) -> Result<()> {
-        let refuse = |message: &str, hint: &str| Err(Error::usage(message).with_hint(hint));
-        let format = self.format();
-        let has_no_times = match format {
-            Format::Rows => self.sequence.len() > 1,
-            _ => format == Format::SqlServer,
-        };
-        self.source()?;
-        self.epoch_starts()?;
-        if self.format.is_none() && self.postgres.is_none() {
-            refuse(
-                "`format` is missing",
-                "use \"rows\" for one change per record, \"extract\" for whole tables, or \"debezium\"",
-            )
-        } else if self.key.is_empty() {
-            refuse("`key` is missing", "list the columns that identify a row, such as key = [\"id\"]")
-        } else if self.key.canonical().len() < self.key.len() {
-            refuse("`key` names a column twice", "list each column once")
-        } else if let Err(error) = self.check_source() {
-            Err(error)
-        } else if format == Format::Rows
-            && self.time.is_none()
-            && self.sequence.is_empty()
-            && self.kafka.is_none()
-        {
-            refuse(
-                "nothing says in which order the changes happened",
-                "name a `time` or `sequence` column; if each file is the whole table, use format = \"extract\"",
-            )
-        } else if has_no_times && needs_times && self.time.is_none() && self.kafka.is_none() {
-            refuse(
-                "`time` is missing, so all the changes of one load would count as one instant",
-                "name the column that says when each change happened; to accept that loss, use time = \"now()\"",
-            )
-        } else if format == Format::Extract
-            && (self.time.is_some() || !self.sequence.is_empty() || self.truncate_when.is_some())
-        {
-            refuse(
-                "an extract takes no `time`, `sequence` or `truncate_when`",
-                "its time is the one in its name, or --as-of; for files of changes, use format = \"rows\"",
-            )
-        } else if let Some(name) =
-            self.key.iter().find(|name| self.exclude.patterns("exclude").is_ok_and(|list| list.matches(name)))
-        {
-            refuse(
-                &format!("`exclude` covers the key column `{name}`"),
-                "a key must be stored; `derive` can hash it first",
-            )
-        } else {
-            self.csv.check()?;
-            self.bootstrap.iter().try_for_each(Bootstrap::check)
-        }
-    }
-}
-
-impl Bootstrap {
-    fn check(&self) -> Result<()> {
-        match (&self.time, &self.valid_from, &self.valid_to, &self.id) {
-            (Some(_), None, None, None) | (None, Some(_), Some(_), _) => Ok(()),
-            _ => Err(Error::usage("`bootstrap` needs either `time`, or both `valid_from` and `valid_to`").with_hint(
-                "for a dump of the table, write bootstrap = { path = \"dump.parquet\", time = 2026-01-01T00:00:00Z }",
-            )),
-        }
-    }
 }
 
 impl Csv {
@@ -334,17 +269,5 @@ impl Csv {
             })
         };
         self.encoding.as_ref().map(named).transpose()
-    }
-
-    fn check(&self) -> Result<()> {
-        if self.delimiter.is_some_and(|delimiter| !delimiter.is_ascii() || "\"\r\n".contains(delimiter)) {
-            return Err(Error::usage("`csv.delimiter` must be one ASCII character")
-                .with_hint("write a tab as \"\\t\""));
-        }
-        if self.decimal.is_some_and(|mark| !".,".contains(mark)) {
-            return Err(Error::usage("`csv.decimal` must be \".\" or \",\"")
-                .with_hint("name the mark before the fraction"));
-        }
-        self.encoding().map(drop)
     }
 }

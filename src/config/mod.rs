@@ -1,5 +1,7 @@
 //! `scd.toml`: read, checked, and with its defaults applied.
 
+mod check;
+mod connections;
 mod dimension;
 mod feed;
 mod locations;
@@ -9,12 +11,13 @@ mod template;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+pub use connections::{Kafka, Postgres};
 pub use dimension::Dimension;
 pub use feed::{Bootstrap, Csv, Feed, Format, OnDelete, OnError, Share};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-pub use source::{Kafka, Postgres, Source};
+pub use source::Source;
 pub use template::Template;
 
 use crate::error::{Error, Result};
@@ -108,43 +111,6 @@ impl Config {
         Ok(config)
     }
 
-    fn check(&self) -> Result<()> {
-        if self.feeds.is_empty() && self.dimensions.is_empty() && self.tables.is_empty() {
-            return Err(Error::usage("there is no feed")
-                .with_hint("add a [feeds.NAME] section, or have `scd init SAMPLE` write the file"));
-        }
-        check_names(self.feeds.keys())?;
-        check_names(self.dimensions.keys().chain(self.tables.keys()))?;
-        for (name, dimension) in &self.dimensions {
-            dimension.check(self).map_err(|error| error.at(format!("[dimensions.{name}]")))?;
-        }
-        for (name, feed) in &self.feeds {
-            let needs_times = self.dimensions_of(name).any(|(_, dimension)| dimension.needs_times());
-            feed.check(needs_times)
-                .and_then(|()| self.check_owner(feed))
-                .map_err(|error| error.at(format!("[feeds.{name}]")))?;
-        }
-        Ok(())
-    }
-
-    fn check_owner(&self, feed: &Feed) -> Result<()> {
-        let Some(owner) = &feed.owned_by else { return Ok(()) };
-        if self.feed(&owner.feed)?.1.key.len() != owner.key.len() {
-            return Err(Error::usage(format!(
-                "`owned_by` needs one column for each in the key of `{}`",
-                owner.feed
-            ))
-            .with_hint("write owned_by = { feed = \"customers\", key = [\"customer_id\"] }"));
-        }
-        let mut owners =
-            std::iter::successors(Some(feed), |own| Some(self.feed(&own.owned_by.as_ref()?.feed).ok()?.1));
-        match owners.nth(self.feeds.len()) {
-            Some(_) => Err(Error::usage("`owned_by` goes round in a circle")
-                .with_hint("one of the feeds must have no owner")),
-            None => Ok(()),
-        }
-    }
-
     pub fn feed(&self, name: &str) -> Result<(&String, &Feed)> {
         find(&self.feeds, "feed", name)
     }
@@ -197,22 +163,4 @@ fn hint_for(message: &str) -> String {
         .filter(|_| message.starts_with("unknown"))
         .and_then(|(name, known)| crate::error::nearest(name, known));
     near.map_or_else(|| REFERENCE.to_owned(), |near| format!("did you mean `{near}`?"))
-}
-
-/// Names become folders and SQL tables, so they are kept plain and distinct.
-fn check_names<'a>(names: impl Iterator<Item = &'a String>) -> Result<()> {
-    let mut seen = std::collections::HashSet::new();
-    for name in names {
-        let is_plain = name.starts_with(char::is_alphanumeric)
-            && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
-        if !is_plain || name.len() > 200 {
-            return Err(Error::usage(format!("{name:?} cannot name a feed, dimension or table"))
-                .with_hint("start with a letter, and use only letters, digits, _ and -"));
-        }
-        if !seen.insert(name.to_lowercase()) {
-            return Err(Error::usage(format!("the name `{name}` is used twice"))
-                .with_hint("names ignore letter case; change one"));
-        }
-    }
-    Ok(())
 }

@@ -1,5 +1,12 @@
 //! One shard's merge: reads its stored rows, runs the rules, and writes what they changed.
 
+use std::collections::{BTreeMap, HashSet};
+
+use arrow::array::{Array, BinaryArray, RecordBatch, UInt32Array};
+use arrow::compute::{concat_batches, take_record_batch};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
 use super::Dimension;
 use super::rewrite::{Rewrite, RowEdit, Twin};
 use super::shards::{Shard, Sizes};
@@ -11,11 +18,6 @@ use crate::model::packed::Packed;
 use crate::model::sorted::{Sorted, Wanted, key_set};
 use crate::rules::{self, Counts, Edit, Input, Layout, Merged, Replayed, Scope, Truncates, Unsent, VALID_TO};
 use crate::storage::{DataFile, Uploads};
-use arrow::array::{Array, BinaryArray, RecordBatch, UInt32Array};
-use arrow::compute::{concat_batches, take_record_batch};
-use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, HashSet};
 
 /// The number that a shard's own live file has in a [`Place`].
 const LIVE: usize = usize::MAX;

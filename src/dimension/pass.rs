@@ -1,7 +1,6 @@
 //! One pass over some shards: reads their changes, as many as memory allows at a time, and merges them.
 
-use arrow::array::Array;
-use arrow::array::BinaryArray;
+use arrow::array::{Array, BinaryArray};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 

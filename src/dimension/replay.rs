@@ -7,13 +7,11 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::SchemaRef;
 
 use crate::error::{Error, Result};
-use crate::journal::File;
-use crate::journal::Journal;
+use crate::journal::{File, Journal};
 use crate::model::budget::Budget;
 use crate::model::change::{Changes, Truncate};
 use crate::model::order::encode_keys;
-use crate::model::sorted::key_set;
-use crate::model::sorted::{KeyRange, Sorted, Wanted};
+use crate::model::sorted::{KeyRange, Sorted, Wanted, key_set};
 use crate::rules::{self, Explained, Input, Layout, Replayed, Rules, Scope, Truncates, Unsent};
 
 pub struct Replay {

@@ -6,19 +6,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, new_null_array};
 use arrow::compute::concat_batches;
 
-use super::Dimension;
 use super::job::Done;
 use super::pass::{Pass, Start};
-use super::remote;
 use super::state::{Facts, File, Kind, State, moves_schema};
+use super::{Dimension, remote};
 use crate::error::Result;
 use crate::journal::Journal;
 use crate::model::arrays::from_integers;
 use crate::model::budget::Budget;
 use crate::model::types::{timestamp, widest};
 use crate::rules::{Counts, IS_CURRENT, Layout, Rules, SCD_ID, UNKNOWN_MEMBER_ID};
-use crate::storage::Executors;
-use crate::storage::{Commit, FileWriter, Uploads, side};
+use crate::storage::{Commit, Executors, FileWriter, Uploads, side};
 
 #[derive(Clone, Copy)]
 pub struct Mode<'a> {

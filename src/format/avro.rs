@@ -10,7 +10,7 @@ use base64::Engine;
 use serde::ser::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use super::cdc::connect;
+use super::connect;
 use crate::error::{Error, Result};
 use crate::model::types::ColumnType;
 

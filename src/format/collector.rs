@@ -9,12 +9,12 @@ use arrow::datatypes::Schema;
 use super::column::Column;
 use super::context::Context;
 use super::json::{Fields, member};
-use super::records::{Envelope, MAX_COLUMNS, Problem, Records, too_many_columns};
+use super::records::{Envelope, Problem, Records, too_many_columns};
 use super::scalar::{Dialect, Value};
 use crate::config::Format;
 use crate::error::{Error, Result};
 use crate::model::arrays::{field, same_name};
-use crate::model::change::Op;
+use crate::model::change::{MAX_COLUMNS, Op};
 use crate::model::types::ColumnType;
 
 /// What a format says about one change, apart from its values.
@@ -80,6 +80,8 @@ pub struct Collector<'c> {
     unsent: StringBuilder,
     bad: Vec<(usize, Problem)>,
     problems: usize,
+    /// A column with fractions and without a type, that `derive` computes with.
+    ambiguous: Option<String>,
     last_table: Option<([String; 3], bool)>,
     output: Collected,
 }
@@ -113,6 +115,7 @@ impl<'c> Collector<'c> {
             unsent: StringBuilder::new(),
             bad: Vec::new(),
             problems: 0,
+            ambiguous: None,
             last_table: None,
             output: Collected::default(),
         }
@@ -296,6 +299,11 @@ impl<'c> Collector<'c> {
         if self.lines.is_empty() {
             return Ok(());
         }
+        let is_ambiguous = |slot: &&Slot| {
+            slot.values.has_inferred_fractions() && self.context.decoder.computes_with(&slot.name)
+        };
+        self.ambiguous =
+            self.ambiguous.take().or(self.slots.iter().find(is_ambiguous).map(|slot| slot.name.clone()));
         let arrays = self.slots.iter_mut().map(|slot| slot.values.finish()).collect::<Result<Vec<_>>>()?;
         let fields: Vec<_> = self
             .slots
@@ -323,6 +331,14 @@ impl<'c> Collector<'c> {
 
     pub fn finish(mut self) -> Result<Collected> {
         self.cut()?;
-        Ok(self.output)
+        // SQL divides and prints 7 otherwise than 7.0, and which of them a 7 is would depend on its batch.
+        let Some(name) = self.ambiguous else { return Ok(self.output) };
+        let remedy = if self.context.decoder.derives(&name) { "derive under another name, and " } else { "" };
+        Err(Error::usage(format!(
+            "`derive` computes with `{name}`, which has fractions and no declared type"
+        ))
+        .with_hint(format!(
+            "{remedy}add types = {{ {name} = \"double\" }}, or a decimal such as \"decimal(12,2)\""
+        )))
     }
 }

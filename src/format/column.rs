@@ -79,6 +79,10 @@ impl Column {
         matches!(self.data, Data::Bytes(..))
     }
 
+    pub fn has_inferred_fractions(&self) -> bool {
+        self.given.is_none() && matches!(self.data, Data::Floats(_))
+    }
+
     pub fn push_null(&mut self) {
         match &mut self.data {
             Data::Untyped => {}

@@ -11,8 +11,9 @@ use super::column::Column;
 use super::records::Problem;
 use super::scalar::{Dialect, Value};
 use crate::error::{Error, Result};
-use crate::model::arrays::{integers, show};
+use crate::model::arrays::integers;
 use crate::model::number::{MAX_DIGITS, Number};
+use crate::model::text::show;
 use crate::model::time::Written;
 use crate::model::types::{ColumnType, cast_exactly, type_name};
 

@@ -6,11 +6,12 @@ use super::collector::Collected;
 use super::column::Column;
 use super::context::Context;
 use super::decoder::Decoder;
-use super::records::{MAX_COLUMNS, Problem, Records, too_many_columns};
+use super::records::{Problem, Records, too_many_columns};
 use super::scalar::{Dialect, Value};
 use crate::config::Format;
 use crate::error::{Error, Result};
 use crate::model::arrays::{batch_of, same_name};
+use crate::model::change::MAX_COLUMNS;
 
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 /// How many rows of titles and notes may stand above the header.

@@ -5,7 +5,6 @@ use arrow::datatypes::{DataType, Schema};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::cdc;
 use super::convert::Converter;
 use super::scalar::Dialect;
 use crate::config::{Csv, Feed, Format, OnError};
@@ -96,7 +95,10 @@ impl Decoder {
             derive: derive.collect::<Result<_>>()?,
             exclude: feed.exclude.patterns("exclude")?,
             csv: feed.csv.clone(),
-            nulls: feed.csv.null.clone().map_or_else(|| cdc::default_nulls(format), |nulls| nulls.0),
+            nulls: feed.csv.null.clone().map_or_else(
+                || Vec::from_iter((format == Format::Dms).then(|| "NULL".into())),
+                |nulls| nulls.0,
+            ),
             dialect: Dialect {
                 zone: feed.timezone.unwrap_or_default(),
                 date_format: feed.csv.date_format.clone(),
@@ -168,6 +170,11 @@ impl Decoder {
 
     pub(super) fn derives(&self, name: &str) -> bool {
         self.derive.iter().any(|(derived, _)| same_name(derived, name))
+    }
+
+    pub(super) fn computes_with(&self, name: &str) -> bool {
+        let computed = self.derive.iter().map(|(_, own)| own).filter(|own| own.plain_column().is_none());
+        computed.flat_map(Expression::columns).any(|column| same_name(column, name))
     }
 
     pub(super) fn is_time(&self, name: &str) -> bool {

@@ -12,9 +12,10 @@ use tempfile::NamedTempFile;
 
 use super::context::Context;
 use super::convert::Converter;
-use super::records::{MAX_COLUMNS, Records, too_many_columns};
+use super::records::{Records, too_many_columns};
 use crate::error::{Error, Result};
 use crate::model::arrays::{batch_of, find_column};
+use crate::model::change::MAX_COLUMNS;
 use crate::model::types::storable;
 
 /// About how many values a slice holds.

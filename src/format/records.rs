@@ -4,10 +4,8 @@ use arrow::array::{BinaryArray, RecordBatch, StringArray};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
-use crate::model::change::Op;
+use crate::model::change::{MAX_COLUMNS, Op};
 
-/// No table may have more columns than this.
-pub const MAX_COLUMNS: usize = 2000;
 /// How much of a value a message shows.
 const SHOWN_CHARACTERS: usize = 80;
 

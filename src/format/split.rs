@@ -5,8 +5,7 @@ use std::sync::Arc;
 use super::decoder::Decoder;
 use super::{csv, json_records, parquet};
 use crate::error::{Error, Result};
-use crate::source::{Content, Seen, SourceFile, TextReader};
-use crate::source::{Parcel, Payload};
+use crate::source::{Content, Parcel, Payload, Seen, SourceFile, TextReader};
 
 /// Small enough to stay in a core's cache while it is decoded.
 const BLOCK_BYTES: usize = 2 << 20;

@@ -3,84 +3,22 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch};
-use arrow::datatypes::Schema;
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use rayon::prelude::*;
 
-use super::Screen;
-use super::Table;
+use super::chunk::{Chunk, spelled_as_in};
 use super::columns::{Admitted, Columns};
 use super::rewrite::{rewrite_files, write_file};
+use super::run::sort_run;
 use super::staged::{JournalBrief, Staged, StagedRun};
-use super::{Facts, File, Journal, Reader, State};
+use super::{Facts, File, Journal, Reader, Screen, State, Table};
 use crate::error::{Error, Result};
-use crate::model::arrays::{batch_of, byte_size, column_names, find_column};
 use crate::model::budget::Budget;
 use crate::model::change::Truncate;
-use crate::model::change::{CHANGE_ID, Changes};
-use crate::model::order::is_keyless;
 use crate::model::sorted::Sorted;
 use crate::source::Position;
-use crate::storage::{Commit, Entry, Uploads, side};
-use crate::storage::{Executors, Work, distribute};
-
-/// The changes of one block, sorted by key and numbered in their order of arrival.
-pub struct Chunk(pub(super) Sorted);
-
-impl Chunk {
-    pub fn new(changes: RecordBatch, key: &[String]) -> Result<Self> {
-        let (schema, key) = (changes.schema(), Self::key_in(&changes, key));
-        let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(0..changes.num_rows() as i64));
-        let columns = column_names(&schema)
-            .into_iter()
-            .zip(changes.into_parts().1)
-            .filter(|(name, _)| name != CHANGE_ID);
-        Ok(Self(Sorted::sort(batch_of(columns.chain([(CHANGE_ID.to_owned(), numbers)]))?, &key)?))
-    }
-
-    /// The key's columns as `changes` spell them.
-    pub(super) fn key_in(changes: &RecordBatch, key: &[String]) -> Vec<String> {
-        spelled_as_in(changes.schema_ref(), key)
-    }
-
-    /// About what it takes in memory.
-    pub fn size(&self) -> usize {
-        size_of_rows(&self.0)
-    }
-}
-
-fn size_of_rows(rows: &Sorted) -> usize {
-    byte_size(&rows.batch) + rows.keys.value_data().len() + 24 * rows.len() + 200 * rows.batch.num_columns()
-}
-
-fn spelled_as_in(schema: &Schema, names: &[String]) -> Vec<String> {
-    names
-        .iter()
-        .map(|name| find_column(schema, name).map_or(name, |at| schema.field(at).name()).clone())
-        .collect()
-}
-
-/// Sorts changes into pieces of one file each, and finds the truncates among them.
-pub(super) fn sort_run(
-    waiting: Vec<Admitted>,
-    schema: &SchemaRef,
-    budget: Budget,
-    screen: Option<&Screen>,
-) -> Result<(Vec<Sorted>, Vec<Truncate>)> {
-    let (rows, bytes) = waiting
-        .iter()
-        .fold((0, 0), |(rows, bytes), own| (rows + own.rows.len(), bytes + size_of_rows(&own.rows)));
-    let parts =
-        waiting.into_par_iter().map(|admitted| admitted.conform(schema)).collect::<Result<Vec<_>>>()?;
-    let pieces = Sorted::merge_into_pieces(schema, parts, budget.file_rows(rows, bytes))?;
-    pieces.par_iter().try_for_each(|piece| screen.map_or(Ok(()), |screen| screen.check_order(piece)))?;
-    let truncates = match pieces.first().filter(|first| is_keyless(first.keys.value(0))) {
-        Some(first) => Changes::of(&first.batch)?.truncates().collect(),
-        None => Vec::new(),
-    };
-    Ok((pieces, truncates))
-}
+use crate::storage::{Commit, Entry, Executors, Uploads, Work, distribute, side};
 
 /// Nothing that it writes is part of the journal before [`commit`](Self::commit).
 pub struct Appender {

@@ -6,13 +6,12 @@ use arrow::array::{ArrayRef, AsArray, Int32Array, Int64Array, RecordBatch, Strin
 use arrow::datatypes::{DataType, Field, Int32Type, Schema, SchemaRef};
 
 use crate::error::{Error, Result};
-use crate::model::arrays::{column, field, find_column, integers, same_name, show};
-use crate::model::change::{self, Op, is_own_column, own_fields, source_fields, with_unsent};
+use crate::model::arrays::{column, field, find_column, integers, same_name};
+use crate::model::change::{self, MAX_COLUMNS, Op, is_own_column, own_fields, source_fields, with_unsent};
 use crate::model::gather::repeated;
 use crate::model::sorted::Sorted;
+use crate::model::text::show;
 use crate::model::types::{cast_exactly, type_name, widest};
-
-const MAX_COLUMNS: usize = 2000;
 
 #[derive(Debug, Clone)]
 pub struct Columns {
@@ -136,27 +135,21 @@ impl Admitted {
                     let ids: Int64Array = integers(ids)?.unary(|number| number + self.first_id);
                     Arc::new(ids)
                 }
-                (change::KNOWN, Some(known)) => {
-                    // Decoders leave a zero for the journal to fill in.
-match known.as_primitive::<Int32Type>().iter().next() {
-    Some(Some(0)) => repeated(&Int32Array::from(vec![self.width as i32]), known.len())?,
-    _ => known.clone(),
-}
-                }
+                // Decoders leave a zero for the journal to fill in.
+                (change::KNOWN, Some(known)) => match known.as_primitive::<Int32Type>().iter().next() {
+                    Some(Some(0)) => repeated(&Int32Array::from(vec![self.width as i32]), known.len())?,
+                    _ => known.clone(),
+                },
                 (change::UNSENT, lists) if !lacking.is_empty() => {
-                    let lists = lists.map_or_else(|| StringArray::new_null(batch.num_rows()), |lists| lists.as_string().clone());
+                    let lists = lists.map_or_else(
+                        || StringArray::new_null(batch.num_rows()),
+                        |lists| lists.as_string().clone(),
+                    );
                     let ops = column(batch, change::OP)?.as_string::<i32>();
                     Arc::new(with_unsent(&lists, &lacking, |row| Op::named(ops.value(row)).has_values()))
                 }
                 (_, None) => repeated(&new_null_array(field.data_type(), 1), batch.num_rows())?,
-                (name, Some(array)) => match cast_exactly(array, field.data_type())? {
-                    (values, lost) if lost.is_empty() => values,
-                    (_, lost) => {
-                        let (place, value) = (place_of(batch, lost[0]), show(array, lost[0]));
-                        let message = format!("{place}, column `{name}`: {value} would change as {}, which its other values need", type_name(field.data_type()));
-                        return Err(Error::input(message).with_hint("declare a type that holds them all in `types`, such as decimal(38,9)"));
-                    }
-                },
+                (_, Some(array)) => widened(batch, array, field)?,
             })
         });
         Ok(Sorted {
@@ -164,4 +157,16 @@ match known.as_primitive::<Int32Type>().iter().next() {
             keys: self.rows.keys.clone(),
         })
     }
+}
+
+fn widened(changes: &RecordBatch, array: &ArrayRef, to: &Field) -> Result<ArrayRef> {
+    let (values, lost) = cast_exactly(array, to.data_type())?;
+    let Some(&row) = lost.first() else { return Ok(values) };
+    let (place, value, wider) = (place_of(changes, row), show(array, row), type_name(to.data_type()));
+    let message = format!(
+        "{place}, column `{}`: {value} would change as {wider}, which its other values need",
+        to.name()
+    );
+    Err(Error::input(message)
+        .with_hint("declare a type that holds them all in `types`, such as decimal(38,9)"))
 }

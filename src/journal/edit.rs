@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::{Array, AsArray, BinaryArray, BooleanArray, Int64Array, StringArray};
-use arrow::compute::{concat_batches, filter_record_batch};
+use arrow::compute::filter_record_batch;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use rayon::prelude::*;
 
 use super::rewrite::write_file;
-use super::{File, Journal, State, Thinned, stored_rejects_schema};
+use super::{File, Journal, State, Thinned};
 use crate::error::Result;
 use crate::model::arrays::{column, field, from_integers, integers, with_column};
 use crate::model::budget::Budget;
@@ -175,9 +175,8 @@ impl Journal {
         state.truncates = truncates.into_inner().unwrap_or_else(PoisonError::into_inner);
         (state.revision, state.merged) = (state.revision + 1, state.position);
 
-        let (location, columns) = (&self.table.location, stored_rejects_schema());
-        let rejects =
-            concat_batches(&columns, &side::read(location, &std::mem::take(&mut state.rejects), &columns)?)?;
+        let (location, rejects) = (&self.table.location, self.rejects()?);
+        state.rejects.clear();
         let (origins, loads) =
             (column(&rejects, "origin")?.as_string::<i32>(), integers(column(&rejects, "loaded_at")?)?);
         let stays: BooleanArray =

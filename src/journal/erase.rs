@@ -8,7 +8,7 @@ use arrow::compute::{concat_batches, filter_record_batch};
 use rayon::prelude::*;
 
 use super::rewrite::write_file;
-use super::{Erasure, File, Forgotten, Journal, REJECT_KEY, stored_rejects_schema};
+use super::{Erasure, File, Forgotten, Journal, REJECT_KEY};
 use crate::error::Result;
 use crate::model::arrays::{column, integers, with_column};
 use crate::model::change::{CHANGE_ID, Changes, OLD_KEY, Op, UNSENT};
@@ -78,8 +78,7 @@ impl Journal {
     /// The bad records without those of the erased keys, and how many that concerns. Where a record's
     /// key could not be read, its text goes if every word of an erased key is in it.
     pub fn rejects_without(&self, erasures: &[Erasure]) -> Result<(RecordBatch, usize)> {
-        let (schema, files) = (stored_rejects_schema(), self.state().map_or(&[][..], |state| &state.rejects));
-        let mut rejects = concat_batches(&schema, &side::read(&self.table.location, files, &schema)?)?;
+        let mut rejects = self.rejects()?;
         let words = |text: &str| -> Vec<String> {
             text.split(|c: char| !c.is_alphanumeric())
                 .filter(|word| !word.is_empty())

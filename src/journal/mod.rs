@@ -5,6 +5,7 @@
 //! the sort. Everything reads it back by key.
 
 mod append;
+mod chunk;
 mod columns;
 mod edit;
 mod erase;
@@ -13,6 +14,7 @@ mod forgotten;
 mod links;
 mod read;
 mod rewrite;
+mod run;
 mod screen;
 mod staged;
 mod state;
@@ -20,26 +22,30 @@ mod state;
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-pub use append::{Appender, Chunk};
+pub use append::Appender;
+use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
+pub use chunk::Chunk;
 pub use columns::place_of;
 pub use edit::Delivery;
 pub use erase::Traces;
 pub use failures::Failure;
 pub use forgotten::{Erasure, Forgotten, Until};
+use rayon::prelude::*;
 pub use read::Reader;
 pub use screen::Screen;
 pub use staged::{JournalBrief, Staged, stage};
-pub use state::{Facts, File, REJECT_KEY, RecentLoad, State, Thinned, rejects_schema, stored_rejects_schema};
-
-use rayon::prelude::*;
+pub use state::{
+    Facts, File, REJECT_EXTRACT, REJECT_KEY, RecentLoad, State, Thinned, rejects_schema,
+    stored_rejects_schema,
+};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::arrays::{column, integers};
 use crate::model::change::{CHANGE_ID, LOADED_AT};
 use crate::model::sorted::{KeyRange, Sorted, Wanted};
-use crate::source::Ledger;
-use crate::source::Position;
-use crate::storage::{Location, Select, Uploads};
+use crate::source::{Ledger, Position};
+use crate::storage::{Location, Select, Uploads, side};
 
 pub type Table = crate::storage::Table<State, Facts>;
 
@@ -137,11 +143,17 @@ impl Journal {
         name.map_or_else(|| Ok(Ledger::default()), |name| self.side_file(name, Ledger::from_bytes))
     }
 
+    /// The bad records, with the columns that queries do not show.
+    pub fn rejects(&self) -> Result<RecordBatch> {
+        let (schema, files) = (stored_rejects_schema(), self.state().map_or(&[][..], |state| &state.rejects));
+        Ok(concat_batches(&schema, &side::read(&self.table.location, files, &schema)?)?)
+    }
+
     pub fn source_position(&self) -> Result<Option<Position>> {
         let Some(state) = self.state() else { return Ok(None) };
         let mut position = state.source.clone();
         if let (Some(Position::Poll(mark)), Some(name)) = (&mut position, &state.polled_rows) {
-            mark.seen = self.side_file(name, |bytes| Ok(crate::storage::side::numbers(bytes).collect()))?;
+            mark.seen = self.side_file(name, |bytes| Ok(side::numbers(bytes).collect()))?;
         }
         Ok(position)
     }

@@ -10,9 +10,10 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::append::{Chunk, sort_run};
+use super::chunk::Chunk;
 use super::columns::Admitted;
 use super::rewrite::write_file;
+use super::run::sort_run;
 use super::{File, Journal, Screen, Table};
 use crate::error::Result;
 use crate::model::budget::Budget;

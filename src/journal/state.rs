@@ -14,8 +14,7 @@ use crate::model::order::Encoded;
 use crate::model::sorted::{Sorted, Wanted, compare};
 use crate::model::types::timestamp;
 use crate::source::Position;
-use crate::storage::Entry;
-use crate::storage::HasSideFiles;
+use crate::storage::{Entry, HasSideFiles};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -157,8 +156,15 @@ pub fn rejects_schema() -> SchemaRef {
 /// The encoded key of a bad record, where that could be read. Queries do not show it.
 pub const REJECT_KEY: &str = "_scd_key";
 
+/// The time of the extract that a bad record was in. Queries do not show that either.
+pub const REJECT_EXTRACT: &str = "_scd_extract";
+
 pub fn stored_rejects_schema() -> SchemaRef {
     Arc::new(Schema::new(
-        [&rejects_schema().fields()[..], &[field(REJECT_KEY, DataType::Binary).into()]].concat(),
+        [
+            &rejects_schema().fields()[..],
+            &[field(REJECT_KEY, DataType::Binary).into(), field(REJECT_EXTRACT, DataType::Int64).into()],
+        ]
+        .concat(),
     ))
 }

@@ -42,6 +42,8 @@ pub struct Batch<'a> {
     pub rejects: Vec<Reject>,
     pub warnings: Vec<String>,
     pub rows_read: u64,
+    /// The time of the extract, if the batch is one.
+    pub extract: Option<i64>,
     /// Tables in the feed that it does not take.
     other_tables: Vec<String>,
 }
@@ -69,6 +71,7 @@ impl<'a> Batch<'a> {
             rejects: Vec::new(),
             warnings: Vec::new(),
             rows_read: 0,
+            extract: None,
             other_tables: Vec::new(),
         })
     }
@@ -151,7 +154,7 @@ impl<'a> Batch<'a> {
             rejects: self.rejects.len() as u64,
         };
         if let Some(first) = self.rejects.first().map(Reject::to_error) {
-            self.appender.add_rejects(&rejects_table(&self.rejects, self.loaded_at)?)?;
+            self.appender.add_rejects(&rejects_table(&self.rejects, self.loaded_at, self.extract)?)?;
             let rest = if self.run.is_rehearsal {
                 String::new()
             } else {
@@ -175,7 +178,7 @@ impl<'a> Batch<'a> {
     }
 }
 
-fn rejects_table(rejects: &[Reject], loaded_at: i64) -> Result<RecordBatch> {
+fn rejects_table(rejects: &[Reject], loaded_at: i64, extract: Option<i64>) -> Result<RecordBatch> {
     let text = |of: fn(&Reject) -> Option<String>| {
         Arc::new(rejects.iter().map(of).collect::<StringArray>()) as ArrayRef
     };
@@ -187,6 +190,7 @@ fn rejects_table(rejects: &[Reject], loaded_at: i64) -> Result<RecordBatch> {
         text(|reject| reject.record.clone()),
         from_integers(Int64Array::from_value(loaded_at, rejects.len()), &timestamp())?,
         Arc::new(rejects.iter().map(|reject| reject.key.as_ref()).collect::<BinaryArray>()),
+        Arc::new(Int64Array::from(vec![extract; rejects.len()])),
     ];
     Ok(RecordBatch::try_new(stored_rejects_schema(), columns)?)
 }

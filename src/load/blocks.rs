@@ -4,9 +4,23 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::sieve::Sieve;
 use crate::error::{Error, Result};
 use crate::format::{Block, Decoder, Splitter};
 use crate::source::{Ledger, Seen, SourceFile};
+
+/// What to read, and how.
+#[derive(Clone, Copy)]
+pub struct Reading<'a> {
+    pub decoder: &'a Decoder,
+    pub files: &'a [SourceFile],
+    /// The ledger, if files that only grew are to be read on from where they ended.
+    pub earlier: Option<&'a Ledger>,
+    /// After this many spills no further file is begun, so that a backlog commits in steps.
+    /// `None` if the files belong in one commit.
+    pub max_spills: Option<usize>,
+    pub sieve: Option<&'a Sieve>,
+}
 
 /// The files that have been read to their end.
 #[derive(Default, PartialEq, Serialize, Deserialize)]

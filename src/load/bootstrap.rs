@@ -6,7 +6,7 @@ use arrow::datatypes::DataType;
 use rayon::prelude::*;
 
 use super::batch::Batch;
-use super::read::Reading;
+use super::blocks::Reading;
 use crate::config::{Bootstrap, Feed};
 use crate::error::{Error, Result};
 use crate::format::{self, Context, Decoder, Splitter};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::batch::Batch;
-use super::read::Reading;
+use super::blocks::Reading;
 use super::report::{FeedReport, Stage};
 use super::tables::Tables;
 use super::{Run, bootstrap, extract};

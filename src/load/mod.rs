@@ -10,6 +10,7 @@ mod decode;
 mod erase;
 mod extract;
 mod files;
+mod member;
 mod read;
 mod remote;
 mod report;
@@ -23,20 +24,20 @@ mod upkeep;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+pub use batch::Batch;
+pub use blocks::Reading;
+pub use erase::{Erased, Receipt, forget};
+pub use report::{DimensionReport, FeedReport, LoadReport, Progress, Stage};
+pub use schedule::{follow, load};
+pub use tables::{Tables, with_tables};
+pub use upkeep::{Maintained, maintain, retract};
+
 use crate::config::Config;
 use crate::dimension::MergeBrief;
 use crate::error::Result;
 use crate::journal::JournalBrief;
 use crate::model::budget::Budget;
 use crate::storage::{Executors, Order, Work};
-
-pub use batch::Batch;
-pub use erase::{Erased, Receipt, forget};
-pub use read::Reading;
-pub use report::{DimensionReport, FeedReport, LoadReport, Progress, Stage};
-pub use schedule::{follow, load};
-pub use tables::{Tables, with_tables};
-pub use upkeep::{Maintained, maintain, retract};
 
 /// Room for the deepest SQL that the parser accepts. Only what is used takes memory.
 pub const STACK_BYTES: usize = 256 << 20;

@@ -3,24 +3,12 @@
 use std::sync::Arc;
 
 use super::batch::Batch;
-use super::blocks::{Blocks, Finished};
+use super::blocks::{Blocks, Finished, Reading};
 use super::decode::{Read, wave};
 use super::remote;
-use super::sieve::Sieve;
 use crate::error::Result;
-use crate::format::Decoder;
-use crate::source::{Ledger, SourceFile};
-
-pub struct Reading<'a> {
-    pub decoder: &'a Decoder,
-    pub files: &'a [SourceFile],
-    /// The ledger, if files that only grew are to be read on from where they ended.
-    pub earlier: Option<&'a Ledger>,
-    /// After this many spills no further file is begun, so that a backlog commits in steps.
-    /// `None` if the files belong in one commit.
-    pub max_spills: Option<usize>,
-    pub sieve: Option<&'a Sieve>,
-}
+use crate::source::SourceFile;
+use crate::storage::Executors;
 
 /// The last lines without a line break that were bad.
 #[derive(Default)]
@@ -36,12 +24,7 @@ impl Reading<'_> {
         let mut lines = OpenLines::default();
         let mut finished =
             match batch.run.executors.filter(|_| !self.files.iter().any(SourceFile::is_standard_input)) {
-                Some(executors) => {
-                    let (reads, finished) = remote::decode(executors, self, batch)?;
-                    reads.into_iter().try_for_each(|read| self.take(read?, batch, &mut lines))?;
-                    batch.appender.write_staged(executors)?;
-                    finished
-                }
+                Some(executors) => self.read_on(executors, batch, &mut lines)?,
                 None => self.read_here(batch, &mut lines)?,
             };
         for (name, seen) in &mut finished.files {
@@ -57,6 +40,26 @@ impl Reading<'_> {
         batch.files.extend(finished.files);
         batch.torn_lines.extend(finished.torn_lines);
         Ok(count)
+    }
+
+    fn read_on(
+        &self,
+        executors: &dyn Executors,
+        batch: &mut Batch,
+        lines: &mut OpenLines,
+    ) -> Result<Finished> {
+        let (mut all, ending) = (Finished::default(), |file: &SourceFile| {
+            file.plain_name().rsplit('.').next().map(str::to_owned)
+        });
+        // How one kind of file is read depends on the columns that the kind before it has left.
+        for files in self.files.chunk_by(|a, b| ending(a) == ending(b)) {
+            let (reads, finished) = remote::decode(executors, &Reading { files, ..*self }, batch)?;
+            reads.into_iter().try_for_each(|read| self.take(read?, batch, lines))?;
+            batch.appender.write_staged(executors)?;
+            all.files.extend(finished.files);
+            all.torn_lines.extend(finished.torn_lines);
+        }
+        Ok(all)
     }
 
     fn read_here(&self, batch: &mut Batch, lines: &mut OpenLines) -> Result<Finished> {

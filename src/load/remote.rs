@@ -7,9 +7,8 @@ use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 
 use super::batch::Batch;
-use super::blocks::{Blocks, Finished};
+use super::blocks::{Blocks, Finished, Reading};
 use super::decode::{Decoding, Read, wave};
-use super::read::Reading;
 use super::sieve::{Sieve, SieveBrief};
 use crate::config::Feed;
 use crate::error::{Error, ErrorKind, Result};

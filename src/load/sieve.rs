@@ -1,5 +1,17 @@
 //! Recognises the rows of an extract that have not changed, from one hash for each living key.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch};
+use arrow::compute::filter_record_batch;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::journal::{Journal, place_of};
@@ -10,15 +22,6 @@ use crate::model::fingerprint::fingerprints;
 use crate::model::names::Names;
 use crate::model::order::{self, describe};
 use crate::storage::{Location, Uploads, side};
-use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch};
-use arrow::compute::filter_record_batch;
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 pub fn entry(key: &[u8], row_hash: u64) -> u64 {
     xxh3_64_with_seed(key, row_hash)

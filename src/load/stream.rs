@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::Run;
 use super::batch::Batch;
 use super::decode::{Decoding, wave};
-use super::unit::Member;
+use super::member::Member;
 use crate::error::Result;
 use crate::format::{Block, Decoder, Reading};
 use crate::source::{Position, Stream};

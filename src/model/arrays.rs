@@ -52,11 +52,6 @@ pub fn byte_size(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0)).sum()
 }
 
-/// One value as text, for messages.
-pub fn show(array: &dyn Array, row: usize) -> String {
-    super::text::Texts::of(array).ok().and_then(|texts| texts.get(row)).unwrap_or_default()
-}
-
 pub fn value_at(array: &Int64Array, row: usize) -> Option<i64> {
     array.is_valid(row).then(|| array.value(row))
 }

@@ -13,6 +13,9 @@ use super::order::Encoded;
 use super::types::timestamp;
 use crate::error::Result;
 
+/// No table may have more columns than this.
+pub const MAX_COLUMNS: usize = 2000;
+
 pub const CHANGE_ID: &str = "_change_id";
 pub const OP: &str = "_op";
 pub const TIME: &str = "_time";

@@ -56,6 +56,11 @@ impl<'a> Texts<'a> {
     }
 }
 
+/// One value as text, for messages.
+pub fn show(array: &dyn Array, row: usize) -> String {
+    Texts::of(array).ok().and_then(|texts| texts.get(row)).unwrap_or_default()
+}
+
 /// `text` with the characters that could move a terminal's cursor or reorder its line spelled out.
 pub fn printable(text: &str) -> String {
     let is_unsafe =

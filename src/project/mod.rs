@@ -16,8 +16,7 @@ use crate::error::{Error, Result};
 use crate::load::{self, FeedReport, Following, LoadReport, Progress, Run, Stage};
 use crate::model::arrays::same_name;
 use crate::model::budget::Budget;
-use crate::query::Remote;
-use crate::query::{self, NoiseReport, Rows, Session};
+use crate::query::{self, NoiseReport, Remote, Rows, Session};
 use crate::storage::Executors;
 
 /// Which feeds to load, and how. The default loads everything.

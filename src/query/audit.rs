@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray,
 use arrow::compute::take;
 use itertools::Itertools;
 
-use super::past::Subject;
+use super::subject::Subject;
 use crate::config::Config;
 use crate::error::Result;
 use crate::model::arrays::{batch_of, column, from_integers};

@@ -11,9 +11,9 @@ use datafusion::datasource::MemTable;
 use datafusion::prelude::{CsvReadOptions, DataFrame, ParquetReadOptions, SessionContext};
 use deltalake::DeltaTable;
 
-use super::session::Remote;
+use super::subject::{loaded, not_loaded};
 use crate::config::{Config, Template};
-use crate::dimension::{self, Dimension, moves_schema};
+use crate::dimension::{Dimension, moves_schema};
 use crate::error::{Error, ErrorKind, Result};
 use crate::journal::{Journal, rejects_schema};
 use crate::model::arrays::{column_names, field, find_column, same_name};
@@ -46,6 +46,15 @@ impl Shelf {
     ];
 }
 
+/// Where statements run, if not in this process.
+pub trait Remote: Send + Sync {
+    /// A context like `local` whose plans run there.
+    fn context(&self, local: &SessionContext) -> Result<SessionContext>;
+
+    /// The table in a form that can be sent there.
+    fn table(&self, table: &DeltaTable, location: &Location) -> Result<Arc<dyn TableProvider>>;
+}
+
 pub struct Catalog {
     pub config: Config,
     remote: Option<Arc<dyn Remote>>,
@@ -53,16 +62,6 @@ pub struct Catalog {
     new_context: Box<dyn Fn() -> SessionContext + Send + Sync>,
     /// So that one statement sees one version of each table.
     opened: Mutex<HashMap<(Shelf, String), Provider>>,
-}
-
-/// The state of a dimension that has been loaded.
-pub fn loaded<'a>(dimension: &'a Dimension, name: &str) -> Result<&'a dimension::State> {
-    dimension.state.as_ref().ok_or_else(|| not_loaded(name))
-}
-
-fn not_loaded(name: &str) -> Error {
-    Error::new(ErrorKind::Query, format!("`{name}` has not been loaded yet"))
-        .with_hint("run `scd load`; there are no tables before the feed has had a change")
 }
 
 pub fn in_memory(schema: SchemaRef, batches: Vec<RecordBatch>) -> Result<Provider> {

@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray, UInt32Array};
 use arrow::compute::{concat_batches, take_record_batch};
 
 use super::Rows;
-use super::past::{Subject, parse_time};
+use super::subject::{Subject, parse_time};
 use super::verify::whole_rows;
 use crate::config::Config;
 use crate::error::{Error, Result};

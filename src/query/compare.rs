@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Schema, SchemaRef};
 use itertools::{EitherOrBoth, Itertools};
 
 use super::Rows;
-use super::past::Subject;
+use super::subject::Subject;
 use crate::config::Config;
 use crate::dimension::read_range;
 use crate::error::{Error, Result};

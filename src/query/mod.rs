@@ -7,18 +7,23 @@ mod compare;
 mod functions;
 mod noise;
 mod past;
+mod rows;
 mod session;
 mod shorthand;
 mod status;
+mod subject;
 mod verify;
 
 pub use audit::audit;
+pub use catalog::Remote;
 pub use changes::changes;
 pub use compare::compare;
 #[cfg(feature = "cluster")]
 pub use functions::all as functions;
 pub use noise::{ColumnNoise, NoiseReport, noise};
-pub use past::{CHANGED, as_of, diff, history, parse_key};
-pub use session::{Remote, Rows, Session};
+pub use past::{CHANGED, as_of, diff, history};
+pub use rows::Rows;
+pub use session::Session;
 pub use status::{recent_loads, status};
+pub use subject::parse_key;
 pub use verify::{Check, verify};

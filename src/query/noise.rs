@@ -2,8 +2,8 @@
 
 use itertools::Itertools;
 
-use super::past::{Subject, needs_history};
 use super::session::Session;
+use super::subject::{Subject, needs_history};
 use crate::config::Config;
 use crate::error::Result;
 use crate::model::arrays::{integers, value_at};

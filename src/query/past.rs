@@ -2,136 +2,28 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::compute::{sort_to_indices, take_record_batch};
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::Schema;
 use datafusion::common::ScalarValue;
 use itertools::Itertools;
 
-use super::catalog::loaded;
-use super::session::{Rows, Session};
+use super::subject::{Subject, needs_history, parse_time};
+use super::{Rows, Session};
 use crate::config::Config;
-use crate::dimension::{Dimension, Replay, read_range};
-use crate::error::{Error, Result};
-use crate::format::parse_value;
-use crate::journal::Journal;
-use crate::model::arrays::{batch_of, column, column_names, field, from_integers, integers, value_at};
+use crate::dimension::read_range;
+use crate::error::Result;
+use crate::model::arrays::{batch_of, column, column_names, field, integers, value_at};
 use crate::model::budget::Budget;
 use crate::model::change::HIDDEN_PREFIX;
 use crate::model::fingerprint::fingerprints;
-use crate::model::order;
 use crate::model::sorted::KeyRange;
 use crate::model::template::{fill, list, quote, same_key};
-use crate::model::time::parse_instant;
-use crate::model::types::{timestamp, type_name};
-use crate::rules::{DimensionType, IS_CURRENT, SCD_ID, VALID_FROM, VALID_TO};
+use crate::model::types::timestamp;
+use crate::rules::{VALID_FROM, VALID_TO};
 
 /// The column of a history that lists what each version changed.
 pub const CHANGED: &str = "_changed";
-
-/// A dimension that has been loaded, as the commands need it.
-pub(super) struct Subject<'a> {
-    pub config: &'a Config,
-    pub name: &'a str,
-    pub table: Dimension,
-    pub state: crate::dimension::State,
-}
-
-impl<'a> Subject<'a> {
-    pub fn open(config: &'a Config, name: &str) -> Result<Self> {
-        let name = config.dimension(name)?.0;
-        let table = Dimension::open(&config.dimension_location(name)?)?;
-        Ok(Self { config, name, state: loaded(&table, name)?.clone(), table })
-    }
-
-    /// The key given as one text for each of its columns, encoded.
-    pub fn key(&self, texts: &[String]) -> Result<Vec<u8>> {
-        Ok(parse_key(
-            self.name,
-            &self.table.schema,
-            &self.state.key,
-            texts,
-            zone_of(self.config, self.name)?,
-        )?
-        .0)
-    }
-
-    /// The journal under the rules that the table was built with.
-    pub fn replay(&self, known_at: Option<i64>) -> Result<Replay> {
-        let journal =
-            Journal::open(&self.config.journal_location(&self.config.dimension(self.name)?.1.feed)?)?;
-        Replay::new(journal, &self.state.rules, known_at)
-    }
-
-    fn time(&self, text: &str) -> Result<ScalarValue> {
-        let axis = self.table.schema.field_with_name(VALID_FROM)?.data_type();
-        let time = Int64Array::from(vec![parse_time(self.config, self.name, text, axis)?]);
-        Ok(ScalarValue::try_from_array(&from_integers(time, axis)?, 0)?)
-    }
-
-    /// The columns that hold values, as opposed to the key and the bookkeeping.
-    pub fn value_columns(&self) -> Vec<String> {
-        let is_value = |name: &String| {
-            !self.state.key.contains(name)
-                && !name.starts_with(HIDDEN_PREFIX)
-                && ![SCD_ID, VALID_FROM, VALID_TO, IS_CURRENT].contains(&&**name)
-        };
-        column_names(&self.table.schema).into_iter().filter(is_value).collect()
-    }
-}
-
-/// The `key` of the table called `name`, given as one text for each of its columns.
-pub fn parse_key(
-    name: &str,
-    schema: &Schema,
-    key: &[String],
-    texts: &[String],
-    zone: chrono_tz::Tz,
-) -> Result<order::Encoded> {
-    if texts.len() != key.len() {
-        return Err(Error::usage(format!(
-            "the key of `{name}` is ({}), and {} values were given",
-            key.join(", "),
-            texts.len()
-        ))
-        .with_hint("give one value for each of its columns"));
-    }
-    let values = key.iter().zip(texts).map(|(name, text)| {
-        let data_type = schema.field_with_name(name)?.data_type();
-        parse_value(text, data_type, zone)
-            .map_err(|error| error.with_hint(format!("the key column `{name}` is {}", type_name(data_type))))
-    });
-    Ok(order::encode(&values.collect::<Result<Vec<_>>>()?)?.value(0).into())
-}
-
-fn zone_of(config: &Config, dimension: &str) -> Result<chrono_tz::Tz> {
-    Ok(config.feed(&config.dimension(dimension)?.1.feed)?.1.timezone.unwrap_or_default())
-}
-
-/// A time as the user wrote it, on the `axis` that validity is counted in.
-pub(super) fn parse_time(config: &Config, dimension: &str, text: &str, axis: &DataType) -> Result<i64> {
-    if *axis == DataType::Int64 {
-        return text.trim().parse().map_err(|_| {
-            Error::usage(format!("{text:?} is not a sequence number"))
-                .with_hint(format!("`{dimension}` counts validity in its feed's sequence, not in time"))
-        });
-    }
-    parse_instant(text, None, zone_of(config, dimension)?).map_err(|error| {
-        Error::usage(format!("{text:?} {}", error.message()))
-            .with_hint("write a time like 2026-03-01, \"2026-03-01 09:30\" or 2026-03-01T09:30:00+01:00")
-    })
-}
-
-pub(super) fn needs_history(config: &Config, name: &str) -> Result<()> {
-    let dimension = config.dimension(name)?.1;
-    if dimension.kind == Some(DimensionType::Two) {
-        return Ok(());
-    }
-    Err(Error::usage(format!("`{name}` keeps only current rows")).with_hint(format!(
-        "`scd audit` shows a key's past; for the whole table's, add a Type 2 dimension on the feed `{}` and run `scd load`",
-        dimension.feed
-    )))
-}
 
 /// One key's versions in order, each with the columns in which it differs from the one before.
 pub fn history(config: &Config, name: &str, key: &[String]) -> Result<RecordBatch> {

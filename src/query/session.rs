@@ -2,75 +2,21 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::compute::concat_batches;
-use arrow::datatypes::SchemaRef;
-use datafusion::catalog::TableProvider;
 use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider};
 use datafusion::common::ScalarValue;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use datafusion::sql::parser::{DFParser, Statement};
-use deltalake::DeltaTable;
 use futures::StreamExt;
 
-use super::catalog::{Catalog, Shelf, ShelfProvider};
-use super::{functions, shorthand};
+use super::catalog::{Catalog, Remote, Shelf, ShelfProvider};
+use super::{Rows, functions, shorthand};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::arrays::column_names;
 use crate::model::budget::Budget;
-use crate::storage::Location;
 use crate::storage::block_on;
-
-/// A result that is computed as it is read, a batch at a time.
-pub struct Rows {
-    schema: SchemaRef,
-    batches: Box<dyn Iterator<Item = Result<RecordBatch>> + Send>,
-}
-
-impl Rows {
-    pub(crate) fn new(
-        schema: SchemaRef,
-        batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static,
-    ) -> Self {
-        Self { schema, batches: Box::new(batches) }
-    }
-
-    /// The columns of every batch.
-    pub fn schema(&self) -> SchemaRef {
-        self.schema.clone()
-    }
-
-    /// Reads the whole result into memory.
-    pub fn into_batch(self) -> Result<RecordBatch> {
-        Ok(concat_batches(&self.schema, &self.batches.collect::<Result<Vec<_>>>()?)?)
-    }
-}
-
-impl From<RecordBatch> for Rows {
-    fn from(batch: RecordBatch) -> Self {
-        Self::new(batch.schema(), std::iter::once(Ok(batch)))
-    }
-}
-
-impl Iterator for Rows {
-    type Item = Result<RecordBatch>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.batches.next()
-    }
-}
-
-/// Where statements run, if not in this process.
-pub trait Remote: Send + Sync {
-    /// A context like `local` whose plans run there.
-    fn context(&self, local: &SessionContext) -> Result<SessionContext>;
-
-    /// The table in a form that can be sent there.
-    fn table(&self, table: &DeltaTable, location: &Location) -> Result<Arc<dyn TableProvider>>;
-}
 
 /// Runs SQL over the dimensions, the journals and the `[tables]`. It cannot change any of them.
 pub struct Session {

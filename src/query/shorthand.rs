@@ -7,9 +7,10 @@ use datafusion::sql::sqlparser::ast::{
     Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Statement, TableAlias, TableFactor,
     VisitMut, VisitorMut, visit_expressions_mut,
 };
-use datafusion::sql::sqlparser::{dialect::GenericDialect, parser::Parser};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
 
-use super::past::{needs_history, parse_time};
+use super::subject::{needs_history, parse_time};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::arrays::same_name;

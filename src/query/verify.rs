@@ -104,7 +104,7 @@ fn check_dimension(
     if table.state.is_none() && journal.state().is_none() {
         return Ok(Vec::new());
     }
-    let state = super::catalog::loaded(&table, name)?;
+    let state = super::subject::loaded(&table, name)?;
     dimension::check(&table, name, &journal, &state.rules)?;
     let replay = Replay::new(journal, &state.rules, None)?.at(state.position);
     let (mut current, mut overlaps, mut unlike, mut ids) =

@@ -2,10 +2,10 @@
 
 use arrow::array::RecordBatch;
 
-use super::fold::Version;
+use super::fold::{Pick, Version};
 use super::layout::Parts;
 use super::plan::{Stored, fingerprint};
-use super::rows::{Pick, Rows};
+use super::rows::Rows;
 use crate::error::Result;
 use crate::model::fingerprint::fingerprints;
 

@@ -5,7 +5,6 @@
 
 use arrow::array::{BinaryArray, BooleanArray};
 
-use super::rows::Pick;
 use super::timeline::Step;
 
 /// What came of one change.
@@ -24,6 +23,16 @@ pub enum Outcome {
     /// Another change at the same instant came after it.
     Superseded,
     HeldBack,
+}
+
+/// Where a value is to be found.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Pick {
+    Null,
+    State(u32),
+    Stored(u32),
+    /// In a stored row's `previous_` column.
+    StoredPrevious(u32),
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -4,11 +4,11 @@ use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
 
 use super::diff::{Diff, Edit};
-use super::fold::{Fold, Outcome, Version};
+use super::fold::{Fold, Outcome, Pick, Version};
 use super::layout::Parts;
 use super::moves::{Moves, Span};
 use super::plan::{Input, KeyPlan, Plan, indices};
-use super::rows::{Pick, Rows};
+use super::rows::Rows;
 use super::timeline::Step;
 use crate::error::Result;
 use crate::model::sorted::KeyRange;

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 
+use super::fold::Pick;
 use super::layout::{Layout, VALID_FROM, VALID_TO};
-use super::rows::{Pick, pick};
+use super::rows::pick;
 use crate::error::Result;
 use crate::model::arrays::{batch_of, column, from_integers};
 

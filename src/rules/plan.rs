@@ -4,9 +4,8 @@ use std::ops::Range;
 
 use arrow::array::{Array, BinaryArray, Int64Array, RecordBatch};
 
-use super::fold::{Facts, Fingerprints, Previous, Version};
+use super::fold::{Facts, Fingerprints, Pick, Previous, Version};
 use super::layout::{HASH, Layout, Role, SCD_ID, VALID_FROM, VALID_TO};
-use super::rows::Pick;
 use super::states::{Donors, Unsent};
 use super::timeline::{Step, Timeline, Truncates};
 use crate::error::Result;

@@ -7,21 +7,11 @@ use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::interleave;
 use arrow::datatypes::Field;
 
-use super::fold::{Previous, Version};
+use super::fold::{Pick, Previous, Version};
 use super::layout::{Layout, Role};
 use crate::error::Result;
 use crate::model::arrays::{column, from_integers};
 use crate::model::gather::{gather, unless_identity};
-
-/// Where a value is to be found.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Pick {
-    Null,
-    State(u32),
-    Stored(u32),
-    /// In a stored row's `previous_` column.
-    StoredPrevious(u32),
-}
 
 /// The values at `picks`. A pick from a column that was not read is NULL.
 pub fn pick(

@@ -6,8 +6,9 @@ use arrow::array::{Array, AsArray, BooleanBufferBuilder, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::Int32Type;
 
+use super::fold::Pick;
 use super::layout::Layout;
-use super::rows::{Pick, pick};
+use super::rows::pick;
 use crate::error::Result;
 use crate::model::arrays::{column, find_column};
 use crate::model::change::{Changes, EVERY_NULL, KNOWN, UNSENT};

@@ -11,25 +11,19 @@ use deltalake::delta_datafusion::DeltaCdfTableProvider;
 use deltalake::kernel::Action;
 use futures::TryStreamExt;
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
 
 use super::parcel::{Columns, Parcel, Payload, Stamp};
-use super::stream::{Position, Reader, Stream, gap, other_source};
+use super::stream::{Reader, Stream, gap, other_source};
 use crate::config::{Config, Feed, Template};
 use crate::error::{Error, Result};
 use crate::model::arrays::same_name;
 use crate::model::template::quote;
+use crate::source::position::{Position, Version};
 use crate::storage::{Location, block_on, load_delta};
 
 /// A backlog can commit after each stretch of this many versions.
 const VERSIONS_PER_READ: u64 = 100;
 const AFRESH: &str = "the next load then copies the table again, and records the differences";
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Version {
-    table: String,
-    version: u64,
-}
 
 pub struct ChangeFeed {
     origin: Arc<str>,

@@ -7,6 +7,7 @@ mod files;
 mod kafka;
 mod ledger;
 mod parcel;
+mod position;
 mod postgres;
 mod stream;
 mod text;
@@ -14,8 +15,9 @@ mod text;
 pub use files::{Content, SourceFile, discover};
 pub use ledger::{Ledger, Seen};
 pub use parcel::{AvroSchema, Columns, Datum, Logged, Message, Parcel, Payload, Stamp};
+pub use position::Position;
 pub use postgres::Extract;
-pub use stream::{Position, Reader, Stream};
+pub use stream::{Reader, Stream};
 pub use text::TextReader;
 
 use crate::config::{Config, Feed, Source};

@@ -1,21 +1,9 @@
 //! What the live sources have in common.
 
-use serde::{Deserialize, Serialize};
-
 use super::parcel::Parcel;
-use super::{delta, kafka, postgres};
+use super::position::Position;
 use crate::config::Feed;
 use crate::error::{Error, ErrorKind, Result};
-
-/// How far a live source has been read. It commits with the journal, so these names are part of the format.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Position {
-    Kafka(kafka::Offsets),
-    Slot(postgres::LogPosition),
-    Poll(postgres::Watermark),
-    Delta(delta::Version),
-}
 
 /// A feed that reads a stream.
 pub struct Reader<'a> {

@@ -18,10 +18,11 @@ use parquet::file::reader::{ChunkReader, Length};
 use super::location::Location;
 use super::upload::OWN_PREFIX;
 use crate::error::{Error, Result};
-use crate::model::arrays::{find_column, show};
+use crate::model::arrays::find_column;
 use crate::model::gather::gather;
 use crate::model::order::encode;
 use crate::model::sorted::{Sorted, Wanted, sort_order};
+use crate::model::text::show;
 use crate::model::types::{cast_exactly, type_name};
 
 /// Enough for the footer of most files.

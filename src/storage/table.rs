@@ -6,6 +6,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::datatypes::{Schema, SchemaRef};
 use deltalake::kernel::transaction::{CommitBuilder, TableReference};
@@ -20,7 +21,6 @@ use super::location::{Location, block_on};
 use super::read::DataFile;
 use super::schema::{from_delta, needed_protocol, to_delta};
 use super::upload::Uploads;
-use super::vacuum::RETENTION;
 use crate::error::{Error, ErrorKind, Result};
 
 /// The storage format that this version writes.
@@ -35,6 +35,8 @@ const FACTS_TAG: &str = "scd";
 /// Opening a table replays at most this many commits.
 pub(super) const CHECKPOINT_INTERVAL: u64 = 10;
 
+/// How long a superseded file stays, unless the table's `delta.deletedFileRetentionDuration` is longer.
+pub(super) const RETENTION: Duration = Duration::from_secs(2 * 3600);
 /// For files that the state refers to. Delta's VACUUM passes over names that start with `_`.
 pub(super) const SIDE_FOLDER: &str = "_scd/";
 

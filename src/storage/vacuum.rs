@@ -15,12 +15,10 @@ use serde::de::DeserializeOwned;
 
 use super::local::TEMPORARY_PREFIX;
 use super::location::block_on;
-use super::table::{CHECKPOINT_INTERVAL, Entry, SIDE_FOLDER, Table};
+use super::table::{CHECKPOINT_INTERVAL, Entry, RETENTION, SIDE_FOLDER, Table};
 use super::upload::OWN_PREFIX;
 use crate::error::Result;
 
-/// How long a superseded file stays, unless the table's `delta.deletedFileRetentionDuration` is longer.
-pub const RETENTION: Duration = Duration::from_secs(2 * 3600);
 /// Frequent loads would pile up far more than the table within that time. So beyond this many times
 /// its size, and this many bytes, superseded files stay only for the shortest retention.
 const MOST_SUPERSEDED: (u64, u64) = (10, 4 << 30);

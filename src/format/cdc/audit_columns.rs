@@ -16,10 +16,6 @@ use crate::model::change::Op;
 use crate::model::order::{self, push_integer, push_text, push_wide_integer};
 use crate::model::time::Written;
 
-pub fn default_nulls(format: Format) -> Vec<String> {
-    if format == Format::Dms { vec!["NULL".into()] } else { Vec::new() }
-}
-
 /// Turns the audit columns of `records` into their envelope. Other formats pass as they are.
 pub fn unwrap_rows(records: &mut Records, context: &Context, origin: &str) -> Result<()> {
     let rows = records.lines.len();

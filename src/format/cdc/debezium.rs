@@ -6,8 +6,9 @@ use arrow::datatypes::TimeUnit;
 use base64::Engine;
 
 use super::debezium_source::Source;
-use super::{connect, integer, no_row, refuse_statement, text, unknown_operation};
+use super::{integer, no_row, refuse_statement, text, unknown_operation};
 use crate::format::collector::{Collector, Head};
+use crate::format::connect;
 use crate::format::json::{Fields, Json, canonical, member};
 use crate::format::json_records::RecordReader;
 use crate::format::messages::tombstone;

@@ -2,7 +2,6 @@
 
 mod audit_columns;
 mod canal;
-pub mod connect;
 mod debezium;
 mod debezium_source;
 pub mod delta;
@@ -12,7 +11,7 @@ pub mod postgres;
 mod sql_types;
 mod wal2json;
 
-pub use audit_columns::{default_nulls, unwrap_rows};
+pub use audit_columns::unwrap_rows;
 pub use canal::Canal;
 pub use debezium::Debezium;
 pub use goldengate::GoldenGate;

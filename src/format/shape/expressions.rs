@@ -1,5 +1,9 @@
 //! Applies the feed's SQL to its records: `derive`, `delete_when` and `truncate_when`.
 
+use arrow::array::{Array, BooleanArray};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::nullif;
+
 use super::Shaping;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::decoder::Reading;
@@ -8,9 +12,6 @@ use crate::model::arrays::{find_column, same_name};
 use crate::model::change::{Op, with_unsent};
 use crate::model::expression::Expression;
 use crate::model::types::storable;
-use arrow::array::{Array, BooleanArray};
-use arrow::buffer::BooleanBuffer;
-use arrow::compute::nullif;
 
 impl Shaping<'_> {
     /// A value that is derived from unsent ones counts as not sent either.

@@ -11,10 +11,11 @@ use super::{Placed, Shaping};
 use crate::error::{Error, Result};
 use crate::format::convert::INSTANT;
 use crate::format::records::Problem;
-use crate::model::arrays::{column_names, from_integers, integers, same_name, show, value_at};
+use crate::model::arrays::{column_names, from_integers, integers, same_name, value_at};
 use crate::model::change::{OLD_ID, Op};
 use crate::model::names::check_columns;
 use crate::model::order::{self, BOOTSTRAP};
+use crate::model::text::show;
 use crate::model::time::MICROS_PER_DAY;
 use crate::model::types::{ColumnType, timestamp};
 

@@ -19,10 +19,11 @@ use crate::format::context::Context;
 use crate::format::convert::{Converter, INSTANT};
 use crate::format::decoder::Reading;
 use crate::format::records::{Envelope, Problem, Records};
-use crate::model::arrays::{batch_of, column_names, field, find_column, from_integers, same_name, show};
+use crate::model::arrays::{batch_of, column_names, field, find_column, from_integers, same_name};
 use crate::model::change::{self, Op, is_own_column};
 use crate::model::gather::repeated;
 use crate::model::order::{self, BOOTSTRAP};
+use crate::model::text::show;
 use crate::model::types::timestamp;
 
 pub struct Shaped {

@@ -1,5 +1,8 @@
 //! Gives each change its time, and its place among the changes of its key.
 
+use arrow::array::Array;
+use arrow::datatypes::DataType;
+
 use super::{Placed, Shaping};
 use crate::config::Format;
 use crate::error::{Error, Result};
@@ -9,8 +12,6 @@ use crate::model::arrays::{from_integers, integers, value_at};
 use crate::model::order::{self};
 use crate::model::time::{MICROS_PER_DAY, format_micros};
 use crate::model::types::{ColumnType, timestamp};
-use arrow::array::Array;
-use arrow::datatypes::DataType;
 
 impl Shaping<'_> {
     pub fn place(&mut self) -> Result<Placed> {

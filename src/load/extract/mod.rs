@@ -4,6 +4,7 @@
 //! extract that has an entry is unchanged and is dropped as it is decoded. The rest are changes. An
 //! entry that no row met, of a key without a change, is a delete.
 
+mod later;
 pub mod names;
 mod past;
 
@@ -11,14 +12,15 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BinaryArray, Int64Array, StringArray};
 
+use self::later::Later;
 use self::past::Past;
 use crate::config::{Postgres, Share};
 use crate::error::{Error, Result};
 use crate::format::{self, Block, Decoder};
 use crate::journal::{Chunk, Journal};
 use crate::load::batch::Batch;
+use crate::load::blocks::Reading;
 use crate::load::decode::wave;
-use crate::load::read::Reading;
 use crate::load::sieve::Sieve;
 use crate::load::{FeedReport, Run, Tables};
 use crate::model::arrays::{batch_of, from_integers};
@@ -95,8 +97,9 @@ fn read(
         ))
         .with_hint("the bootstrap comes before every extract; take this one out of the feed"));
     }
-    let next = batch.appender.state.extracts.range(time + 1..).next().map(|(time, width)| (*time, *width));
-    let past = Past::new(journal, time, next.map(|(time, _)| time), run.budget.file_rows(1, 64))?;
+    batch.extract = Some(time);
+    let later = Later::of(journal, time)?;
+    let past = Past::new(journal, time, !later.is_empty(), run.budget.file_rows(1, 64))?;
     let sieve = Sieve::new(run.config, batch.name, journal, name, past.entries()?)?;
     fill(&decoder, &sieve, batch)?;
     let known = sieve.known;
@@ -112,9 +115,11 @@ fn read(
     for part in differences {
         add(batch, &part.deleted, Op::Delete, time, name)?;
         // The next extract stays as it was: where this one made a difference, that is undone there.
-        if let Some((next_time, width)) = next {
-            add(batch, &part.short_lived, Op::Delete, next_time, name)?;
-            add(batch, &past.whole_rows(&part.restored, width)?, Op::Update, next_time, name)?;
+        for (rows, next) in later.undoing(&past, part.short_lived)? {
+            add(batch, &rows, Op::Delete, next.time, name)?;
+        }
+        for (rows, next) in later.undoing(&past, part.restored)? {
+            add(batch, &past.whole_rows(&rows, next.width)?, Op::Update, next.time, name)?;
         }
     }
     if batch.rejects.iter().any(|reject| reject.key.is_none()) {

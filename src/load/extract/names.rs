@@ -59,12 +59,22 @@ pub fn take_earliest(
         times.push((time, name.to_owned()));
     }
     times.sort();
-    if let Some([(_, a), (_, b)]) = times.array_windows().find(|[a, b]| a.0 == b.0) {
+    if let Some([(_, a), (_, b)]) = times.array_windows().find(|[a, b]| a.0 == b.0 || are_parts(&a.1, &b.1)) {
         return Err(Error::input(format!("{a} and {b} would both be the whole table at the same time"))
             .with_hint("put each extract's date in its name; if they are parts of one extract, put them in a subfolder together"));
     }
     let (time, name) = times.swap_remove(0);
     Ok((time, files.extract_if(.., |file| extract_of(file) == name).collect()))
+}
+
+/// Whether two names end in counters such as `_0001` and `_0002`, which would also pass for times of day.
+fn are_parts(first: &str, second: &str) -> bool {
+    let counted = |name| {
+        let mut numbers = numbers(name);
+        let counter = numbers.pop().filter(|digits| matches!(digits.len(), 4 | 6))?.parse::<u32>().ok()?;
+        (counter < 60).then_some((numbers, counter))
+    };
+    counted(first).zip(counted(second)).is_some_and(|((a, at), (b, next))| a == b && at + 1 == next)
 }
 
 fn numbers(name: &str) -> Vec<&str> {

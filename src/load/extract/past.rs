@@ -1,5 +1,12 @@
 //! What the journal says the table was at an extract's time, and how the extract differs from that.
 
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, BinaryArray, RecordBatch};
+use arrow::datatypes::Int32Type;
+use rayon::prelude::*;
+
 use crate::error::{Error, Result};
 use crate::journal::{File, Journal};
 use crate::load::batch::Batch;
@@ -9,11 +16,6 @@ use crate::model::arrays::{column, integers};
 use crate::model::change::{CHANGE_ID, KNOWN, OP, Op, ROW_HASH, SEQUENCE};
 use crate::model::order::sequence_at;
 use crate::model::sorted::{KeyRange, Sorted, Wanted, key_set, runs, seek};
-use arrow::array::{Array, AsArray, BinaryArray, RecordBatch};
-use arrow::datatypes::Int32Type;
-use rayon::prelude::*;
-use std::collections::HashSet;
-use std::sync::Arc;
 
 /// The journal as of an extract's time, one range of keys at a time.
 pub struct Past<'a> {
@@ -21,7 +23,7 @@ pub struct Past<'a> {
     files: Vec<&'a File>,
     ranges: Vec<KeyRange>,
     sequence: Vec<u8>,
-    next_sequence: Option<Vec<u8>>,
+    is_late: bool,
     range_rows: usize,
 }
 
@@ -29,21 +31,19 @@ pub struct Past<'a> {
 struct Living {
     rows: Sorted,
     entries: Vec<u64>,
-    /// The keys, alive or not, that have a change of their own at the next extract's time.
-    changed_next: BinaryArray,
 }
 
 /// What an extract does to one range of keys, besides the changes that it holds.
 pub struct Differences {
     pub deleted: Sorted,
-    /// Keys that only this extract has, and that the next one must delete again.
+    /// If it is late: the keys that it adds, which a later one may have to delete again.
     pub short_lived: Sorted,
-    /// The changes that the next extract must repeat to undo this one's, with their ids.
+    /// If it is late: the changes that it supersedes, which a later one may have to repeat, with their ids.
     pub restored: Sorted,
 }
 
 impl<'a> Past<'a> {
-    pub fn new(journal: &'a Journal, time: i64, next_time: Option<i64>, range_rows: usize) -> Result<Self> {
+    pub fn new(journal: &'a Journal, time: i64, is_late: bool, range_rows: usize) -> Result<Self> {
         let files: Vec<_> = journal.table.files.iter().collect();
         // A range reads a stretch of each run, so the more runs there are, the longer it should be.
         let ranges = if files.is_empty() {
@@ -51,14 +51,7 @@ impl<'a> Past<'a> {
         } else {
             journal.reader().ranges(&files, range_rows * (1 + files.len() / 100))?
         };
-        Ok(Self {
-            journal,
-            files,
-            ranges,
-            sequence: sequence_at(time),
-            next_sequence: next_time.map(sequence_at),
-            range_rows,
-        })
+        Ok(Self { journal, files, ranges, sequence: sequence_at(time), is_late, range_rows })
     }
 
     fn living(&self, range: &KeyRange) -> Result<Option<Living>> {
@@ -80,15 +73,8 @@ impl<'a> Past<'a> {
             all.batch.column_by_name(ROW_HASH).map(|hashes| integers(hashes)).transpose()?,
         );
 
-        let (mut rows, mut entries, mut changed_next) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut rows, mut entries) = (Vec::new(), Vec::new());
         for run in runs(&all.keys) {
-            if self
-                .next_sequence
-                .as_ref()
-                .is_some_and(|next| run.clone().any(|row| sequences.value(row) == next))
-            {
-                changed_next.push(all.keys.value(run.start));
-            }
             let last = run
                 .filter(|&row| *sequences.value(row) <= *self.sequence)
                 .max_by_key(|&row| (sequences.value(row), ids.value(row)));
@@ -103,11 +89,9 @@ impl<'a> Past<'a> {
                 ));
             }
         }
-        let changed_next = BinaryArray::from_iter_values(changed_next);
         Ok(Some(Living {
             rows: all.with_columns(&reader.columns(&[CHANGE_ID])?)?.take(&rows.into())?,
             entries,
-            changed_next,
         }))
     }
 
@@ -152,9 +136,6 @@ impl<'a> Past<'a> {
                 ));
             }
             let Some(living) = self.living(range)? else { return Ok(None) };
-            let is_unchanged_next = |key: &[u8]| {
-                self.next_sequence.is_some() && !Wanted::Keys(&living.changed_next).contains(key)
-            };
             let (mut deleted, mut restored, mut next) = (Vec::new(), Vec::new(), 0);
             for (row, place) in known.find_all(&living.entries).into_iter().enumerate() {
                 let key = living.rows.keys.value(row);
@@ -171,7 +152,7 @@ impl<'a> Past<'a> {
                     (false, false) => deleted.push(row as u32),
                     (false, true) => {}
                 }
-                restored.extend(is_unchanged_next(key).then_some(row as u32));
+                restored.extend(self.is_late.then_some(row as u32));
             }
             let was_alive = |key: &[u8]| Wanted::Keys(&living.rows.keys).contains(key);
             Ok(Some(Differences {
@@ -179,13 +160,27 @@ impl<'a> Past<'a> {
                     .rows
                     .take(&deleted.into())?
                     .with_columns(&self.journal.reader().columns(&[])?)?,
-                short_lived: changed.filter(|row| {
-                    is_unchanged_next(changed.keys.value(row)) && !was_alive(changed.keys.value(row))
-                })?,
+                short_lived: changed.filter(|row| self.is_late && !was_alive(changed.keys.value(row)))?,
                 restored: living.rows.take(&restored.into())?,
             }))
         };
         ranges.par_iter().map(compare).filter_map(Result::transpose).collect()
+    }
+
+    /// Those of `keys` that the extract at `time` has a change for.
+    pub fn changed_at(&self, time: i64, keys: &BinaryArray) -> Result<BinaryArray> {
+        let (reader, sequence) = (self.journal.reader(), sequence_at(time));
+        let parts = reader.read(&self.files, &reader.columns(&[SEQUENCE])?, Wanted::Keys(keys), ..)?;
+        let mut changed = Vec::new();
+        for part in &parts {
+            let sequences = column(&part.batch, SEQUENCE)?.as_binary::<i32>();
+            changed.extend(
+                (0..part.len())
+                    .filter(|&row| sequences.value(row) == sequence)
+                    .map(|row| part.keys.value(row)),
+            );
+        }
+        Ok(key_set(changed))
     }
 
     /// The changes that `chosen` names by key and id, as an extract with `width` columns would repeat them.

@@ -10,14 +10,14 @@ use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{BorrowedMessage, Message as _};
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
-use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use self::registry::Registry;
 use super::parcel::{Datum, Message, PARCEL_BYTES, Parcel, Payload};
-use super::stream::{Position, Reader, Stream, gap, other_source};
+use super::stream::{Reader, Stream, gap, other_source};
 use crate::config::Kafka;
 use crate::error::{Error, Result};
+use crate::source::position::{Mark, Offsets, Position};
 
 const DEFAULTS: [(&str, &str); 6] = [
     ("client.id", "scd"),
@@ -39,19 +39,6 @@ const FIXED: [(&str, &str); 5] = [
 ];
 
 const AFRESH: &str = "the next load then reads the topic from its oldest message";
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Offsets {
-    topic: String,
-    partitions: BTreeMap<i32, Mark>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-struct Mark {
-    next: i64,
-    /// The offset and a hash of the last message. Offsets alone do not show that a topic was made anew.
-    last: Option<(i64, u64)>,
-}
 
 /// Keeps librdkafka's last complaint, which says more than the error of the call that timed out.
 #[derive(Default)]

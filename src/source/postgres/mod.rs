@@ -4,8 +4,9 @@ mod copy;
 mod database;
 mod poll;
 mod published;
+mod replication;
 mod slot;
 
 pub use copy::Extract;
-pub use poll::{Poll, Watermark};
-pub use slot::{LogPosition, Slot};
+pub use poll::Poll;
+pub use slot::Slot;

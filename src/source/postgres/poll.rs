@@ -7,7 +7,6 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::copy::{Copy, relation};
@@ -17,24 +16,12 @@ use crate::error::{Error, Result};
 use crate::model::arrays::same_name;
 use crate::model::template::quote;
 use crate::source::parcel::Parcel;
-use crate::source::stream::{Position, Reader, Stream, gap, other_source};
+use crate::source::position::{Position, Watermark};
+use crate::source::stream::{Reader, Stream, gap, other_source};
 
 const DEFAULT_LOOKBACK: Duration = Duration::from_secs(120);
 /// Most transactions end within this, and then the floor need not wait for the next round.
 const WAIT_FOR_WRITERS: Duration = Duration::from_millis(500);
-
-/// Values are PostgreSQL's text for them.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Watermark {
-    column: String,
-    floor: Option<String>,
-    highest: Option<String>,
-    /// The next floor, and the transactions that must end first.
-    pending: Option<(String, Vec<String>)>,
-    /// The hashes of the rows from the floor up. The journal keeps them in a file of their own.
-    #[serde(skip)]
-    pub seen: BTreeSet<u64>,
-}
 
 pub struct Poll {
     database: Database,

@@ -49,7 +49,15 @@ impl Published {
         }
         let (columns, identity): (Vec<String>, Vec<String>) =
             (about.try_get("columns")?, about.try_get("identity")?);
-        for wanted in feed.key_inputs()? {
+        let (key, deferrable): (_, Vec<String>) = (feed.key_inputs()?, about.try_get("deferrable")?);
+        // Two rows could share a key for a moment, and the one that left it would delete the other.
+        if key.iter().all(|wanted| deferrable.iter().any(|own| same_name(feed.renamed(own), wanted))) {
+            return Err(Error::storage(format!("the key of {name} is under a deferrable constraint"))
+                .with_hint(
+                    "make that NOT DEFERRABLE, or use `poll` or format = \"extract\" in place of `slot`",
+                ));
+        }
+        for wanted in key {
             let Some(column) = columns.iter().find(|own| same_name(feed.renamed(own), &wanted)) else {
                 return Err(Error::unknown("column", &wanted, &columns).at(format!("the key of {name}")));
             };

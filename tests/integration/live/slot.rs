@@ -297,6 +297,9 @@ fn each_fault_of_the_set_up_names_its_fix() {
     fix("ALTER PUBLICATION \"All\" ADD TABLE");
     fix("ALTER PUBLICATION \"All\" SET");
     fix("ALTER TABLE public.t REPLICA IDENTITY FULL");
+    database.run("ALTER TABLE t ADD CONSTRAINT swaps UNIQUE (id) DEFERRABLE");
+    assert_has(&scratch.fails(1, &["load"]), "under a deferrable constraint");
+    database.run("ALTER TABLE t DROP CONSTRAINT swaps");
     scratch.ok(&["load"]);
 
     scratch.edit("scd.toml", "not-a-secret", "hunter2");

@@ -10,13 +10,12 @@ use std::ops::Range;
 
 use delta_scd::{Counts, LoadOptions, LoadReport, Project};
 use fastrand::Rng;
+pub use scenario::Scenario;
 use serde_json::Value;
 
 use self::generate::{Style, deliver, history};
 use self::reference::{Action, COLUMNS, Change, Dimension};
 use crate::support::{Scratch, load, query};
-
-pub use scenario::Scenario;
 
 pub fn seeds(default: Range<u64>) -> Range<u64> {
     let chosen = std::env::var("SCD_SEEDS").ok();

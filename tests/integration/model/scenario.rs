@@ -153,6 +153,20 @@ impl Scenario {
         self.arrived.retain(|(own, ..)| *own != batch);
     }
 
+    /// From then on the column `c` is stored as `renamed`. The dimensions name it, so they need a rebuild.
+    pub fn rename_a_column(&mut self) {
+        let config = self.scratch.read("scd.toml");
+        if !config.contains("rename") {
+            self.scratch.write("scd.toml", config.replace("\"c\"", "\"renamed\""));
+            self.add_option("rename = { c = 'renamed' }");
+            self.project().rebuild(&[], false).unwrap().into_result().unwrap();
+        }
+    }
+
+    pub fn add_option(&self, option: &str) {
+        self.scratch.edit("scd.toml", "[feeds.source]", &format!("[feeds.source]\n{option}"));
+    }
+
     pub fn leave_out_rejects(&mut self) {
         let rejects = query(&self.scratch.project(), "SELECT origin, line FROM rejects.source");
         let is_reject = |batch, line| {
@@ -178,7 +192,8 @@ impl Scenario {
             self.arrived.iter().map(|(.., change)| change.clone()).collect::<Vec<_>>(),
         );
         for (number, dimension) in self.dimensions.iter().enumerate() {
-            let tables = [stored(&project, number), reference::table(&arrived, dimension)];
+            let found = serde_json::to_string(&stored(&project, number)).unwrap().replace("renamed", "c");
+            let tables = [serde_json::from_str(&found).unwrap(), reference::table(&arrived, dimension)];
             let [found, expected] = if compares_ids { tables } else { tables.map(without_ids) };
             assert_same(&found, &expected, &format!("seed {}, {dimension:?}", self.seed));
         }

@@ -37,18 +37,25 @@ impl Copy {
 fn upkeep_between_loads_leaves_the_model_s_history() {
     for seed in seeds(0..6) {
         let mut scenario = Scenario::of_rows(seed).in_batches_of(25);
+        scenario.add_option("types = { id = 'int' }");
         let mut copies: [Copy; 3] = Default::default();
         while scenario.deliver_file() {
             let project = scenario.project();
             load(&project);
-            match scenario.random.u8(..6) {
+            match scenario.random.u8(..8) {
                 0 => drop(project.rebuild(&[], false).unwrap().into_result().unwrap()),
                 1 => drop(project.maintain(&[]).unwrap().1.into_result().unwrap()),
                 2 => scenario.forget_a_key(),
                 3 => scenario.retract_a_file(),
+                4 => scenario.rename_a_column(),
+                // The next batch, late changes and all, has a wider key.
+                5 => scenario
+                    .scratch
+                    .write("scd.toml", scenario.scratch.read("scd.toml").replace("'int'", "'bigint'")),
                 _ => {}
             }
             scenario.check(false);
+            let project = scenario.project();
             assert!(project.verify(&[]).unwrap().iter().all(|check| check.faults == 0), "seed {seed}");
             for (number, copy) in copies.iter_mut().enumerate() {
                 copy.update(&project, &format!("d{number}"));
@@ -65,11 +72,7 @@ fn after_thinning_a_change_is_placed_rightly_or_refused() {
     let mut thinned = 0;
     for seed in seeds(0..6) {
         let mut scenario = Scenario::of_noise(seed).in_batches_of(25);
-        scenario.scratch.edit(
-            "scd.toml",
-            "key = 'id'",
-            "key = 'id'\nretain = '1 hour'\non_error = 'quarantine'",
-        );
+        scenario.add_option("retain = '1 hour'\non_error = 'quarantine'");
         for day in 1.. {
             if !scenario.deliver_file() {
                 break;
@@ -78,6 +81,12 @@ fn after_thinning_a_change_is_placed_rightly_or_refused() {
             load(&scenario.project());
             scenario.leave_out_rejects();
             thinned += scenario.project().maintain(&[]).unwrap().0[0].thinned;
+            match scenario.random.u8(..5) {
+                0 => drop(scenario.project().rebuild(&[], false).unwrap().into_result().unwrap()),
+                1 => scenario.rename_a_column(),
+                2 => scenario.forget_a_key(),
+                _ => {}
+            }
             scenario.check_tables(false);
             assert!(
                 scenario.project().verify(&[]).unwrap().iter().all(|check| check.faults == 0),
@@ -123,5 +132,34 @@ fn a_retracted_extract_is_as_if_it_had_never_come() {
             query(&scratch.project(), "SELECT * EXCLUDE (scd_id) FROM dim ORDER BY id, valid_from")
         });
         assert!(found == expected, "seed {seed}");
+    }
+}
+
+#[test]
+fn late_extracts_with_bad_rows_and_forgotten_keys_are_as_if_in_order() {
+    for seed in seeds(0..4) {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut extracts: Vec<_> = (1..=6)
+            .map(|day| {
+                let values = (1..30).map(|id| (id, ["", "1", "1", "2", "bad"][random.usize(..5)]));
+                let rows = values.filter(|(_, v)| !v.is_empty()).map(|(id, v)| format!("{id},{v}\n"));
+                (format!("in/2024-01-0{day}.csv"), format!("id,v\n0,1\n{}", rows.collect::<String>()))
+            })
+            .collect();
+        let [in_order, shuffled] = [(); 2].map(|()| {
+            let feed =
+                "format = 'extract'\nmax_deletes = '100%'\non_error = 'quarantine'\ntypes = { v = 'int' }";
+            let (scratch, forgets_after) = (crate::support::Scratch::new(feed, ""), random.usize(..6));
+            for (number, (name, text)) in extracts.iter().enumerate() {
+                scratch.write(name, text);
+                load(&scratch.project());
+                if number == forgets_after {
+                    scratch.project().forget("source", &["7".into()], false).unwrap();
+                }
+            }
+            random.shuffle(&mut extracts);
+            query(&scratch.project(), "SELECT * EXCLUDE (scd_id) FROM dim ORDER BY id, valid_from")
+        });
+        assert!(in_order == shuffled && in_order.iter().all(|row| row["id"] != "7"), "seed {seed}");
     }
 }

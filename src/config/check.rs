@@ -1,0 +1,223 @@
+//! Refuses options that are missing or do not go together, before anything is read.
+
+use super::{Bootstrap, Config, Csv, Dimension, Feed, Format, Source, Template};
+use crate::error::{Error, Result};
+use crate::model::expression::Expression;
+use crate::rules::DimensionType;
+
+impl Config {
+    pub(super) fn check(&self) -> Result<()> {
+        if self.feeds.is_empty() && self.dimensions.is_empty() && self.tables.is_empty() {
+            return Err(Error::usage("there is no feed")
+                .with_hint("add a [feeds.NAME] section, or have `scd init SAMPLE` write the file"));
+        }
+        check_names(self.feeds.keys())?;
+        check_names(self.dimensions.keys().chain(self.tables.keys()))?;
+        for (name, dimension) in &self.dimensions {
+            dimension.check(self).map_err(|error| error.at(format!("[dimensions.{name}]")))?;
+        }
+        for (name, feed) in &self.feeds {
+            let needs_times = self.dimensions_of(name).any(|(_, dimension)| dimension.needs_times());
+            feed.check(needs_times)
+                .and_then(|()| self.check_owner(feed))
+                .map_err(|error| error.at(format!("[feeds.{name}]")))?;
+        }
+        Ok(())
+    }
+
+    fn check_owner(&self, feed: &Feed) -> Result<()> {
+        let Some(owner) = &feed.owned_by else { return Ok(()) };
+        if self.feed(&owner.feed)?.1.key.len() != owner.key.len() {
+            return Err(Error::usage(format!(
+                "`owned_by` needs one column for each in the key of `{}`",
+                owner.feed
+            ))
+            .with_hint("write owned_by = { feed = \"customers\", key = [\"customer_id\"] }"));
+        }
+        let mut owners =
+            std::iter::successors(Some(feed), |own| Some(self.feed(&own.owned_by.as_ref()?.feed).ok()?.1));
+        match owners.nth(self.feeds.len()) {
+            Some(_) => Err(Error::usage("`owned_by` goes round in a circle")
+                .with_hint("one of the feeds must have no owner")),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Names become folders and SQL tables, so they are kept plain and distinct.
+fn check_names<'a>(names: impl Iterator<Item = &'a String>) -> Result<()> {
+    let mut seen = std::collections::HashSet::new();
+    for name in names {
+        let is_plain = name.starts_with(char::is_alphanumeric)
+            && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
+        if !is_plain || name.len() > 200 {
+            return Err(Error::usage(format!("{name:?} cannot name a feed, dimension or table"))
+                .with_hint("start with a letter, and use only letters, digits, _ and -"));
+        }
+        if !seen.insert(name.to_lowercase()) {
+            return Err(Error::usage(format!("the name `{name}` is used twice"))
+                .with_hint("names ignore letter case; change one"));
+        }
+    }
+    Ok(())
+}
+
+impl Dimension {
+    /// Whether its rows depend on telling the times of a key's changes apart.
+    fn needs_times(&self) -> bool {
+        self.kind != Some(DimensionType::One) || !self.previous.is_empty()
+    }
+
+    fn check(&self, config: &Config) -> Result<()> {
+        if self.feed.is_empty() {
+            return Err(
+                Error::usage("`feed` is missing").with_hint("name the feed that fills this dimension")
+            );
+        }
+        config.feed(&self.feed)?;
+        if let Some(Ok(condition)) = self.apply_when.as_ref().map(Template::expand) {
+            Expression::parse("apply_when", &condition)?;
+        }
+        match self.kind {
+            None => Err(Error::usage("`type` is missing").with_hint(
+                "type = 2 keeps every version, 1 the current row, and 3 that and previous values",
+            )),
+            Some(DimensionType::Three) if self.previous.is_empty() => Err(Error::usage(
+                "Type 3 needs `previous`",
+            )
+            .with_hint("list the columns whose previous value to keep, such as previous = [\"plan\"]")),
+            Some(DimensionType::One | DimensionType::Three) if !self.current.is_empty() => {
+                Err(Error::usage("`current` is for Type 2")
+                    .with_hint("every row of this dimension is current; remove the option"))
+            }
+            Some(_) => Ok(()),
+        }
+    }
+}
+
+impl Feed {
+    fn check(&self, needs_times: bool) -> Result<()> {
+        let refuse = |message: &str, hint: &str| Err(Error::usage(message).with_hint(hint));
+        let format = self.format();
+        let has_no_times = match format {
+            Format::Rows => self.sequence.len() > 1,
+            _ => format == Format::SqlServer,
+        };
+        self.source()?;
+        self.epoch_starts()?;
+        if self.format.is_none() && self.postgres.is_none() {
+            refuse(
+                "`format` is missing",
+                "use \"rows\" for one change per record, \"extract\" for whole tables, or \"debezium\"",
+            )
+        } else if self.key.is_empty() {
+            refuse("`key` is missing", "list the columns that identify a row, such as key = [\"id\"]")
+        } else if self.key.canonical().len() < self.key.len() {
+            refuse("`key` names a column twice", "list each column once")
+        } else if let Err(error) = self.check_source() {
+            Err(error)
+        } else if format == Format::Rows
+            && self.time.is_none()
+            && self.sequence.is_empty()
+            && self.kafka.is_none()
+        {
+            refuse(
+                "nothing says in which order the changes happened",
+                "name a `time` or `sequence` column; if each file is the whole table, use format = \"extract\"",
+            )
+        } else if has_no_times && needs_times && self.time.is_none() && self.kafka.is_none() {
+            refuse(
+                "`time` is missing, so all the changes of one load would count as one instant",
+                "name the column that says when each change happened; to accept that loss, use time = \"now()\"",
+            )
+        } else if format == Format::Extract
+            && (self.time.is_some() || !self.sequence.is_empty() || self.truncate_when.is_some())
+        {
+            refuse(
+                "an extract takes no `time`, `sequence` or `truncate_when`",
+                "its time is the one in its name, or --as-of; for files of changes, use format = \"rows\"",
+            )
+        } else if let Some(name) =
+            self.key.iter().find(|name| self.exclude.patterns("exclude").is_ok_and(|list| list.matches(name)))
+        {
+            refuse(
+                &format!("`exclude` covers the key column `{name}`"),
+                "a key must be stored; `derive` can hash it first",
+            )
+        } else {
+            self.csv.check()?;
+            self.bootstrap.iter().try_for_each(Bootstrap::check)
+        }
+    }
+
+    fn check_source(&self) -> Result<()> {
+        let refuse = |message: &str, hint: &str| Err(Error::usage(message).with_hint(hint));
+        let (source, format, blank) = (self.source()?, self.format(), Template::default());
+        match source {
+            Source::Kafka(own) if own.brokers.is_empty() || own.topic == blank => refuse(
+                "`kafka` needs `brokers` and `topic`",
+                "write kafka = { brokers = \"host:9092\", topic = \"crm.public.customers\" }",
+            ),
+            Source::Kafka(_) if format == Format::Extract => {
+                refuse("a topic cannot be an extract", "for plain rows, use format = \"rows\"")
+            }
+            Source::Slot(own) | Source::Poll(own) | Source::Table(own) if own.url == blank => {
+                refuse("`postgres` needs `url`", "write url = \"${DATABASE_URL}\", and set that variable")
+            }
+            Source::Slot(own) if own.poll.is_some() || own.query.is_some() || own.lookback.is_some() => {
+                refuse(
+                    "`slot` reads the log, and so takes no `poll`, `lookback` or `query`",
+                    "keep one of the two ways",
+                )
+            }
+            Source::Slot(own) if own.publication.is_none() || self.table.is_none() => refuse(
+                "`slot` needs a `publication` beside it, and the feed's `table`",
+                "make one with CREATE PUBLICATION scd FOR TABLE ..., and name it",
+            ),
+            Source::Slot(_) | Source::Delta(_) if !matches!(format, Format::Postgres | Format::Delta) => {
+                refuse("this source has a format of its own", "remove `format`")
+            }
+            Source::Poll(own) | Source::Table(own) if own.query.is_some() == self.table.is_some() => refuse(
+                "`postgres` needs either the feed's `table` or a `query`",
+                "write table = \"public.customers\"",
+            ),
+            Source::Poll(_) if format != Format::Rows => {
+                refuse("polling reads plain rows", "remove `format`")
+            }
+            Source::Table(_) if format != Format::Extract => refuse(
+                "nothing says how to read the database",
+                "give `postgres` a `slot` and `publication`, or a `poll` column; or set format = \"extract\"",
+            ),
+            _ if self.table.is_some() && self.postgres.is_none() && !format.has_envelope() => refuse(
+                "`table` needs a format whose records name their table",
+                "narrow `path` to this table's files",
+            ),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Bootstrap {
+    fn check(&self) -> Result<()> {
+        match (&self.time, &self.valid_from, &self.valid_to, &self.id) {
+            (Some(_), None, None, None) | (None, Some(_), Some(_), _) => Ok(()),
+            _ => Err(Error::usage("`bootstrap` needs either `time`, or both `valid_from` and `valid_to`").with_hint(
+                "for a dump of the table, write bootstrap = { path = \"dump.parquet\", time = 2026-01-01T00:00:00Z }",
+            )),
+        }
+    }
+}
+
+impl Csv {
+    fn check(&self) -> Result<()> {
+        if self.delimiter.is_some_and(|delimiter| !delimiter.is_ascii() || "\"\r\n".contains(delimiter)) {
+            return Err(Error::usage("`csv.delimiter` must be one ASCII character")
+                .with_hint("write a tab as \"\\t\""));
+        }
+        if self.decimal.is_some_and(|mark| !".,".contains(mark)) {
+            return Err(Error::usage("`csv.decimal` must be \".\" or \",\"")
+                .with_hint("name the mark before the fraction"));
+        }
+        self.encoding().map(drop)
+    }
+}
