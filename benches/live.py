@@ -76,7 +76,9 @@ class Live:
                 ours.append(timing)
                 (self.folder / "peer.log").unlink()
                 self.sql("SELECT pg_drop_replication_slot('peer')")
-            cells = [cell for own in map(median, (ours, theirs)) for cell in (str(own), f"{changes / own.seconds:,.0f}")]
+            cells = [
+                cell for own in map(median, (ours, theirs)) for cell in (str(own), f"{changes / own.seconds:,.0f}")
+            ]
             yield f"{size:,} to a transaction", f"{changes:,}", *cells
 
     def follow(self, keys: int, interval: str) -> tuple[str, ...]:
@@ -106,5 +108,7 @@ class Live:
         return f"{statistics.median(delays):.2f}", f"{statistics.quantiles(delays, n=100)[98]:.2f}", *peaks
 
     def query(self, sql: str) -> list[dict[str, str]]:
-        rows: list[dict[str, str]] = json.loads(measure([self.binary, "query", "--format", "json", sql], self.folder)[1])
+        rows: list[dict[str, str]] = json.loads(
+            measure([self.binary, "query", "--format", "json", sql], self.folder)[1]
+        )
         return rows

@@ -204,7 +204,11 @@ class Bench:
                     f"`scd {command}`",
                     median(measure([*quiet, *command.split()], own.folder)[0] for _ in range(self.runs)),
                 )
-            for command in ["maintain", f"forget customers {key} --yes", "retract customers --origin in/2026-01-01.jsonl --yes"]:
+            for command in [
+                "maintain",
+                f"forget customers {key} --yes",
+                "retract customers --origin in/2026-01-01.jsonl --yes",
+            ]:
                 with own.copy() as twin:
                     twin.load(None)
                     line(f"`scd {command}`", twin.run(*command.split())[0])
@@ -245,7 +249,9 @@ class Bench:
             table("Catching up on a slot", "Backlog", "Changes", "`scd`", "Changes/s", "`pg_recvlogical`", "Changes/s")
             for row in live.catch_up(self.keys // 5, self.runs):
                 line(*row)
-            table("Following a slot", "Interval", "Median delay", "99th percentile", "Peak MiB, first third", "Last third")
+            table(
+                "Following a slot", "Interval", "Median delay", "99th percentile", "Peak MiB, first third", "Last third"
+            )
             for interval in ("5s", "200ms"):
                 line(f"`{interval}`", *live.follow(self.keys // 5, interval))
 

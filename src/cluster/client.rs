@@ -24,7 +24,7 @@ use crate::storage::{Executors, Location, Order, block_on};
 
 /// Ballista runs a lost executor's tasks again, but not once their job is over and only its results are lost.
 const ATTEMPTS: usize = 3;
-/// Into how many parts a query is divided. Ballista merges those that turn out small.
+/// Into how many parts a query is divided.
 const QUERY_PARTITIONS: usize = 16;
 
 #[derive(Debug, Clone)]
@@ -55,7 +55,6 @@ impl Cluster {
     fn attempt(&self, order: &Order) -> Result<Vec<String>> {
         let settings = SessionConfig::new_with_ballista()
             .with_target_partitions(1)
-            .with_ballista_adaptive_query_planner(false)
             .set_usize(BALLISTA_SCHEDULER_MAX_PARTITIONS_PER_TASK, 1);
         let context = self.upgrade(session::state(settings)?)?;
         let numbers = (0..order.tasks as u64)
@@ -78,7 +77,9 @@ impl Cluster {
     }
 
     fn upgrade(&self, state: SessionState) -> Result<SessionContext> {
-        let settings = session::with_codec(state.config().clone());
+        // When the adaptive planner fails on a later stage, as it does on a sorted UNION of counts, the job never ends.
+        let settings =
+            session::with_codec(state.config().clone()).with_ballista_adaptive_query_planner(false);
         let state = SessionStateBuilder::new_from_existing(state).with_config(settings).build();
         Ok(block_on(SessionContext::remote_with_state(&format!("df://{}:{}", self.host, self.port), state))?)
     }

@@ -1,7 +1,7 @@
 //! The fold: one key's states, in order, become its versions.
 //!
 //! It sees values only through fingerprints, and says where each value of a version is to be
-//! found. [`rows`](super::rows) fetches them afterwards, a column at a time.
+//! found. `rows` fetches them afterwards, a column at a time.
 
 use arrow::array::{BinaryArray, BooleanArray};
 
