@@ -10,9 +10,10 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import duckdb
+from deltalake import DeltaTable
+
 from cluster import Cluster
 from contenders import Contender, Peer, Scd, Timing, measure, median
-from deltalake import DeltaTable
 from live import Live
 from workload import SHAPES, Workload
 

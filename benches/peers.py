@@ -23,6 +23,7 @@ import duckdb
 import pyarrow  # noqa: F401  (imported here so that its start-up is not timed)
 from deltalake import DeltaTable, write_deltalake
 from deltalake.transaction import AddAction, RemoveAction
+
 from workload import SHAPES
 
 SHAPE = SHAPES[sys.argv[3]]

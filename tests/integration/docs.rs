@@ -80,7 +80,8 @@ fn every_command_and_option_is_in_the_reference() {
     for command in scratch.commands() {
         assert!(reference.contains(&format!("## scd {command}\n")), "{command}");
         let help = scratch.ok(&[&command, "--help"]);
-        for option in help.split_whitespace().filter(|word| word.starts_with("--") && *word != "--help") {
+        for option in help.split([' ', '\n', ',']).filter(|word| word.starts_with("--") && *word != "--help")
+        {
             assert!(reference.contains(&format!("`{option}")), "scd {command} {option}");
         }
     }
