@@ -4,15 +4,21 @@ use std::path::Path;
 
 use itertools::Itertools;
 
-use super::propose::{Proposal, propose};
+use super::propose::{Proposal, free_name, propose};
 use crate::config::Format;
 use crate::error::{Error, Result};
 use crate::format::Sample;
-use crate::model::names::{is_glob, words};
-use crate::source::discover;
+use crate::model::names::{is_glob, sounds_like_noise, words};
+use crate::model::text::printable;
+use crate::source::{KeyedTable, discover, keyed_tables};
 
 /// The text of a configuration that is to lie in `folder` and load the file or folder at `sample`.
-pub fn init(sample: &Path, folder: &Path) -> Result<String> {
+pub fn init(sample: &Path, encoding: Option<&str>, folder: &Path) -> Result<String> {
+    if let Some(url) =
+        sample.to_str().filter(|url| url.starts_with("postgres://") || url.starts_with("postgresql://"))
+    {
+        return write_for_database(&keyed_tables(url, folder)?);
+    }
     let (absolute, folder) = (std::path::absolute(sample)?, std::path::absolute(folder)?);
     let path = match absolute.strip_prefix(&folder) {
         _ if sample.to_string_lossy().contains("://") => sample.to_string_lossy(),
@@ -25,16 +31,18 @@ pub fn init(sample: &Path, folder: &Path) -> Result<String> {
             Error::usage("the sample cannot be standard input").with_hint("save some of it to a file")
         );
     }
-    let mut sample = Sample::read(&files, None)?;
+    let mut sample = Sample::read(&files, None, encoding)?;
     let table = sample.tables.first().cloned();
     if sample.tables.len() > 1 {
-        sample = Sample::read(&files, table.as_deref())?;
+        sample = Sample::read(&files, table.as_deref(), encoding)?;
     }
     let name = feed_name(table.as_deref().unwrap_or(&path));
-    let first_file = (files.len() > 1).then(|| Sample::read(&files[..1], table.as_deref()).ok()).flatten();
+    let first_file =
+        (files.len() > 1).then(|| Sample::read(&files[..1], table.as_deref(), encoding).ok()).flatten();
     Ok(write(
         &name,
         &with_successors(&path, absolute.is_file()),
+        encoding,
         &sample,
         &propose(&sample, first_file.as_ref().unwrap_or(&sample), &name)?,
     ))
@@ -80,7 +88,7 @@ fn bare(name: &str) -> String {
     if is_bare { name.into() } else { serde_json::Value::from(name).to_string() }
 }
 
-fn write(name: &str, path: &str, sample: &Sample, proposal: &Proposal) -> String {
+fn write(name: &str, path: &str, encoding: Option<&str>, sample: &Sample, proposal: &Proposal) -> String {
     let mut lines = vec![
         "# Proposed from a sample. Check the key above all, then run `scd load`.".to_owned(),
         "warehouse = \"warehouse\"".into(),
@@ -96,7 +104,20 @@ fn write(name: &str, path: &str, sample: &Sample, proposal: &Proposal) -> String
     let renamed = |name: &String| {
         proposal.rename.iter().find(|(old, _)| old == name).map_or(name, |(_, new)| new).clone()
     };
-    option("A file, folder or glob. Each load reads what is new there.", "path", Some(text(path)));
+    if proposal.is_history {
+        let history = format!(
+            "{{ path = {}, valid_from = \"dbt_valid_from\", valid_to = \"dbt_valid_to\" }}",
+            text(path)
+        );
+        option(
+            "The sample is a dbt snapshot. It is read once, before any change.",
+            "bootstrap",
+            Some(history),
+        );
+        option("Where the source's data arrives from now on.", "path", Some(text(&format!("{name}_20*"))));
+    } else {
+        option("A file, folder or glob. Each load reads what is new there.", "path", Some(text(path)));
+    }
     let (format, meaning) = match sample.format {
         Format::Rows if proposal.is_extract => (
             Format::Extract,
@@ -140,10 +161,13 @@ fn write(name: &str, path: &str, sample: &Sample, proposal: &Proposal) -> String
     option("Which records are deletes.", "delete_when", quoted(&proposal.delete_when));
     option("Which records empty the whole table.", "truncate_when", quoted(&proposal.truncate_when));
     option("Who made each change, for `scd audit`.", "actor", quoted(&proposal.actor));
+    let spellings = [("encoding", encoding), ("date_format", proposal.date_format)].into_iter();
+    let spellings =
+        spellings.filter_map(|(name, value)| Some(format!("{name} = {}", text(value?)))).join(", ");
     option(
-        "The sample has dates that fit only this order.",
+        "How the sample is written.",
         "csv",
-        proposal.date_format.map(|format| format!("{{ date_format = {} }}", text(format))),
+        (!spellings.is_empty()).then(|| format!("{{ {spellings} }}")),
     );
     let renames =
         proposal.rename.iter().map(|(old, new)| format!("{} = {}", bare(old), text(new))).join(", ");
@@ -176,4 +200,52 @@ fn write(name: &str, path: &str, sample: &Sample, proposal: &Proposal) -> String
         format!("noise = {}", texts(&proposal.noise)),
     ]);
     lines.join("\n") + "\n"
+}
+
+/// A feed and a dimension for each table, all on one slot. The URL holds a password, and so is left out.
+fn write_for_database(tables: &[KeyedTable]) -> Result<String> {
+    if tables.is_empty() {
+        return Err(Error::input("the database has no table with a primary key that this user can read")
+            .with_hint(
+                "check the URL and the user's rights; docs/sources.md shows how to name a key yourself",
+            ));
+    }
+    let list = tables.iter().map(|table| printable(&table.sql_name)).join(",\n#       ");
+    let mut config = format!(
+        "# Proposed from the database's tables that have a primary key. Remove those that you do not want.\n\
+         # Before the first `scd load`, set DATABASE_URL and run:\n#   CREATE PUBLICATION scd FOR TABLE\n#       {list};\n\
+         warehouse = \"warehouse\"\n\n\
+         [defaults.feed]\npostgres = {{ url = \"${{DATABASE_URL}}\", slot = \"scd\", publication = \"scd\" }}\n\n\
+         [defaults.dimension]\ntype = 2\n"
+    );
+    let names: Vec<_> = tables.iter().map(|table| words(&table.name).join("_")).collect();
+    for (number, (table, name)) in (1..).zip(tables.iter().zip(&names)) {
+        let is_own = !name.is_empty() && names.iter().filter(|other| *other == name).count() == 1;
+        let name = if is_own { name.clone() } else { format!("t{number}_{name}") };
+        let stored = |column: &String| free_name(column).unwrap_or_else(|| column.clone());
+        let key: Vec<_> = table.key.iter().map(stored).collect();
+        config +=
+            &format!("\n[feeds.{}]\ntable = {}\nkey = {}\n", bare(&name), text(&table.sql_name), texts(&key));
+        let renames = table
+            .columns
+            .iter()
+            .filter_map(|own| Some(format!("{} = {}", bare(own), text(&free_name(own)?))))
+            .join(", ");
+        if !renames.is_empty() {
+            config += &format!("rename = {{ {renames} }}\n");
+        }
+        let noise: Vec<_> = table
+            .columns
+            .iter()
+            .map(stored)
+            .filter(|own| sounds_like_noise(own) && !key.contains(own))
+            .collect();
+        config += &format!(
+            "[dimensions.{}]\nfeed = {}\nnoise = {}\n",
+            bare(&format!("dim_{name}")),
+            text(&name),
+            texts(&noise)
+        );
+    }
+    Ok(config)
 }

@@ -26,6 +26,8 @@ const LABELS: [&str; 12] =
 #[derive(Default)]
 pub struct Proposal {
     pub is_extract: bool,
+    /// Whether the sample is a dbt snapshot, and so a feed's past and not its changes.
+    pub is_history: bool,
     pub key: Vec<String>,
     pub time: Option<String>,
     pub sequence: Option<String>,
@@ -155,8 +157,11 @@ fn is_unique(sample: &Sample, key: &[&Column]) -> bool {
 
 /// An extract has each key once, but only within one file: that is what `first_file` is for.
 pub fn propose(sample: &Sample, first_file: &Sample, name: &str) -> Result<Proposal> {
+    let is_history =
+        sample.batches.iter().any(|batch| find_column(batch.schema_ref(), "dbt_valid_from").is_some());
     let is_audit = |name: &String| {
         name.starts_with("__$")
+            || (is_history && name.to_lowercase().starts_with("dbt_"))
             || (sample.format == Format::Iidr && name.starts_with("A_"))
             || (sample.format == Format::Dms && ["Op", "AR_H_CHANGE_SEQ"].contains(&&**name))
     };
@@ -186,7 +191,7 @@ pub fn propose(sample: &Sample, first_file: &Sample, name: &str) -> Result<Propo
         .ok()
         .copied();
     let date_format = proposal.date_format;
-    if !sample.format.has_envelope() {
+    if !sample.format.has_envelope() && !is_history {
         steer(&mut proposal, &columns, sample.format)?;
     }
 
@@ -202,7 +207,7 @@ pub fn propose(sample: &Sample, first_file: &Sample, name: &str) -> Result<Propo
     let has_order = sample.format != Format::Rows || proposal.time.is_some() || proposal.sequence.is_some();
     let key = match &candidates[..] {
         _ if !sample.key.is_empty() => sample.key.clone(),
-        [best, ..] if has_order => vec![best.name.clone()],
+        [best, ..] if has_order || is_history => vec![best.name.clone()],
         _ => {
             let few = || candidates.iter().take(6).copied();
             let keys =
@@ -221,11 +226,10 @@ pub fn propose(sample: &Sample, first_file: &Sample, name: &str) -> Result<Propo
 
     for (column, formats) in columns.iter().zip(formats) {
         let name = &column.name;
-        let is_reserved = is_own_column(name)
-            || ([SCD_ID, VALID_FROM, VALID_TO, IS_CURRENT].contains(&&*name.to_lowercase())
-                && !is_steering(name));
-        if is_reserved {
-            proposal.rename.push((name.clone(), format!("source_{}", name.trim_start_matches('_'))));
+        let free = free_name(name).filter(|_| is_own_column(name) || !is_steering(name));
+        let is_reserved = free.is_some();
+        if let Some(free) = free {
+            proposal.rename.push((name.clone(), free));
         } else if !is_steering(name) && !sample.format.has_envelope() {
             let own_type = column.type_name(date_format);
             let has_two_readings = !formats.is_empty()
@@ -241,7 +245,14 @@ pub fn propose(sample: &Sample, first_file: &Sample, name: &str) -> Result<Propo
                 .then(|| name.clone()),
         );
     }
-    Ok(Proposal { key, is_extract: !has_order, ..proposal })
+    Ok(Proposal { key, is_extract: !has_order, is_history, ..proposal })
+}
+
+/// Another name for a column, if the journal or a dimension needs its own.
+pub fn free_name(name: &str) -> Option<String> {
+    let is_reserved =
+        is_own_column(name) || [SCD_ID, VALID_FROM, VALID_TO, IS_CURRENT].contains(&&*name.to_lowercase());
+    is_reserved.then(|| format!("source_{}", name.trim_start_matches('_')))
 }
 
 /// Lower is likelier.

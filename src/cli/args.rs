@@ -121,8 +121,11 @@ pub enum Command {
     /// Write a commented scd.toml from a sample of the feed
     #[command(after_help = "Example:\n  scd init feeds/customers/")]
     Init {
-        /// A file of the feed, or its folder
+        /// A file of the feed, its folder, or a postgres:// URL
         sample: PathBuf,
+        /// The sample's encoding, such as windows-1252 [default: UTF-8]
+        #[arg(long, value_name = "NAME")]
+        encoding: Option<String>,
     },
 
     /// Load what is new in the feeds

@@ -80,7 +80,7 @@ fn run(arguments: &Arguments, output: &mut Output) -> Result<u8> {
     };
     let project = || cluster::with_cluster(open(arguments)?, url);
     match &arguments.command {
-        Command::Init { sample } => init(sample, &arguments.config)?,
+        Command::Init { sample, encoding } => init(sample, encoding.as_deref(), &arguments.config)?,
         Command::Load { names, dry_run, as_of, allow_deletes, trust_order, follow, interval, .. } => {
             let options = LoadOptions {
                 names: names.clone(),
@@ -150,7 +150,7 @@ fn run(arguments: &Arguments, output: &mut Output) -> Result<u8> {
     Ok(0)
 }
 
-fn init(sample: &Path, config: &Path) -> Result<()> {
+fn init(sample: &Path, encoding: Option<&str>, config: &Path) -> Result<()> {
     let exists = || {
         Error::usage(format!("{} exists already", config.display()))
             .with_hint("write the proposal elsewhere with --config FILE")
@@ -158,8 +158,11 @@ fn init(sample: &Path, config: &Path) -> Result<()> {
     if config.exists() {
         return Err(exists());
     }
-    let text =
-        Project::propose_config(sample, std::path::absolute(config)?.parent().unwrap_or(Path::new(".")))?;
+    let text = Project::propose_config(
+        sample,
+        encoding,
+        std::path::absolute(config)?.parent().unwrap_or(Path::new(".")),
+    )?;
     let written = std::fs::File::create_new(config).and_then(|mut file| file.write_all(text.as_bytes()));
     written.map_err(|error| Error::from(error).at(format!("cannot write {}", config.display())))?;
     note(&format!("Wrote {}. Check its key and noise columns, then run `scd load`.", config.display()));

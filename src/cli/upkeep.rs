@@ -117,7 +117,11 @@ pub fn forget(
     if !yes && !dry_run {
         let tables = project.forget(feed, key, true)?.tables;
         let rows: Vec<_> = tables.iter().map(|own| format!("{} in {}", own.rows, own.table)).collect();
-        confirm(&format!("Erase the key {} and its rows ({})?", key.join(", "), rows.join(", ")))?;
+        confirm(&format!(
+            "Erase the key {} and its rows ({}), and keep it out of all later loads?",
+            key.join(", "),
+            rows.join(", ")
+        ))?;
     }
     let Receipt { tables, unreached, errors } = project.forget(feed, key, dry_run)?;
     output.code_so_far = u8::from(!errors.is_empty());

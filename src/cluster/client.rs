@@ -15,8 +15,9 @@ use itertools::Itertools;
 use url::Url;
 
 use super::files::Files;
+use super::jobs::ROLLED_BACK;
 use super::{session, tasks};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::arrays::batch_of;
 use crate::model::budget::Budget;
 use crate::query::Remote;
@@ -99,6 +100,17 @@ impl Remote for Cluster {
         let settings = state.config_mut().options_mut();
         settings.execution.target_partitions = settings.execution.target_partitions.max(QUERY_PARTITIONS);
         self.upgrade(state)
+    }
+
+    fn may_pass(&self, error: &Error) -> bool {
+        // The second is how Ballista reports a stage that could not fetch its input.
+        [ROLLED_BACK, "has failed 1 times"].iter().any(|sign| error.message().contains(sign))
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        self.failed(error)
+            .of_kind(ErrorKind::Query)
+            .with_hint("try it without --cluster; if that works, check the scheduler and its executors")
     }
 
     fn table(&self, table: &DeltaTable, location: &Location) -> Result<Arc<dyn TableProvider>> {

@@ -6,6 +6,8 @@
 mod client;
 mod codec;
 mod files;
+mod jobs;
+mod joins;
 mod processes;
 mod session;
 mod tasks;

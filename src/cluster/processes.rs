@@ -1,18 +1,21 @@
 //! Ballista's scheduler and executor. Each runs until it is stopped.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
+use ballista_core::config::TaskSchedulingPolicy;
 use ballista_core::error::BallistaError;
 use ballista_core::extension::SessionConfigExt;
 use ballista_core::registry::BallistaFunctionRegistry;
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
-use ballista_scheduler::cluster::BallistaCluster;
+use ballista_scheduler::cluster::{BallistaCluster, ClusterState};
 use ballista_scheduler::config::SchedulerConfig;
 use ballista_scheduler::scheduler_process::start_server;
 use datafusion::prelude::SessionConfig;
 
 use super::codec::Codec;
+use super::jobs::WithoutRollbacks;
 use super::{Cluster, session};
 use crate::error::{Error, Result};
 use crate::model::budget::Budget;
@@ -20,6 +23,8 @@ use crate::model::budget::Budget;
 const HEARTBEAT_SECONDS: u64 = 2;
 /// An executor that is silent for this long counts as lost, and its tasks go to the others.
 const SILENCE_SECONDS: u64 = 15;
+/// Executors ask for tasks. When the scheduler pushes them, it loses count of the free threads once a stage is rolled back.
+const SCHEDULING: TaskSchedulingPolicy = TaskSchedulingPolicy::PullStaged;
 
 fn serve(process: impl Future<Output = Result<(), BallistaError>>) -> Result<()> {
     // Not the runtime of the loads, whose threads may all be waiting for the disk when a heartbeat is due.
@@ -30,21 +35,43 @@ fn serve(process: impl Future<Output = Result<(), BallistaError>>) -> Result<()>
     })
 }
 
+/// Ballista would keep a job waiting for ever, and say nothing.
+fn await_executor(members: &Arc<dyn ClusterState>) -> datafusion::error::Result<()> {
+    let began = Instant::now();
+    while members.executor_heartbeats().is_empty() {
+        if began.elapsed().as_secs() >= SILENCE_SECONDS {
+            return Err(Error::storage("it has no executor").into());
+        }
+        tokio::task::block_in_place(|| std::thread::sleep(Duration::from_millis(100)));
+    }
+    Ok(())
+}
+
 pub fn scheduler(address: SocketAddr, own_name: Option<&str>) -> Result<()> {
+    let members = Arc::new(OnceLock::new());
+    let known = members.clone();
+    let new_session =
+        move |settings| known.get().map_or(Ok(()), await_executor).and_then(|()| session::state(settings));
     let settings = SchedulerConfig {
         bind_host: address.ip().to_string(),
         bind_port: address.port(),
         external_host: own_name.map_or_else(|| address.ip().to_string(), str::to_owned),
+        scheduling_policy: SCHEDULING,
+        // A stage that has lost its input fails its job at once, since going on would be of no use.
+        stage_max_failures: 1,
         executor_timeout_seconds: SILENCE_SECONDS,
         expire_dead_executor_interval_seconds: HEARTBEAT_SECONDS,
         no_executors_grace_period_seconds: SILENCE_SECONDS,
         override_config_producer: Some(Arc::new(|| session::with_codec(SessionConfig::new_with_ballista()))),
-        override_session_builder: Some(Arc::new(session::state)),
+        override_session_builder: Some(Arc::new(new_session)),
         override_logical_codec: Some(Arc::new(Codec::default())),
         ..SchedulerConfig::default()
     };
     serve(async {
-        start_server(BallistaCluster::new_from_config(&settings).await?, address, Arc::new(settings)).await
+        let cluster = BallistaCluster::new_from_config(&settings).await?;
+        members.get_or_init(|| cluster.cluster_state());
+        let jobs = Arc::new(WithoutRollbacks(cluster.job_state()));
+        start_server(BallistaCluster::new(cluster.cluster_state(), jobs), address, Arc::new(settings)).await
     })
 }
 
@@ -67,6 +94,7 @@ pub fn executor(
         scheduler_host: scheduler.host.clone(),
         scheduler_port: scheduler.port,
         scheduler_connect_timeout_seconds: 60,
+        task_scheduling_policy: SCHEDULING,
         vcores: tasks,
         memory_pool_size: Some(budget.memory as u64),
         work_dir: Some(shuffles.path().display().to_string()),

@@ -13,6 +13,7 @@ use object_store::ObjectStore;
 use url::Url;
 
 use super::codec::Codec;
+use super::joins::ProbeInOneTask;
 use super::tasks;
 use crate::model::budget::Budget;
 use crate::storage::Location;
@@ -55,5 +56,5 @@ pub fn state(settings: SessionConfig) -> Result<SessionState> {
         .scalar_functions()
         .get_or_insert_default()
         .extend(functions(Budget { memory: 0 }).into_iter().map(Arc::new));
-    Ok(builder.with_runtime_env(runtime()?).build())
+    Ok(builder.with_physical_optimizer_rule(Arc::new(ProbeInOneTask)).with_runtime_env(runtime()?).build())
 }

@@ -1,6 +1,6 @@
 //! Refuses options that are missing or do not go together, before anything is read.
 
-use super::{Bootstrap, Config, Csv, Dimension, Feed, Format, Source, Template};
+use super::{Bootstrap, Config, Csv, Dimension, Feed, Format, OnDelete, Source, Template};
 use crate::error::{Error, Result};
 use crate::model::expression::Expression;
 use crate::rules::DimensionType;
@@ -136,6 +136,14 @@ impl Feed {
             refuse(
                 "an extract takes no `time`, `sequence` or `truncate_when`",
                 "its time is the one in its name, or --as-of; for files of changes, use format = \"rows\"",
+            )
+        } else if format == Format::Extract
+            && self.on_delete == OnDelete::Forget
+            && self.max_deletes.is_none()
+        {
+            refuse(
+                "with on_delete = \"forget\", an extract that is cut short would erase history for good",
+                "set `max_deletes` to the most keys that one extract may erase, such as max_deletes = 100",
             )
         } else if let Some(name) =
             self.key.iter().find(|name| self.exclude.patterns("exclude").is_ok_and(|list| list.matches(name)))

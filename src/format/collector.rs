@@ -125,6 +125,16 @@ impl<'c> Collector<'c> {
         &self.context.decoder.placeholder
     }
 
+    pub fn nulls(&self) -> &'c [String] {
+        &self.context.decoder.nulls
+    }
+
+    pub fn is_declared_text(&self, source: &str) -> bool {
+        let decoder = self.context.decoder;
+        let name = decoder.name_of(source);
+        decoder.declared(&name) == Some(&ColumnType::Text) && !decoder.derives(&name)
+    }
+
     /// Whether there are so many bad records that the load is sure to stop.
     pub fn has_seen_enough(&self) -> bool {
         self.problems as u64 > self.context.decoder.max_rejects

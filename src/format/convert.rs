@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, TimestampMicrosecondArray};
-use arrow::compute::cast;
+use arrow::compute::{cast, nullif};
 use arrow::datatypes::{DataType, TimeUnit};
 use chrono::DateTime;
 
@@ -153,4 +153,34 @@ pub fn parse_value(text: &str, data_type: &DataType, zone: chrono_tz::Tz) -> Res
     let pushed = column.push(&Value::Text(text.into()), &Dialect { zone, ..Dialect::default() });
     pushed.map_err(|error| Error::usage(format!("{text:?} {}", error.message())))?;
     column.finish()
+}
+
+/// A column of text, dates or clock readings as instants. Those that name no zone are in `zone`.
+pub fn parse_instants(times: &ArrayRef, zone: chrono_tz::Tz) -> Result<ArrayRef> {
+    let times = match times.data_type() {
+        DataType::Timestamp(..) | DataType::Date32 if zone == chrono_tz::UTC => {
+            return Ok(cast(times, &INSTANT.data_type())?);
+        }
+        text if text.is_string() => cast(times, &DataType::Utf8)?,
+        _ => times.clone(),
+    };
+    let (mut bad, dialect) = (Vec::new(), Dialect { zone, ..Dialect::default() });
+    let instants = Converter { name: "", dialect: &dialect, bad: &mut bad }.convert(&times, &INSTANT)?;
+    bad.first().map_or(Ok(instants), |(_, problem)| {
+        Err(Error::input(format!("the time {}", problem.reason()))
+            .with_hint("convert it in the query, with to_timestamp or AT TIME ZONE"))
+    })
+}
+
+/// The values in another type, with NULL for those that have no equal in it.
+pub fn read_as(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    let mut bad = Vec::new();
+    let mut converter = Converter { name: "", dialect: &Dialect::default(), bad: &mut bad };
+    let values = match ColumnType::reading(to) {
+        Some(to) => converter.convert(array, &to)?,
+        None => converter.cast(array, to)?,
+    };
+    let mut is_bad = vec![false; values.len()];
+    bad.iter().for_each(|(row, _)| is_bad[*row] = true);
+    Ok(nullif(&values, &is_bad.into())?)
 }

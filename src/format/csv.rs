@@ -155,7 +155,7 @@ pub fn first_record(text: &str, delimiter: u8) -> Option<&str> {
 
 pub fn not_utf8() -> Error {
     Error::input("the text is not UTF-8")
-        .with_hint("name the file's encoding, such as csv = { encoding = \"windows-1252\" }")
+        .with_hint("name the file's encoding, such as csv = { encoding = \"windows-1252\" }, or with --encoding for `scd init`")
 }
 
 /// The end of the last whole record in `bytes`, and whether a quoted cell is still open after it.

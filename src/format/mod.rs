@@ -25,7 +25,7 @@ mod shape;
 mod split;
 
 pub use context::Context;
-pub use convert::parse_value;
+pub use convert::{parse_instants, parse_value, read_as};
 pub use decode::Decoded;
 pub use decoder::{Decoder, Reading};
 pub use records::Reject;

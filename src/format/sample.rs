@@ -14,7 +14,7 @@ use super::json_records::is_between_records;
 use super::records::Reject;
 use super::scalar::Dialect;
 use super::split::{Body, Splitter};
-use crate::config::{Feed, Format};
+use crate::config::{Csv, Feed, Format};
 use crate::error::{Error, Result};
 use crate::model::arrays::find_column;
 use crate::model::types::ColumnType;
@@ -37,15 +37,16 @@ pub struct Sample {
 
 impl Sample {
     /// `table` picks one table of a mixed feed.
-    pub fn read(files: &[SourceFile], table: Option<&str>) -> Result<Self> {
+    pub fn read(files: &[SourceFile], table: Option<&str>, encoding: Option<&str>) -> Result<Self> {
         let (format, key) = files
             .first()
             .map(recognise_envelope)
             .transpose()?
             .flatten()
             .unwrap_or((Format::Rows, Vec::new()));
+        let csv = Csv { encoding: encoding.map(Into::into), ..Csv::default() };
         let decoder = Decoder::new(
-            &Feed { format: Some(format), table: table.map(Into::into), ..Feed::default() },
+            &Feed { format: Some(format), table: table.map(Into::into), csv, ..Feed::default() },
             Reading::Changes,
         )?;
         let context = Context { decoder: &decoder, stored: &Schema::empty(), loaded_at: 0 };

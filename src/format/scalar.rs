@@ -9,7 +9,9 @@ use chrono_tz::Tz;
 
 use crate::error::{Error, Result};
 use crate::model::number::{Number, exact_double};
-use crate::model::time::{Written, instant_from_number, parse_instant, parse_time_of_day};
+use crate::model::time::{
+    EARLIEST, LATEST, MICROS_PER_DAY, Written, instant_from_number, parse_instant, parse_time_of_day,
+};
 use crate::model::types::Spelling;
 
 /// A value as JSON or CSV spells it.
@@ -180,6 +182,11 @@ impl Dialect {
             },
             (Value::Json(text), _) => variable_decimal(text)
                 .and_then(|(unscaled, scale)| written(&format!("{unscaled}e{}", -i64::from(scale)))),
+            (Value::Text(text), _) if text == "NaN" => {
+                return Err(
+                    not("a number").with_hint("to read it as NULL, add csv = { null = \"NaN\" } to the feed")
+                );
+            }
             _ => written(&self.plain_number(value)?),
         };
         fitted
@@ -237,7 +244,14 @@ impl Dialect {
     /// Days since 1970.
     pub fn date(&self, value: &Value) -> Result<i64> {
         if let (Value::Number(_), Some(_)) = (value, self.connect_unit) {
-            return self.integer(value, 32);
+            let is_infinite = |days: i64| days.abs() > 2_000_000_000;
+            let ends = [EARLIEST, LATEST].map(|end| end / MICROS_PER_DAY);
+            return self
+                .integer(value, 32)
+                .map(|days| if is_infinite(days) { ends[usize::from(days > 0)] } else { days });
+        }
+        if let Some(end) = infinity(value.text()) {
+            return Ok(end / MICROS_PER_DAY);
         }
         let clock = Written::parse(value.text(), self.date_format.as_deref())?.clock;
         if clock.time() != NaiveTime::MIN {
@@ -273,8 +287,7 @@ impl Dialect {
             (Some(number), None, None) if matches!(value, Value::Number(_)) => {
                 instant_from_number(number, zone)
             }
-            _ if text.eq_ignore_ascii_case("infinity") => Ok(9_223_372_036_825_200_000),
-            _ if text.eq_ignore_ascii_case("-infinity") => Ok(-9_223_372_036_832_400_000),
+            _ if let Some(end) = infinity(text) => Ok(end),
             (None, ..) if matches!(value, Value::Number(_)) => {
                 let micros =
                     Number::parse(text).and_then(|seconds| seconds.fit(18, 6)).map(|micros| micros as i64);
@@ -290,11 +303,16 @@ impl Dialect {
     }
 }
 
+fn infinity(text: &str) -> Option<i64> {
+    let ends = [("infinity", LATEST), ("-infinity", EARLIEST)];
+    ends.into_iter().find(|(word, _)| text.eq_ignore_ascii_case(word)).map(|(_, end)| end)
+}
+
 fn to_micros(number: i64, unit: TimeUnit) -> Result<i64> {
     match unit {
+        // Debezium sends PostgreSQL's infinities as the same huge numbers in every unit.
+        _ if number.unsigned_abs() > 9_223_372_036_000_000_000 => Some(number.clamp(EARLIEST, LATEST)),
         TimeUnit::Second => number.checked_mul(1_000_000),
-        // PostgreSQL's infinities come as the same huge numbers in every unit.
-        TimeUnit::Millisecond if number.unsigned_abs() > 9_223_372_036_000_000_000 => Some(number),
         TimeUnit::Millisecond => number.checked_mul(1000),
         TimeUnit::Microsecond => Some(number),
         TimeUnit::Nanosecond => Some(number.div_euclid(1000)),

@@ -159,7 +159,7 @@ impl Admitted {
     }
 }
 
-fn widened(changes: &RecordBatch, array: &ArrayRef, to: &Field) -> Result<ArrayRef> {
+pub(super) fn widened(changes: &RecordBatch, array: &ArrayRef, to: &Field) -> Result<ArrayRef> {
     let (values, lost) = cast_exactly(array, to.data_type())?;
     let Some(&row) = lost.first() else { return Ok(values) };
     let (place, value, wider) = (place_of(changes, row), show(array, row), type_name(to.data_type()));

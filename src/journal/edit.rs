@@ -1,6 +1,7 @@
 //! Edits that see all of a key's changes at once: merging runs, thinning, and taking a file back out.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::{Array, AsArray, BinaryArray, BooleanArray, Int64Array, StringArray};
@@ -13,7 +14,7 @@ use super::{File, Journal, State, Thinned};
 use crate::error::Result;
 use crate::model::arrays::{column, field, from_integers, integers, with_column};
 use crate::model::budget::Budget;
-use crate::model::change::{Changes, LOADED_AT, ORIGIN, SEQUENCE, THINNED, TIME};
+use crate::model::change::{Changes, LOADED_AT, ORIGIN, Op, SEQUENCE, THINNED, TIME};
 use crate::model::order::sequence_at;
 use crate::model::sorted::{Sorted, Wanted, runs};
 use crate::rules::{Fate, thin};
@@ -27,7 +28,7 @@ pub struct Delivery<'a> {
 }
 
 impl Delivery<'_> {
-    fn has(self, origin: &str, loaded_at: i64) -> bool {
+    pub fn has(self, origin: &str, loaded_at: i64) -> bool {
         loaded_at >= self.since
             && origin.strip_prefix(self.origin).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
@@ -157,7 +158,7 @@ impl Journal {
         let Some(mut state) = self.table.state.clone() else { return Ok(()) };
         let (schema, uploads) = (self.table.schema.clone(), Uploads::new(&self.table.location));
         state.extracts.retain(|time, _| !extracts.contains(time));
-        let truncates = Mutex::new(Vec::new());
+        let (truncates, has_bootstrap) = (Mutex::new(Vec::new()), AtomicBool::new(false));
         let added = self.rewrite_by_key(&schema, budget, &uploads, |rows| {
             let (changes, origins) =
                 (Changes::of(&rows.batch)?, column(&rows.batch, ORIGIN)?.as_string::<i32>());
@@ -166,12 +167,13 @@ impl Journal {
                 true => rows.filter(|row| !is_own(row))?,
                 false => without_extracts(&rows, extracts, &state.extracts, delivery.origin, is_own)?,
             };
-            truncates
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .extend(Changes::of(&rows.batch)?.truncates());
+            let left = Changes::of(&rows.batch)?;
+            truncates.lock().unwrap_or_else(PoisonError::into_inner).extend(left.truncates());
+            has_bootstrap
+                .fetch_or((0..left.len()).any(|row| left.op(row) == Op::Bootstrap), Ordering::Relaxed);
             Ok(rows)
         })?;
+        state.is_bootstrapped &= has_bootstrap.into_inner();
         state.truncates = truncates.into_inner().unwrap_or_else(PoisonError::into_inner);
         (state.revision, state.merged) = (state.revision + 1, state.position);
 

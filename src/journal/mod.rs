@@ -13,6 +13,7 @@ mod failures;
 mod forgotten;
 mod links;
 mod read;
+mod rename;
 mod rewrite;
 mod run;
 mod screen;

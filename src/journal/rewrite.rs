@@ -1,17 +1,13 @@
 //! Writes journal files again: to merge small ones, after another engine's upkeep, for a wider type
 //! or a new name, or without some changes.
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{Schema, SchemaRef};
 use rayon::prelude::*;
 
 use super::{Facts, File, Journal, Reader};
 use crate::error::{Error, Result};
-use crate::model::arrays::{
-    batch_of, byte_size, column, column_names, field, find_column, integers, same_name,
-};
+use crate::model::arrays::{batch_of, byte_size, column, column_names, integers};
 use crate::model::budget::Budget;
 use crate::model::change::{self, Changes};
 use crate::model::sorted::Sorted;
@@ -70,7 +66,7 @@ pub fn rewrite_files(
 
 impl Journal {
     /// Replaces `files`, in one commit. The closure may change the state, given the new files.
-    fn replace(
+    pub(super) fn replace(
         &mut self,
         files: Vec<Entry<()>>,
         budget: Budget,
@@ -187,41 +183,5 @@ impl Journal {
         } else {
             self.replace(self.table.all_files(), budget, retyped, true, |_| Ok(()))
         }
-    }
-
-    /// Gives stored columns the names that a new `rename` entry gives their source columns.
-    pub fn rename_columns(&mut self, rename: &[(String, String)], budget: Budget) -> Result<()> {
-        let Some(state) = self.state() else { return Ok(()) };
-        let has = |name: &str| find_column(&self.table.schema, name).is_some();
-        let is_new = |old: &String| !state.renamed.contains_key(&old.to_lowercase());
-        let due: Vec<_> = rename.iter().filter(|(old, new)| is_new(old) && has(old) && !has(new)).collect();
-        if due.is_empty() {
-            return Ok(());
-        }
-        let name_of = |name: &str| {
-            due.iter().find(|(old, _)| same_name(old, name)).map_or(name, |(_, new)| new).to_owned()
-        };
-        let rename_list = |list: &str| match serde_json::from_str::<Vec<String>>(list) {
-            Ok(names) => serde_json::Value::from_iter(names.iter().map(|name| name_of(name))).to_string(),
-            Err(_) => list.to_owned(),
-        };
-        let old_key = state.key.clone();
-        let renamed = |batch: RecordBatch| {
-            let (schema, mut arrays, _) = batch.into_parts();
-            let lists = &mut arrays[schema.index_of(change::UNSENT)?];
-            *lists = Arc::new(
-                lists.as_string::<i32>().iter().map(|list| list.map(rename_list)).collect::<StringArray>(),
-            );
-            let fields: Vec<_> = schema
-                .fields()
-                .iter()
-                .map(|own| field(name_of(own.name()), own.data_type().clone()))
-                .collect();
-            Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays)?)
-        };
-        if let Some(state) = &mut self.table.state {
-            state.key = old_key.iter().map(|name| name_of(name)).collect();
-        }
-        self.replace(self.table.all_files(), budget, renamed, true, |_| Ok(()))
     }
 }

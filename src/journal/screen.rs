@@ -11,7 +11,9 @@ use super::columns::place_of;
 use super::{Chunk, File, Forgotten, Journal, Reader, State};
 use crate::error::{Error, Result};
 use crate::model::arrays::{column, integers, with_column};
-use crate::model::change::{CHANGE_ID, Changes, OLD_KEY, OP, Op, SEQUENCE, THINNED, TIME, Truncate};
+use crate::model::change::{
+    CHANGE_ID, Changes, LOADED_AT, OLD_KEY, OP, Op, SEQUENCE, THINNED, TIME, Truncate,
+};
 use crate::model::order::describe;
 use crate::model::sorted::{Sorted, Wanted, key_set, run_of, seek};
 use crate::model::time::format_micros;
@@ -25,7 +27,7 @@ pub struct Screen {
     state: State,
     files: Vec<File>,
     /// By how much a change's time may contradict its sequence; `None` for any amount.
-    pub(super) most_skew: Option<i64>,
+    pub most_skew: Option<i64>,
 }
 
 /// The parts of a change that say where it belongs.
@@ -33,6 +35,7 @@ struct Places {
     ops: Vec<Op>,
     sequences: BinaryArray,
     times: Int64Array,
+    loaded_at: Int64Array,
 }
 
 impl Places {
@@ -45,6 +48,7 @@ impl Places {
                 .collect(),
             sequences: column(changes, SEQUENCE)?.as_binary().clone(),
             times: integers(column(changes, TIME)?)?,
+            loaded_at: integers(column(changes, LOADED_AT)?)?,
         })
     }
 }
@@ -79,7 +83,7 @@ impl Screen {
     /// The changes to journal, and those that are too late for what `retain` has left.
     pub fn sift(&self, Chunk(rows): Chunk) -> Result<(Chunk, Option<Sorted>)> {
         let count = rows.len();
-        let (mut rows, refused) = self.sift_rows(rows)?;
+        let (mut rows, refused) = self.outside_gaps(self.without_forgotten(rows)?)?;
         if rows.len() < count {
             let ranks = arrow::compute::rank(column(&rows.batch, CHANGE_ID)?, None)?
                 .into_iter()
@@ -89,29 +93,44 @@ impl Screen {
         Ok((Chunk(rows), refused))
     }
 
-    fn sift_rows(&self, mut rows: Sorted) -> Result<(Sorted, Option<Sorted>)> {
-        if rows.len() > 0 && !self.forgotten.is_empty() {
-            let places = Places::of(&rows.batch)?;
-            let covers = |key, row| {
-                self.forgotten.covers_change(key, places.sequences.value(row), places.times.value(row))
-            };
-            if let Some(old_keys) = rows.batch.column_by_name(OLD_KEY).cloned() {
-                let kept = old_keys
-                    .as_binary::<i32>()
-                    .iter()
-                    .enumerate()
-                    .map(|(row, key)| key.filter(|key| !covers(key, row)));
-                rows.batch = with_column(&rows.batch, OLD_KEY, Arc::new(kept.collect::<BinaryArray>()))?;
+    /// Fails if the change at `row` cannot have come before the one that `was` at that sequence and time.
+    fn check_against(&self, rows: &Sorted, new: &Places, row: usize, was: Point) -> Result<()> {
+        let is = (new.sequences.value(row), new.times.value(row));
+        let has_own_time = is.1 != new.loaded_at.value(row) && new.ops[row] != Op::Bootstrap;
+        match self.most_skew {
+            Some(most_skew) if has_own_time && contradicts(is, was, most_skew) => {
+                Err(reset(rows, row, is, was))
             }
-            let is_erased = |row| {
-                self.forgotten.covers_change(
-                    rows.keys.value(row),
-                    places.sequences.value(row),
-                    places.times.value(row),
-                )
-            };
-            rows = rows.filter(|row| !is_erased(row))?;
+            _ => Ok(()),
         }
+    }
+
+    fn without_forgotten(&self, mut rows: Sorted) -> Result<Sorted> {
+        if rows.len() == 0 || self.forgotten.is_empty() {
+            return Ok(rows);
+        }
+        let places = Places::of(&rows.batch)?;
+        for row in 0..rows.len() {
+            if let Some(Some(until)) = self.forgotten.reach(rows.keys.value(row)) {
+                self.check_against(&rows, &places, row, (&until.sequence, until.time))?;
+            }
+        }
+        let covers = |key: &[u8], row| {
+            self.forgotten.covers_change(key, places.sequences.value(row), places.times.value(row))
+        };
+        if let Some(old_keys) = rows.batch.column_by_name(OLD_KEY).cloned() {
+            let kept = old_keys
+                .as_binary::<i32>()
+                .iter()
+                .enumerate()
+                .map(|(row, key)| key.filter(|key| !covers(key, row)));
+            rows.batch = with_column(&rows.batch, OLD_KEY, Arc::new(kept.collect::<BinaryArray>()))?;
+        }
+        rows.filter(|row| !covers(rows.keys.value(row), row))
+    }
+
+    /// The rows that lie in no gap that `retain` has left, and those that do and say something new.
+    fn outside_gaps(&self, rows: Sorted) -> Result<(Sorted, Option<Sorted>)> {
         let Some(thinned) = self.state.thinned.as_ref().filter(|_| rows.len() > 0) else {
             return Ok((rows, None));
         };
@@ -152,6 +171,14 @@ impl Screen {
                 .then(|| new.ops[row].has_values() && old_prints[before] == new_prints[row])
         };
         let fits: Vec<_> = (0..rows.len()).map(|row| is_old(row).then(|| fits_gap(row)).flatten()).collect();
+        for row in (0..rows.len()).filter(|&row| fits[row].is_some()) {
+            let key = rows.keys.value(row);
+            for at in run_of(&earlier.keys, seek(&earlier.keys, 0, key), key)
+                .filter(|&at| old.op(at) != Op::Snapshot)
+            {
+                self.check_against(&rows, &new, row, (old.sequences.value(at), old.times.value(at)))?;
+            }
+        }
         Ok((rows.filter(|row| fits[row].is_none())?, Some(rows.filter(|row| fits[row] == Some(false))?)))
     }
 
@@ -160,24 +187,16 @@ impl Screen {
     pub(super) fn check_order(&self, rows: &Sorted) -> Result<()> {
         let Some(most_skew) = self.most_skew else { return Ok(()) };
         let new = Changes::of(&rows.batch)?;
-        let contradicts = |row: usize, old: &Changes, at: usize| {
-            let (time, sequence) = (new.times.value(row), new.sequences.value(row));
-            time.saturating_sub(most_skew) > old.times.value(at)
-                && sequence < old.sequences.value(at)
-                && !sequence.is_empty()
-                && time != new.loaded_at.value(row)
+        let shows_reset = |row: usize, old: &Changes, at: usize| {
+            contradicts(point(&new, row), point(old, at), most_skew)
+                && new.times.value(row) != new.loaded_at.value(row)
                 && new.op(row) != Op::Bootstrap
                 && old.op(at) != Op::Snapshot
         };
-        let refusal = |row: usize, old: &Changes, at: usize| {
-            let [(is, is_at), (was, was_at)] = [(&new, row), (old, at)]
-                .map(|(own, row)| (describe(own.sequences.value(row)), format_micros(own.times.value(row))));
-            let (place, key) = (place_of(&rows.batch, row), describe(rows.keys.value(row)));
-            Error::input(format!("{place}: the source's positions seem to have started over: key {key} is at {is} on {is_at}, and was at {was} on {was_at}"))
-                .with_hint("if they have, add the time of the reset to the feed's `epochs`, as in epochs = [2026-03-01T09:30:00Z]; if only a clock was wrong, load once with --trust-order")
-        };
+        let refusal =
+            |row: usize, old: &Changes, at: usize| reset(rows, row, point(&new, row), point(old, at));
         let within = |&row: &usize| {
-            contradicts(row, &new, row - 1) && rows.keys.value(row) == rows.keys.value(row - 1)
+            shows_reset(row, &new, row - 1) && rows.keys.value(row) == rows.keys.value(row - 1)
         };
         if let Some(row) = (1..rows.len()).find(within) {
             return Err(refusal(row, &new, row - 1));
@@ -201,11 +220,30 @@ impl Screen {
         for row in suspects {
             next = seek(&earlier.keys, next, rows.keys.value(row));
             if let Some(at) =
-                run_of(&earlier.keys, next, rows.keys.value(row)).find(|&at| contradicts(row, &old, at))
+                run_of(&earlier.keys, next, rows.keys.value(row)).find(|&at| shows_reset(row, &old, at))
             {
                 return Err(refusal(row, &old, at));
             }
         }
         Ok(())
     }
+}
+
+/// A change's sequence and time.
+type Point<'a> = (&'a [u8], i64);
+
+fn point<'a>(changes: &'a Changes, row: usize) -> Point<'a> {
+    (changes.sequences.value(row), changes.times.value(row))
+}
+
+fn contradicts(is: Point, was: Point, most_skew: i64) -> bool {
+    is.1.saturating_sub(most_skew) > was.1 && is.0 < was.0 && !is.0.is_empty()
+}
+
+fn reset(rows: &Sorted, row: usize, is: Point, was: Point) -> Error {
+    let [is, was] =
+        [is, was].map(|(sequence, time)| format!("at {} on {}", describe(sequence), format_micros(time)));
+    let (place, key) = (place_of(&rows.batch, row), describe(rows.keys.value(row)));
+    Error::input(format!("{place}: the source's positions seem to have started over: key {key} is {is}, and was {was}"))
+        .with_hint("if they have, add the time of the reset to the feed's `epochs`, as in epochs = [2026-03-01T09:30:00Z]; if only a clock was wrong, load once with --trust-order")
 }

@@ -87,8 +87,10 @@ pub struct Erasures {
     /// The side files with the hashes of the keys.
     pub keys: Vec<Entry<()>>,
     /// The changes up to here have been searched for what `on_delete` and `owned_by` erase,
-    /// when the owner's count was this.
+    /// under these options and when the owner's count was this.
     pub checked: i64,
+    #[serde(default)]
+    pub options: String,
     pub owner_count: u64,
 }
 

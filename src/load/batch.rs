@@ -32,7 +32,7 @@ pub struct Batch<'a> {
     pub name: &'a str,
     pub feed: &'a Feed,
     pub appender: Appender,
-    screen: Arc<Screen>,
+    pub screen: Arc<Screen>,
     pub began: Instant,
     pub loaded_at: i64,
     pub on_read: Arc<dyn Fn(u64) + Send + Sync>,

@@ -62,7 +62,9 @@ impl<'a> Decoding<'a> {
         let read = block
             .and_then(|block| self.read(&block))
             .inspect_err(|_| self.has_failed.store(true, Relaxed))?;
-        self.rejects.fetch_add(read.decoded.rejects.len() as u64, Relaxed);
+        // A last line that is cut short may yet be left for the next load.
+        self.rejects
+            .fetch_add(if read.is_open_line { 0 } else { read.decoded.rejects.len() as u64 }, Relaxed);
         Ok(read)
     }
 

@@ -50,6 +50,10 @@ impl<'a> Backlog<'a> {
             feed.bootstrap.as_ref().filter(|_| journal.state().is_none_or(|state| !state.is_bootstrapped));
         let bootstrap =
             dump.map(|dump| discover(&dump.path, folder).map(|files| (dump, files))).transpose()?;
+        // One that was retracted stays out until it changes.
+        let was_retracted = journal.state().is_some_and(|state| state.bootstrap_time.is_some());
+        let bootstrap =
+            bootstrap.filter(|(_, files)| !was_retracted || files.iter().any(|file| ledger.has_news(file)));
         Ok(Self { ledger, files, bootstrap })
     }
 

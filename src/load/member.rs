@@ -59,8 +59,8 @@ impl<'a> Member<'a> {
             // Even if new input is bad, the dimensions catch up with what was journaled before.
             if !run.is_rehearsal {
                 tables.follow(run, report, false)?;
+                erase::settle(run, tables, report)?;
             }
-            erase::settle(run, tables, report)?;
             let epochs = tables.journal.state().map_or(0, |state| state.epochs);
             Ok((tables.journal.source_position()?, tables.feed.epochs.len() > epochs))
         }) {

@@ -6,7 +6,7 @@ use super::batch::Batch;
 use super::blocks::{Blocks, Finished, Reading};
 use super::decode::{Read, wave};
 use super::remote;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::source::SourceFile;
 use crate::storage::Executors;
 
@@ -55,6 +55,9 @@ impl Reading<'_> {
         for files in self.files.chunk_by(|a, b| ending(a) == ending(b)) {
             let (reads, finished) = remote::decode(executors, &Reading { files, ..*self }, batch)?;
             reads.into_iter().try_for_each(|read| self.take(read?, batch, lines))?;
+            if finished.files.len() < files.len() {
+                return Err(Error::storage("an executor did not read its files to their end"));
+            }
             batch.appender.write_staged(executors)?;
             all.files.extend(finished.files);
             all.torn_lines.extend(finished.torn_lines);

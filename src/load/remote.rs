@@ -43,6 +43,7 @@ pub struct DecodeBrief {
     journal: journal::Table,
     schema: SchemaRef,
     loaded_at: i64,
+    most_skew: Option<i64>,
     tasks: Vec<Task>,
 }
 
@@ -86,6 +87,7 @@ pub fn decode(
         sieve: reading.sieve.map(|sieve| sieve.brief(scratch)).transpose()?,
         schema: batch.appender.schema(),
         loaded_at: batch.loaded_at,
+        most_skew: batch.screen.most_skew,
         tasks: tasks(reading.files, batch.run.budget),
         journal,
     };
@@ -127,7 +129,7 @@ impl DecodeBrief {
         let (decoder, journal) = (Decoder::new(&feed, self.reading)?, Journal::of(self.journal));
         let sieve = self.sieve.map(|brief| Sieve::of(brief, &journal.table.location)).transpose()?;
         let (Task { files, share: (share, shares) }, screen) =
-            (&self.tasks[task], Arc::new(Screen::new(&journal, None)?));
+            (&self.tasks[task], Arc::new(Screen::new(&journal, self.most_skew)?));
         let decoding = Decoding::new(&decoder, sieve.as_ref(), screen, self.schema, self.loaded_at);
         let mut blocks =
             Blocks::new(&self.files[files.clone()], &decoder, self.earlier.as_ref(), Arc::new(|_| ()));

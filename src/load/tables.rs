@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::Run;
 use super::batch::Batch;
 use super::report::{DimensionReport, FeedReport, Stage};
-use crate::config::{Config, Feed};
+use crate::config::{Config, Feed, Format};
 use crate::dimension::{self, Dimension, Mode};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::{Decoder, Reading};
@@ -86,6 +86,7 @@ impl<'a> Tables<'a> {
             }
         }
         report.warnings.extend(tables.thinned_columns(rebuilds));
+        report.warnings.extend(tables.former_noise().filter(|_| rebuilds));
         tables.is_blocked = report.has_failed_with(ErrorKind::Usage);
         report.seconds += started.elapsed().as_secs_f64();
         Ok(tables)
@@ -134,6 +135,21 @@ impl<'a> Tables<'a> {
         let columns = state.thinned.as_ref()?.lost.iter().filter(is_read).join(", ");
         (!columns.is_empty()).then(|| {
             format!("`retain` has dropped old changes to {columns}, so their early history is not complete")
+        })
+    }
+
+    /// Names what is no longer `noise`, where the journal has only the extracts' differences.
+    fn former_noise(&self) -> Option<String> {
+        let followers = self.followers.iter().flatten().filter(|_| self.feed.format() == Format::Extract);
+        let former = followers.flat_map(|own| {
+            let was = own.table.state.iter().flat_map(|state| state.rules.noise.iter());
+            was.filter(|name| !own.rules.noise.contains(name))
+        });
+        let names = former.unique().join(", ");
+        (!names.is_empty()).then(|| {
+            format!(
+                "extracts journal no change that is only noise, so the history of {names} may not be complete"
+            )
         })
     }
 

@@ -54,7 +54,7 @@ impl<'a> Unit<'a> {
         }
         for member in &mut self.members {
             member.attempt(|tables, report| match run.is_rehearsal {
-                true => tables.follow(run, report, false),
+                true => tables.follow(run, report, false).and_then(|()| erase::settle(run, tables, report)),
                 false if report.journaled > 0 => erase::settle(run, tables, report),
                 false => Ok(()),
             });

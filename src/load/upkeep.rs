@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 
 use super::Run;
+use super::extract::names::time_of;
 use super::report::FeedReport;
 use super::tables::Tables;
 use crate::config::Format;
@@ -98,7 +99,13 @@ fn ignored_columns(tables: &Tables) -> Result<Option<Vec<String>>> {
 pub fn retract(run: &Run, tables: &mut Tables, origin: &str, since: Option<i64>) -> Result<u64> {
     let origin = origin.trim_start_matches("./").trim_end_matches('/');
     let (delivery, journal) = (Delivery { origin, since: since.unwrap_or(i64::MIN) }, &mut tables.journal);
-    let loads = journal.loads_of(delivery)?;
+    let (is_extract, mut loads) = (tables.feed.format() == Format::Extract, journal.loads_of(delivery)?);
+    // An extract that agreed with the one before it has no change under its own name.
+    if is_extract && loads.is_empty() && journal.ledger()?.0.keys().any(|name| delivery.has(name, i64::MAX)) {
+        let time = time_of(origin.rsplit('/').next().unwrap_or(origin), tables.feed).transpose()?;
+        let time = time.filter(|time| journal.state().is_some_and(|state| state.extracts.contains_key(time)));
+        loads.extend(time.map(|time| (i64::MAX, (0, time))));
+    }
     let Some(first) = loads.keys().next().copied() else {
         let files = journal
             .ledger()?
@@ -136,7 +143,6 @@ pub fn retract(run: &Run, tables: &mut Tables, origin: &str, since: Option<i64>)
         .with_hint("deliver corrections as new changes"));
     }
     if !run.is_rehearsal {
-        let is_extract = tables.feed.format() == Format::Extract;
         let known =
             |time: &i64| is_extract && journal.state().is_some_and(|state| state.extracts.contains_key(time));
         let extracts: BTreeSet<_> = loads.values().map(|(_, time)| *time).filter(known).collect();

@@ -10,6 +10,9 @@ use chrono_tz::Tz;
 use crate::error::{Error, Result};
 
 pub const MICROS_PER_DAY: i64 = 86_400_000_000;
+/// The start of the year 1 and the end of 9999. They stand for the infinities, which other readers cannot take.
+pub const EARLIEST: i64 = -62_135_596_800_000_000;
+pub const LATEST: i64 = 253_402_300_799_999_999;
 
 /// A time as it was written: a clock reading, and the offset from UTC in seconds if it named one.
 #[derive(Debug, Clone, Copy)]

@@ -63,9 +63,13 @@ impl Project {
         Config::parse(text, folder.into()).map(Self::new)
     }
 
-    /// Proposes a configuration, to lie in `folder`, for the file or folder at `sample`.
-    pub fn propose_config(sample: impl AsRef<Path>, folder: impl AsRef<Path>) -> Result<String> {
-        authoring::init(sample.as_ref(), folder.as_ref())
+    /// Proposes a configuration, to lie in `folder`, for the file, folder or PostgreSQL URL `sample`.
+    pub fn propose_config(
+        sample: impl AsRef<Path>,
+        encoding: Option<&str>,
+        folder: impl AsRef<Path>,
+    ) -> Result<String> {
+        authoring::init(sample.as_ref(), encoding, folder.as_ref())
     }
 
     fn new(config: Config) -> Self {

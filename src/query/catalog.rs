@@ -51,13 +51,19 @@ pub trait Remote: Send + Sync {
     /// A context like `local` whose plans run there.
     fn context(&self, local: &SessionContext) -> Result<SessionContext>;
 
+    /// Whether a statement that failed so is worth running again.
+    fn may_pass(&self, error: &Error) -> bool;
+
+    /// Says that a statement failed there.
+    fn explain(&self, error: Error) -> Error;
+
     /// The table in a form that can be sent there.
     fn table(&self, table: &DeltaTable, location: &Location) -> Result<Arc<dyn TableProvider>>;
 }
 
 pub struct Catalog {
     pub config: Config,
-    remote: Option<Arc<dyn Remote>>,
+    pub remote: Option<Arc<dyn Remote>>,
     /// Makes sessions that share the query's runtime but not its tables.
     new_context: Box<dyn Fn() -> SessionContext + Send + Sync>,
     /// So that one statement sees one version of each table.

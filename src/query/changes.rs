@@ -41,7 +41,7 @@ pub fn changes(config: &Config, budget: Budget, name: &str, since: &str) -> Resu
         );
     }
     if position != 0 && !is_same_history {
-        return Err(Error::input(format!("the history of `{name}` may have been rewritten since {since}, by new rules, a retraction or an erasure"))
+        return Err(Error::input(format!("the history of `{name}` may have been rewritten since {since}, by new rules, names or types, a retraction or an erasure"))
             .with_hint("replace the copy with the rows of --since 0, and go on from their `_load`"));
     }
     let load = if state.generation == 0 {

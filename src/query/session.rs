@@ -6,6 +6,7 @@ use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider};
 use datafusion::common::ScalarValue;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
 use datafusion::sql::parser::{DFParser, Statement};
 use futures::StreamExt;
@@ -17,6 +18,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::model::arrays::column_names;
 use crate::model::budget::Budget;
 use crate::storage::block_on;
+
+const REMOTE_ATTEMPTS: usize = 3;
 
 /// Runs SQL over the dimensions, the journals and the `[tables]`. It cannot change any of them.
 pub struct Session {
@@ -50,7 +53,9 @@ impl Session {
         for (name, shelf) in Shelf::ALL {
             shelves.register_schema(name, Arc::new(ShelfProvider(catalog.clone(), shelf)))?;
         }
+        // A cluster's context starts without our functions and tables.
         let context = remote.map_or(Ok(context.clone()), |remote| remote.context(&context))?;
+        functions::all().into_iter().for_each(|function| context.register_udf(function));
         context.register_catalog("datafusion", Arc::new(shelves));
         Ok(Self { context, catalog })
     }
@@ -108,6 +113,25 @@ impl Session {
         if !parameters.is_empty() {
             plan = plan.with_param_values(parameters)?;
         }
+        let Some(remote) = self.catalog.remote.clone() else { return self.execute(plan) };
+        let mut attempts = 1..REMOTE_ATTEMPTS;
+        loop {
+            // A cluster gives its first batch only once all of its work is done.
+            let mut rows = self.execute(plan.clone()).map_err(|error| remote.explain(error))?;
+            let first = rows.next();
+            if !matches!(&first, Some(Err(error)) if remote.may_pass(error) && attempts.next().is_some()) {
+                // It gives no columns for a result that it knows to be empty.
+                let schema = Some(rows.schema()).filter(|own| !own.fields().is_empty());
+                let all = first
+                    .into_iter()
+                    .chain(rows)
+                    .map(move |batch| batch.map_err(|error| remote.explain(error)));
+                return Ok(Rows::new(schema.unwrap_or_else(|| plan.schema().inner().clone()), all));
+            }
+        }
+    }
+
+    fn execute(&self, plan: LogicalPlan) -> Result<Rows> {
         let mut stream =
             block_on(async { self.context.execute_logical_plan(plan).await?.execute_stream().await })
                 .map_err(explained)?;

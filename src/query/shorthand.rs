@@ -10,7 +10,7 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 
-use super::subject::{needs_history, parse_time};
+use super::subject::{needs_history, parse_time, zone_of};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::arrays::same_name;
@@ -71,11 +71,18 @@ fn string_in(expression: &Expr) -> Option<String> {
 impl Expander<'_> {
     /// A quoted time is read like one on the command line. If it is a number, validity may be counted in those.
     fn time(&self, time: &Expr, dimension: Option<&String>) -> Result<String> {
-        let Some(text) = string_in(time).filter(|text| text.parse::<i64>().is_err()) else {
-            return Ok(time.to_string());
-        };
         // An alias could stand for any dimension, so all must agree on what the time means.
         let names = self.0.dimensions.keys().filter(|name| dimension.is_none_or(|own| own == *name));
+        let text = match string_in(time) {
+            Some(text) if text.parse::<i64>().is_err() => text,
+            _ if matches!(time, Expr::Value(_)) => return Ok(time.to_string()),
+            _ => {
+                let zones =
+                    names.map(|name| Ok(zone_of(self.0, name)?.name())).collect::<Result<BTreeSet<_>>>()?;
+                let zone = zones.first().filter(|_| zones.len() == 1).unwrap_or(&"");
+                return Ok(format!("scd_instant({time}, '{zone}')"));
+            }
+        };
         let instants = names
             .map(|name| parse_time(self.0, name, &text, &timestamp()))
             .collect::<Result<BTreeSet<_>>>()?;

@@ -91,7 +91,7 @@ pub fn parse_key(
     Ok(order::encode(&values.collect::<Result<Vec<_>>>()?)?.value(0).into())
 }
 
-fn zone_of(config: &Config, dimension: &str) -> Result<chrono_tz::Tz> {
+pub(super) fn zone_of(config: &Config, dimension: &str) -> Result<chrono_tz::Tz> {
     Ok(config.feed(&config.dimension(dimension)?.1.feed)?.1.timezone.unwrap_or_default())
 }
 

@@ -201,6 +201,9 @@ impl SourceFile {
             return Err(Error::input("this is a ZIP archive or an Excel workbook")
                 .with_hint("unpack it, or save the sheet as CSV"));
         }
+        // A byte order mark knows better than the feed, whose files may not all be saved alike.
+        let encoding = encoding
+            .filter(|&own| own != encoding_rs::UTF_8 && encoding_rs::Encoding::for_bom(&start).is_none());
         let is_parquet = start == b"PAR1\x15";
         let mut bytes = Read::chain(io::Cursor::new(start), bytes);
         if is_parquet {
@@ -209,10 +212,8 @@ impl SourceFile {
             return Ok(Content::Parquet(copy.path().to_owned(), Some(Arc::new(copy))));
         }
         let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
-        decoder.encoding(encoding.filter(|&encoding| encoding != encoding_rs::UTF_8));
-        Ok(Content::Text(Box::new(
-            decoder.bom_override(true).utf8_passthru(true).strip_bom(true).build(bytes),
-        )))
+        decoder.encoding(encoding);
+        Ok(Content::Text(Box::new(decoder.utf8_passthru(true).strip_bom(true).build(bytes))))
     }
 }
 

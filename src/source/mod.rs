@@ -16,7 +16,7 @@ pub use files::{Content, SourceFile, discover};
 pub use ledger::{Ledger, Seen};
 pub use parcel::{AvroSchema, Columns, Datum, Logged, Message, Parcel, Payload, Stamp};
 pub use position::Position;
-pub use postgres::Extract;
+pub use postgres::{Extract, KeyedTable, keyed_tables};
 pub use stream::{Reader, Stream};
 pub use text::TextReader;
 

@@ -126,6 +126,24 @@ fn a_load_that_loses_an_executor_gives_the_local_tables() {
 }
 
 #[test]
+fn a_query_that_loses_an_executor_counts_no_row_twice() {
+    let (mut cluster, scratch) = (Cluster::start(&[]), Scratch::new("sequence = 'seq'", ""));
+    scratch.write("in/1.csv", rows(0..30_000, "a", 1));
+    scratch.ok(&["load"]);
+    let sql = "SELECT right(a.id, 1), count(*), max(md5(repeat(a.pad || b.pad, 5))) FROM dim a JOIN dim b USING (id) GROUP BY 1 ORDER BY 1";
+    let (query, victim) = (["query", "--format", "csv", sql], cluster.executors.pop());
+    let found = std::thread::scope(|scope| {
+        // The join is under way by then on most machines, but the result must be right whenever it comes.
+        scope.spawn(move || {
+            std::thread::sleep(std::time::Duration::from_millis(1500));
+            drop(victim);
+        });
+        scratch.ok(&[&query[..], &["--cluster", &cluster.url]].concat())
+    });
+    assert_eq!(found, scratch.ok(&query));
+}
+
+#[test]
 fn extracts_bad_input_and_queries_are_as_they_are_locally() {
     let cluster = Cluster::start(&[]);
     let feed = "format = 'extract'\ntypes = { id = 'int' }";
@@ -152,11 +170,28 @@ fn extracts_bad_input_and_queries_are_as_they_are_locally() {
     for sql in [
         "SELECT v, count(*), sum(facts.id) FROM facts JOIN dim ON dim.id = facts.id AND valid_at(dim, facts.at) GROUP BY v ORDER BY v",
         "SELECT id, valid_from FROM as_of('dim', '2024-01-02') WHERE id < 20 ORDER BY id",
+        "SELECT count(*), count(dim.id) FROM facts LEFT JOIN dim ON dim.id < 9 AND dim.id > facts.id - 50 AND valid_at(dim, facts.at)",
+        "SELECT count(*) FROM facts WHERE NOT EXISTS (SELECT 1 FROM dim WHERE dim.id < 9 AND valid_at(dim, facts.at))",
         "SELECT _op, _sequence, count(*) FROM journal.source GROUP BY 1, 2 ORDER BY 1, 2",
         "SELECT count(*) FROM moves.dim UNION ALL SELECT count(*) FROM rejects.source ORDER BY 1",
     ] {
         assert_eq!(cluster.both(&projects, &["query", sql]), 0);
     }
+}
+
+#[test]
+fn a_record_that_is_still_being_written_waits_and_holds_up_no_file() {
+    let projects = [(); 2].map(|()| Scratch::new("sequence = 'seq'", ""));
+    for own in &projects {
+        own.write("in/1.csv", "id,seq,v\n1,1,a\n2,1");
+        own.write("in/2.csv", "id,seq,v\n3,1,a\n");
+        own.write("in/3.jsonl", r#"{"id": "4", "seq": 1, "v": "a"}"#);
+    }
+    let cluster = Cluster::start(&[]);
+    assert_eq!(cluster.both(&projects, &["load"]), 0);
+    assert_same_tables(&projects);
+    let nothing = ["query", "--format", "csv", "--cluster", &cluster.url, "SELECT id FROM dim WHERE false"];
+    assert_eq!(projects[1].ok(&nothing), "id\n");
 }
 
 #[test]
@@ -202,9 +237,13 @@ fn each_process_reaches_an_object_store_with_its_own_credentials() {
 }
 
 #[test]
-fn a_scheduler_that_is_not_there_is_named() {
+fn a_cluster_without_a_scheduler_or_an_executor_is_named() {
     let scratch = Scratch::new("sequence = 'seq'", "");
     scratch.write("in/1.csv", rows(0..1, "a", 1));
     assert_has(&scratch.fails(1, &["load", "--cluster", "127.0.0.1:1"]), "the cluster at 127.0.0.1:1");
+    let url = address();
+    let _scheduler = Running(scratch.command(&["cluster", "scheduler", "--listen", &url]).spawn().unwrap());
+    wait_until(|| std::net::TcpStream::connect(&url).is_ok(), String::new);
+    assert_has(&scratch.fails(1, &["query", "--cluster", &url, "SELECT 1"]), "it has no executor");
     assert!(scratch.traces_of("in/1.csv").is_empty());
 }

@@ -298,6 +298,10 @@ fn init() {
             "stock.jsonl",
             "{\"shop\":1,\"sku\":\"a\",\"day\":\"2024-03-01\"}\n{\"shop\":1,\"sku\":\"b\",\"day\":\"2024-03-01\"}\n{\"shop\":2,\"sku\":\"a\",\"day\":\"2024-03-01\"}\n",
         ),
+        (
+            "customers.csv",
+            "id,plan,updated_at,dbt_scd_id,dbt_valid_from,dbt_valid_to\n1,free,2024-01-01,a,2024-01-01,2024-02-01\n1,pro,2024-02-01,b,2024-02-01,2024-03-01\n",
+        ),
         ("topic.jsonl", include_str!("../../examples/shop/feeds/customers/0001.jsonl")),
         ("slot.jsonl", include_str!("../recorded/wal2json-customers.jsonl")),
     ];
@@ -343,4 +347,11 @@ fn sql_reads_times_and_codes_as_the_feed_does() {
     scratch.ok(&["load"]);
     let sql = "SELECT v, customer, total FROM dim d JOIN orders ON id = customer AND valid_at(d, '2024-01-01 23:30')";
     assert_eq!(scratch.rows(sql), [serde_json::json!({ "v": "A", "customer": "007", "total": 5 })]);
+    for time in ["2024-01-01 23:30", "2024-01-01T23:30:00", "2024-01-01"] {
+        scratch.write("orders.csv", format!("customer,at\n007,{time}\n"));
+        assert_eq!(
+            scratch.lines("SELECT v FROM dim d JOIN orders ON id = customer AND valid_at(d, at)"),
+            ["A"]
+        );
+    }
 }

@@ -205,3 +205,13 @@ fn files_are_taken_in_natural_order_and_a_moved_project_reads_none_again() {
     assert_eq!(load(&moved).feeds[0].files, 1);
     assert_eq!(query(&moved, "SELECT count(DISTINCT v) AS n FROM dim"), [json!({ "n": 2 })]);
 }
+
+#[test]
+fn a_byte_order_mark_wins_over_the_declared_encoding() {
+    let scratch = Scratch::empty();
+    scratch.write("in/2024-01-01.csv", b"id;name\n1;M\xFCtze\n");
+    scratch.ok(&["init", "in", "--encoding", "windows-1252"]);
+    scratch.write("in/2024-01-02.csv", "\u{feff}id;name\n1;Mütze\n");
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines("SELECT name FROM dim_in"), ["Mütze"]);
+}

@@ -11,12 +11,28 @@ use crate::format::json::Fields;
 use crate::format::records::Problem;
 use crate::format::scalar::{Dialect, Value};
 use crate::model::change::Op;
+use crate::model::types::ColumnType;
 use crate::source::{Columns, Logged, Stamp};
 
 fn set_types(columns: &Columns, out: &mut Collector) -> Result<()> {
     out.dialect = Dialect { zone: out.dialect.zone, ..Dialect::default() };
-    let types: Vec<_> = columns.iter().map(|(name, own)| (name.clone(), sql_types::postgres(own))).collect();
+    // Every value comes as text, so a column that is declared as that can stay so.
+    let type_of =
+        |name, own| if out.is_declared_text(name) { ColumnType::Text } else { sql_types::postgres(own) };
+    let types: Vec<_> = columns.iter().map(|(name, own)| (name.clone(), type_of(name, own))).collect();
     out.set_columns(&types)
+}
+
+/// Applies the feed's `csv.null`. Text has a NULL of its own here, and is left alone.
+fn with_nulls(columns: &Columns, nulls: &[String], fields: &mut Fields) {
+    for ((_, own), (_, value)) in columns.iter().zip(fields) {
+        if nulls.iter().any(|null| null == value.text())
+            && *value != Value::Unsent
+            && sql_types::postgres(own) != ColumnType::Text
+        {
+            *value = Value::Null;
+        }
+    }
 }
 
 pub fn read_clearance(columns: &Columns, stamp: Stamp, out: &mut Collector) -> Result<()> {
@@ -46,6 +62,7 @@ pub fn read_copy(
         fields.extend(
             columns.iter().zip(row.split('\t')).map(|((name, _), cell)| (name.into(), unescape(cell))),
         );
+        with_nulls(columns, out.nulls(), &mut fields);
         out.push(&head, &fields).map_err(|problem| problem.error)?;
     }
     Ok(())
@@ -96,14 +113,15 @@ fn read_change(
     message: &Message,
     out: &mut Collector,
 ) -> Result<(), Problem> {
-    let sequence = stamp.sequence();
+    let (sequence, nulls) = (stamp.sequence(), out.nulls());
     let head = |op| Head { op, time: Some(stamp.time), sequence: Some(&sequence) };
     match message {
-        Message::Insert { tuple, .. } => out.push(&head(Op::Insert), &fields(columns, tuple)?),
-        Message::Delete { old_tuple, .. } => out.push(&head(Op::Delete), &fields(columns, old_tuple)?),
+        Message::Insert { tuple, .. } => out.push(&head(Op::Insert), &fields(columns, nulls, tuple)?),
+        Message::Delete { old_tuple, .. } => out.push(&head(Op::Delete), &fields(columns, nulls, old_tuple)?),
         Message::Update { old_tuple, new_tuple, .. } => {
-            let before = old_tuple.as_ref().map(|old| fields(columns, old)).transpose()?.unwrap_or_default();
-            let mut after = fields(columns, new_tuple)?;
+            let before =
+                old_tuple.as_ref().map(|old| fields(columns, nulls, old)).transpose()?.unwrap_or_default();
+            let mut after = fields(columns, nulls, new_tuple)?;
             // An unchanged TOAST value is in the old row if it is part of the replica identity.
             for ((_, new), (_, old)) in after.iter_mut().zip(&before) {
                 if *new == Value::Unsent && !old.is_null() {
@@ -117,7 +135,7 @@ fn read_change(
     }
 }
 
-fn fields<'a>(columns: &'a Columns, tuple: &'a TupleData) -> Result<Fields<'a>> {
+fn fields<'a>(columns: &'a Columns, nulls: &[String], tuple: &'a TupleData) -> Result<Fields<'a>> {
     let mut fields = Fields::with_capacity(columns.len());
     for ((name, _), cell) in columns.iter().zip(&tuple.columns) {
         let value = match () {
@@ -127,5 +145,6 @@ fn fields<'a>(columns: &'a Columns, tuple: &'a TupleData) -> Result<Fields<'a>> 
         };
         fields.push((name.into(), value));
     }
+    with_nulls(columns, nulls, &mut fields);
     Ok(fields)
 }

@@ -1,20 +1,17 @@
 //! Finds the keys that `on_delete` and `owned_by` call to be erased.
 
-use std::collections::HashSet;
-
 use arrow::array::{Array, BinaryArray, RecordBatch};
-use arrow::compute::nullif;
 use itertools::Itertools;
 
 use super::Owner;
 use crate::error::{Error, Result};
+use crate::format::read_as;
 use crate::journal::{Erasure, Journal, Until};
 use crate::load::Tables;
 use crate::model::arrays::{column, column_names, find_column};
 use crate::model::change::{Changes, Op, TIME};
 use crate::model::order::{Encoded, encode};
 use crate::model::sorted::{Sorted, Wanted, key_set, runs};
-use crate::model::types::cast_exactly;
 use crate::rules::{Timeline, Truncates};
 
 /// Every change of the `keys`, with the key and the `columns`.
@@ -60,9 +57,9 @@ pub fn deleted(journal: &Journal) -> Result<Vec<Erasure>> {
     Ok(erasures)
 }
 
-/// The keys whose latest owner is forgotten, and how many others once had such an owner.
+/// The keys whose latest owner is forgotten, and the others that once had such an owner.
 /// Unless it is to `look_at_all`, it passes over the changes that were looked at for the same erasures.
-pub fn owned(tables: &Tables, owner: &Owner, look_at_all: bool) -> Result<(Vec<Erasure>, usize)> {
+pub fn owned(tables: &Tables, owner: &Owner, look_at_all: bool) -> Result<(Vec<Erasure>, Vec<Encoded>)> {
     let journal = &tables.journal;
     let (Some(option), Some(state), Some(theirs)) =
         (&tables.feed.owned_by, journal.state(), owner.journal.state())
@@ -81,12 +78,7 @@ pub fn owned(tables: &Tables, owner: &Owner, look_at_all: bool) -> Result<(Vec<E
     // One feed may have as text what the other has as a number.
     let owners = |rows: &RecordBatch| {
         let parts = names.iter().zip(&theirs.key).map(|(own, name)| {
-            let (values, lost) = cast_exactly(
-                column(rows, own)?,
-                owner.journal.table.schema.field_with_name(name)?.data_type(),
-            )?;
-            let lost: HashSet<_> = lost.into_iter().collect();
-            Ok(nullif(&values, &(0..values.len()).map(|row| Some(lost.contains(&row))).collect())?)
+            read_as(column(rows, own)?, owner.journal.table.schema.field_with_name(name)?.data_type())
         });
         let parts = parts.collect::<Result<Vec<_>>>()?;
         let is_whole = |row: usize| parts.iter().all(|part| part.is_valid(row));
@@ -113,7 +105,7 @@ pub fn owned(tables: &Tables, owner: &Owner, look_at_all: bool) -> Result<(Vec<E
     let rows = changes_of(journal, &found, &[&columns[..], &Changes::COLUMNS].concat())?;
     let (changes, owners) = (Changes::of(&rows.batch)?, owners(&rows.batch)?);
     let has_same_axis = schema.field_with_name(TIME)? == owner.journal.table.schema.field_with_name(TIME)?;
-    let (mut erasures, mut passed_on) = (Vec::new(), 0);
+    let (mut erasures, mut passed_on) = (Vec::new(), Vec::new());
     for run in runs(&rows.keys) {
         let named = run.clone().filter(|&row| owners.is_valid(row));
         let named =
@@ -128,7 +120,7 @@ pub fn owned(tables: &Tables, owner: &Owner, look_at_all: bool) -> Result<(Vec<E
                 erasures.push((rows.keys.value(run.start).into(), None))
             }
             Some(_) => {}
-            None => passed_on += 1,
+            None => passed_on.push(rows.keys.value(run.start).into()),
         }
     }
     Ok((erasures, passed_on))

@@ -66,10 +66,13 @@ pub fn forget(run: &Run, feed: &str, key: impl Fn(&Journal) -> Result<Encoded>) 
     Ok(receipt)
 }
 
-/// Erases what the feed's `on_delete` and `owned_by` call for.
+/// Erases what the feed's `on_delete` and `owned_by` call for. A rehearsal only counts the keys.
 pub fn settle<'a>(run: &Run<'a>, tables: &mut Tables<'a>, report: &mut FeedReport) -> Result<()> {
-    if run.is_rehearsal || tables.journal.state().is_none() {
-        return Ok(());
+    let Some(state) = &mut tables.journal.table.state else { return Ok(()) };
+    let owner = tables.feed.owned_by.as_ref().map(|owner| (&owner.feed, &owner.key.0));
+    let options = serde_json::to_string(&(tables.feed.on_delete == OnDelete::Forget, owner))?;
+    if state.erasures.options != options {
+        (state.erasures.options, state.erasures.checked) = (options, 0);
     }
     let mut erasures = match tables.feed.on_delete {
         OnDelete::Forget => due::deleted(&tables.journal)?,
@@ -86,11 +89,10 @@ pub fn settle<'a>(run: &Run<'a>, tables: &mut Tables<'a>, report: &mut FeedRepor
     if let Some(state) = &mut tables.journal.table.state {
         (state.erasures.checked, state.erasures.owner_count) = (state.position, owner_count);
     }
-    if erasures.is_empty() {
-        return Ok(());
-    }
     let mut receipt = Receipt::default();
-    erase(run, tables, report, &erasures, &mut receipt)?;
+    if !erasures.is_empty() && !run.is_rehearsal {
+        erase(run, tables, report, &erasures, &mut receipt)?;
+    }
     report.forgotten += erasures.len() as u64;
     receipt.errors.into_iter().next().map_or(Ok(()), Err)
 }
@@ -155,10 +157,11 @@ fn erase<'a>(
                 receipt.unreached.push(format!("rejects.{owned}, for keys that were never loaded"));
             }
             let (erasures, passed_on) = due::owned(tables, &owner, true)?;
-            if passed_on > 0 {
+            if !passed_on.is_empty() {
+                let keys = passed_on.iter().map(|key| describe(key)).join("; ");
                 receipt
                     .unreached
-                    .push(format!("the history of {passed_on} keys of {owned} that have another owner now"));
+                    .push(format!("the keys of {owned} that passed from an erased owner to another: {keys}"));
             }
             erase(run, tables, report, &erasures, receipt)
         });

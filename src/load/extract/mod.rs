@@ -95,7 +95,7 @@ fn read(
             "{name} is older than the bootstrap, which reaches to {}",
             format_micros(latest)
         ))
-        .with_hint("the bootstrap comes before every extract; take this one out of the feed"));
+        .with_hint("the bootstrap comes before every extract; take this one out of the feed, or put its time of day in its name"));
     }
     batch.extract = Some(time);
     let later = Later::of(journal, time)?;

@@ -24,6 +24,13 @@ pub fn with_news(mut files: Vec<SourceFile>, ledger: &Ledger) -> Vec<SourceFile>
     files
 }
 
+/// The time in an extract's name, if it has one.
+pub fn time_of(name: &str, feed: &Feed) -> Option<Result<i64>> {
+    let written = time_in(name).or_else(|| spelled_date(name, feed.csv.date_format.as_deref()))?;
+    let instant = written.instant(feed.timezone.unwrap_or_default());
+    Some(instant.map_err(|error| error.at(format!("the time in the name of {name}"))))
+}
+
 /// Takes the files of the earliest extract out of `files`.
 pub fn take_earliest(
     files: &mut Vec<SourceFile>,
@@ -34,13 +41,8 @@ pub fn take_earliest(
     let zone = feed.timezone.unwrap_or_default();
     let mut times = Vec::new();
     for name in files.iter().map(extract_of).unique() {
-        let time = match (
-            time_in(name).or_else(|| spelled_date(name, feed.csv.date_format.as_deref())),
-            as_of,
-        ) {
-            (Some(written), _) => {
-                written.instant(zone).map_err(|error| error.at(format!("the time in the name of {name}")))?
-            }
+        let time = match (time_of(name, feed), as_of) {
+            (Some(time), _) => time?,
             (None, Some(as_of)) => parse_instant(as_of, None, zone)
                 .map_err(|error| Error::usage(format!("--as-of {as_of:?} {}", error.message())))?,
             (None, None) if looks_dated(name) => {

@@ -77,7 +77,7 @@ pub struct Extract {
 
 impl Extract {
     pub fn start(config: &Config, options: &Postgres, feed: &Feed) -> Result<Self> {
-        let mut database = Database::connect(config, options)?;
+        let mut database = Database::connect(&config.folder, options)?;
         let (origin, from) = relation(&database, options, feed)?;
         database.execute("BEGIN READ ONLY")?;
         let query = format!("SELECT * FROM {from}");

@@ -1,7 +1,7 @@
 //! Connections to a database: one for SQL, and the settings for one that streams its log.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::Path;
 use std::time::Duration;
 
 use pgwire_replication::tls::rustls::maybe_upgrade_to_tls;
@@ -11,7 +11,7 @@ use tokio_postgres::types::{FromSqlOwned, ToSql};
 use tokio_postgres::{Client, NoTls, Row};
 use url::Url;
 
-use crate::config::{Config, Postgres};
+use crate::config::Postgres;
 use crate::error::{Error, Result, with_causes};
 use crate::source::parcel::Columns;
 use crate::storage::block_on;
@@ -58,7 +58,7 @@ impl From<PgWireError> for Error {
 }
 
 /// The URL's TLS options, and the rest of it. No message may show it, since it holds the password.
-fn parse(url: &str, config: &Config) -> Result<(tokio_postgres::Config, TlsConfig)> {
+fn parse(url: &str, folder: &Path) -> Result<(tokio_postgres::Config, TlsConfig)> {
     let unusable = |what: &dyn std::fmt::Display| {
         Error::usage(format!("cannot use the `url` of `postgres`: {what}"))
             .with_hint("write it like postgres://user:password@host:5432/database?sslmode=verify-full")
@@ -66,7 +66,7 @@ fn parse(url: &str, config: &Config) -> Result<(tokio_postgres::Config, TlsConfi
     let mut url = Url::parse(url).map_err(|error| unusable(&error))?;
     let (mut tls, mut rest) = (TlsConfig { mode: SslMode::Prefer, ..TlsConfig::default() }, Vec::new());
     for (written, (name, value)) in url.query().unwrap_or_default().split('&').zip(url.query_pairs()) {
-        let file = || Some(config.folder.join(PathBuf::from(&*value)));
+        let file = || Some(folder.join(&*value));
         match (&*name, &*value) {
             ("sslmode", "disable") => tls.mode = SslMode::Disable,
             ("sslmode", "allow" | "prefer") => tls.mode = SslMode::Prefer,
@@ -90,8 +90,8 @@ fn parse(url: &str, config: &Config) -> Result<(tokio_postgres::Config, TlsConfi
 }
 
 impl Database {
-    pub fn connect(config: &Config, options: &Postgres) -> Result<Self> {
-        let (mut settings, mut tls) = parse(&options.url.expand()?, config)?;
+    pub fn connect(folder: &Path, options: &Postgres) -> Result<Self> {
+        let (mut settings, mut tls) = parse(&options.url.expand()?, folder)?;
         let ([Host::Tcp(host)], Some(user)) = (settings.get_hosts(), settings.get_user()) else {
             return Err(Error::usage("the `url` of `postgres` needs a user and one host")
                 .with_hint("write it like postgres://user:password@host:5432/database"));

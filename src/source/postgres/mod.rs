@@ -1,5 +1,6 @@
 //! PostgreSQL: its log through a replication slot, polling, and whole tables.
 
+mod catalog;
 mod copy;
 mod database;
 mod poll;
@@ -7,6 +8,7 @@ mod published;
 mod replication;
 mod slot;
 
+pub use catalog::{KeyedTable, keyed_tables};
 pub use copy::Extract;
 pub use poll::Poll;
 pub use slot::Slot;

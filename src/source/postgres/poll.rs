@@ -39,7 +39,7 @@ pub struct Poll {
 
 impl Poll {
     pub fn open(config: &Config, options: &Postgres, reader: &Reader) -> Result<Self> {
-        let mut database = Database::connect(config, options)?;
+        let mut database = Database::connect(&config.folder, options)?;
         let (origin, from) = relation(&database, options, reader.feed)?;
         let (columns, wanted) = (
             database.columns_of(&format!("SELECT * FROM {from}"))?,

@@ -61,7 +61,7 @@ pub struct Slot {
 
 impl Slot {
     pub fn open(config: &Config, options: &Postgres, readers: &[Reader], is_rehearsal: bool) -> Result<Self> {
-        let database = Database::connect(config, options)?;
+        let database = Database::connect(&config.folder, options)?;
         let mut settings = database.streaming.clone().with_status_interval(Duration::from_millis(25));
         settings.slot = options.slot.clone().unwrap_or_default().expand()?;
         if !settings.slot.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_')) {

@@ -312,3 +312,46 @@ fn each_fault_of_the_set_up_names_its_fix() {
         options(&database, "t").replace(&database.url(), &url("SCD_TEST_POSTGRES_WITHOUT_LOG", "postgres"));
     assert_has(&Scratch::new(&other, "").fails(1, &["load"]), "ALTER SYSTEM SET wal_level = logical");
 }
+
+#[test]
+#[ignore = "needs the PostgreSQL server that tests/run starts"]
+fn init_proposes_every_table_and_odd_values_have_a_way_in() {
+    let database = Database::new(
+        r#"CREATE TABLE "Price List" (shop int, sku text, valid_to date, ends timestamptz, exact timestamptz, amount numeric(5, 2),
+            last_seen text, PRIMARY KEY (sku, shop));
+        CREATE TABLE t (id int PRIMARY KEY, name text); CREATE TABLE keyless (id int);
+        INSERT INTO "Price List" VALUES (1, 'NaN', 'infinity', '-infinity', 'infinity', 'NaN', 'x'); INSERT INTO t VALUES (1, 'Ann'), (2, 'Bob');"#,
+    );
+    let scratch = Scratch::empty();
+    scratch.ok(&["init", &database.url()]);
+    let proposed = scratch.read("scd.toml");
+    assert_snapshot("live/init", &proposed);
+    let statement: Vec<_> = proposed.lines().filter_map(|line| line.strip_prefix("#   ")).collect();
+    database.run(&statement.join("\n"));
+    scratch.edit(
+        "scd.toml",
+        "${DATABASE_URL}\", slot = \"scd",
+        &format!("{}\", slot = \"{}", database.url(), database.name),
+    );
+    assert_has(&scratch.fails(1, &["load"]), "csv = { null = \"NaN\" }");
+    scratch.edit(
+        "scd.toml",
+        "[feeds.price_list]",
+        "[feeds.price_list]\ncsv.null = 'NaN'\ntypes.exact = 'string'",
+    );
+    scratch.ok(&["load"]);
+    assert_eq!(
+        scratch.lines("SELECT sku, source_valid_to, ends, exact, amount FROM dim_price_list"),
+        ["NaN,9999-12-31,0001-01-01T00:00:00Z,infinity,"]
+    );
+
+    // A scheduled load meets a renamed column before anyone has said so.
+    database.run("ALTER TABLE t RENAME name TO full_name; UPDATE t SET full_name = 'Anna' WHERE id = 1");
+    scratch.ok(&["load"]);
+    scratch.edit("scd.toml", "[feeds.t]", "[feeds.t]\nrename.name = 'full_name'");
+    scratch.ok(&["load"]);
+    assert_eq!(
+        scratch.lines("SELECT * EXCLUDE (valid_from, valid_to) FROM dim_t ORDER BY 1"),
+        ["1,1,Ann,false", "2,2,Bob,true", "3,1,Anna,true"]
+    );
+}

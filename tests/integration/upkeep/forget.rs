@@ -119,6 +119,22 @@ fn a_delete_at_the_source_erases_that_life_only() {
 }
 
 #[test]
+fn turning_on_delete_on_erases_earlier_deletes_and_a_dry_run_says_so() {
+    let scratch = Scratch::new("sequence = 'seq'\ndelete_when = \"v = 'gone'\"", "");
+    for (name, rows) in [("1", "ann,zz-secret,1\nann,gone,2"), ("2", "bob,kept,1")] {
+        scratch.write(&format!("in/{name}.csv"), format!("id,v,seq\n{rows}\n"));
+        scratch.ok(&["load"]);
+    }
+    scratch.edit("scd.toml", "[feeds.source]", "[feeds.source]\non_delete = 'forget'");
+    assert_has(&scratch.ok(&["load", "--dry-run", "--format", "jsonl"]), "\"forgotten\":1");
+    assert!(!scratch.traces_of("zz-secret").is_empty());
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.traces_of("zz-secret"), [""; 0]);
+    let extracts = Scratch::new("format = 'extract'\non_delete = 'forget'", "");
+    assert_has(&extracts.fails(2, &["load"]), "set `max_deletes`");
+}
+
+#[test]
 fn neither_the_next_extract_nor_a_late_one_brings_a_key_back() {
     let scratch = Scratch::new("format = 'extract'", "");
     for day in [2, 3, 1] {
@@ -162,4 +178,15 @@ fn files_that_another_engine_wrote_are_erased_too() {
     scratch.python(&format!("{tables}    assert DeltaTable(path).to_pyarrow_table().num_rows == 14"));
     scratch.ok(&["load"]);
     assert_erased(&scratch);
+}
+
+#[test]
+fn an_owner_is_known_however_its_key_is_spelled() {
+    let orders = "[feeds.orders]\npath = 'orders.csv'\nsequence = 'seq'\nowned_by = { feed = 'source', key = 'customer' }";
+    let scratch = Scratch::new("sequence = 'seq'\ntypes.id = 'decimal(20,2)'", orders);
+    scratch.write("in/1.csv", "id,seq\n1,1\n2,1\n");
+    scratch.write("orders.csv", "id,customer,seq\na,1,1\nb,01,1\nc,2,1\nd,none,1\n");
+    scratch.ok(&["load"]);
+    scratch.ok(&["forget", "source", "1", "--yes"]);
+    assert_eq!(scratch.lines("SELECT id FROM journal.orders ORDER BY 1"), ["c", "d"]);
 }

@@ -273,3 +273,71 @@ fn a_warehouse_of_storage_format_1_opens_and_carries_on() {
         ]),
     );
 }
+
+#[test]
+fn an_extract_that_repeated_a_bad_one_can_be_retracted_after_it() {
+    let scratch = Scratch::new("format = 'extract'", "");
+    for (day, value) in [(1, "good"), (2, "bad"), (3, "bad")] {
+        scratch.write(&format!("in/2024-01-0{day}.csv"), format!("id,v\n1,{value}\n"));
+    }
+    scratch.ok(&["load"]);
+    for name in ["in/2024-01-02.csv", "in/2024-01-03.csv"] {
+        scratch.ok(&["retract", "source", "--origin", name, "--yes"]);
+    }
+    assert_eq!(scratch.lines("SELECT v, is_current FROM dim"), ["good,true"]);
+}
+
+#[test]
+fn a_retracted_bootstrap_is_read_again_once_it_is_corrected() {
+    let scratch = Scratch::new("sequence = 'seq'\nbootstrap = { path = 'dump.csv', time = 0 }", "");
+    scratch.write("dump.csv", "id,v\n1,bad\n");
+    scratch.write("in/1.csv", "id,v,seq\n2,other,1\n");
+    scratch.ok(&["load"]);
+    scratch.ok(&["retract", "source", "--origin", "dump.csv", "--yes"]);
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines("SELECT v FROM dim"), ["other"]);
+    scratch.write("dump.csv", "id,v\n1,corrected\n");
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines("SELECT v FROM dim ORDER BY id"), ["corrected", "other"]);
+}
+
+#[test]
+fn neither_erasure_nor_thinning_hides_a_reset() {
+    for (option, last) in
+        [("on_delete = 'forget'", "gone"), ("retain = '1 hour'\non_error = 'quarantine'", "a")]
+    {
+        let mut scratch = Scratch::new(
+            &format!("time = 'at'\nsequence = 'seq'\ndelete_when = \"v = 'gone'\"\n{option}"),
+            "",
+        );
+        scratch.write(
+            "in/1.csv",
+            format!("id,v,at,seq\n1,a,2024-01-01,10\n1,a,2024-01-02,20\n1,{last},2024-01-03,30\n"),
+        );
+        scratch.ok(&["load"]);
+        scratch.now = "2031-01-01T00:00:00Z".into();
+        scratch.ok(&["maintain"]);
+        scratch.write("in/2.csv", "id,v,at,seq\n1,new,2024-02-01,15\n");
+        assert_has(&scratch.fails(1, &["load"]), "seem to have started over");
+        scratch.edit("scd.toml", "[feeds.source]", "[feeds.source]\nepochs = [2024-01-20T00:00:00Z]");
+        scratch.ok(&["load"]);
+        assert_eq!(
+            scratch.lines("SELECT id FROM dim WHERE is_current AND valid_from >= '2024-01-01'"),
+            ["1"]
+        );
+    }
+}
+
+#[test]
+fn a_redelivery_is_known_after_a_thinned_column_is_renamed() {
+    let mut scratch = Scratch::new("sequence = 'seq'\nretain = '1 hour'", "noise = 'seen*'");
+    let rows = "id,v,seen,seq\n1,a,w,1\n1,a,x,2\n1,a,y,3\n1,a,z,4\n";
+    scratch.write("in/1.csv", rows);
+    scratch.ok(&["load"]);
+    scratch.now = "2031-01-01T00:00:00Z".into();
+    scratch.ok(&["maintain"]);
+    scratch.edit("scd.toml", "[feeds.source]", "[feeds.source]\nrename.seen = 'seen_by'");
+    scratch.write("in/2.csv", rows);
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines("SELECT v FROM dim"), ["a"]);
+}
