@@ -13,6 +13,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, PartitionMode};
+use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 
 /// Gives the whole right side of such a join to one task.
@@ -34,7 +35,10 @@ impl PhysicalOptimizerRule for ProbeInOneTask {
             [left, right]
                 if tracks_left_rows(plan.as_ref()) && right.output_partitioning().partition_count() > 1 =>
             {
-                let sides = vec![left.clone(), Arc::new(CoalescePartitionsExec::new(right.clone())) as _];
+                // Ballista removes a coalesce that nothing above it needs. A limit does, even one without a number.
+                let whole =
+                    GlobalLimitExec::new(Arc::new(CoalescePartitionsExec::new(right.clone())), 0, None);
+                let sides = vec![left.clone(), Arc::new(whole) as _];
                 replace_children_if_necessary(plan.clone(), sides).map(Transformed::yes)
             }
             _ => Ok(Transformed::no(plan.clone())),

@@ -203,7 +203,9 @@ impl Scratch {
     pub fn python(&self, script: &str) {
         let mut python =
             Command::new(std::env::var("SCD_TEST_PYTHON").expect("tests/run sets SCD_TEST_PYTHON"));
-        let output = python.args(["-c", script]).current_dir(self.folder.path()).output().unwrap();
+        // PyArrow's threads now and then abort an interpreter that is shutting down.
+        let script = format!("{script}\nimport os; os._exit(0)");
+        let output = python.args(["-c", &script]).current_dir(self.folder.path()).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     }
 
