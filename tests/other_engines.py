@@ -5,6 +5,7 @@ Run by the integration tests in an empty folder, with the path of the binary.
 
 import datetime
 import decimal
+import os
 import random
 import subprocess
 import sys
@@ -87,3 +88,6 @@ check(load(40, range(5)))
 DeltaTable(JOURNAL).delete("id = 3")
 refused = load(50, range(5))
 assert refused.returncode == 1 and "RESTORE" in refused.stderr, refused.stderr
+
+# PyArrow's threads now and then abort an interpreter that is shutting down.
+os._exit(0)
