@@ -43,15 +43,16 @@ fn check(page: &str, scratch: &Scratch) {
     });
     let found = parts.collect::<Vec<_>>().join("```");
     assert!(found.contains("\n$ scd "));
+    assert_current(page, &found);
+}
+
+fn assert_current(page: &str, found: &str) {
     if std::env::var_os("SCD_UPDATE_DOCS").is_some() {
-        std::fs::write(repository(page), &found).unwrap();
-    } else {
-        assert!(
-            found == written,
-            "{page} is out of date:\n{}",
-            similar::TextDiff::from_lines(&written, &found).unified_diff()
-        );
+        std::fs::write(repository(page), found).unwrap();
     }
+    let written = std::fs::read_to_string(repository(page)).unwrap();
+    let differences = similar::TextDiff::from_lines(written.as_str(), found);
+    assert!(found == written, "{page} is out of date:\n{}", differences.unified_diff());
 }
 
 #[test]
@@ -61,6 +62,15 @@ fn readme() {
         scratch.write(name, std::fs::read(repository(name)).unwrap());
     }
     check("README.md", &scratch);
+
+    let line = "history dim_customer 4 --config examples/shop/scd.toml";
+    let shown = scratch.finish(scratch.command(&words(line)).env("CLICOLOR_FORCE", "1"), "").stdout;
+    assert_current(
+        "docs/history.svg",
+        &anstyle_svg::Term::new()
+            .palette(anstyle_svg::WIN10_CONSOLE)
+            .render_svg(&format!("$ scd {line}\n{shown}")),
+    );
 }
 
 #[test]
