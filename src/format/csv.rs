@@ -177,15 +177,19 @@ pub fn last_boundary(bytes: &[u8], delimiter: u8) -> (Option<usize>, bool) {
     (if is_open { boundary } else { line_end(outside_from, bytes.len()).or(boundary) }, is_open)
 }
 
-/// Gives `take` where each row starts and ends, and its cells, for as long as that returns true.
-fn for_each_row(
-    text: &str,
-    delimiter: u8,
-    mut take: impl FnMut(usize, usize, &[&str]) -> bool,
-) -> Result<()> {
+struct Row<'a> {
+    /// Where it lies in the text, and how many lines come before it.
+    start: usize,
+    end: usize,
+    lines_before: i64,
+    cells: &'a [&'a str],
+}
+
+/// Passes each row to `take`, for as long as that says to go on.
+fn for_each_row(text: &str, delimiter: u8, mut take: impl FnMut(Row) -> bool) -> Result<()> {
     // Without a quote there is nothing to unescape, and the cells can stay where they are.
     if memchr::memchr(b'"', text.as_bytes()).is_none() {
-        let (mut start, mut cells) = (0, Vec::new());
+        let (mut start, mut lines_before, mut cells) = (0, 0, Vec::new());
         for end in memchr::memchr2_iter(b'\n', b'\r', text.as_bytes()).chain([text.len()]) {
             let mut from = start;
             cells.clear();
@@ -194,19 +198,24 @@ fn for_each_row(
                 from = start + at + 1;
             });
             cells.push(&text[from..end]);
-            if end > start && !take(start, end, &cells) {
+            if end > start && !take(Row { start, end, lines_before, cells: &cells }) {
                 break;
             }
+            lines_before += i64::from(text.as_bytes().get(end) == Some(&b'\n'));
             start = end + 1;
         }
         return Ok(());
     }
     let (mut reader, mut record, mut end) = (reader(text.as_bytes(), delimiter), StringRecord::new(), 0);
+    let (mut lines_before, mut counted) = (0, 0);
     while reader.read_record(&mut record).map_err(|error| Error::input(error.to_string()))? {
         let start =
             end + text.as_bytes()[end..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
         end = reader.position().byte() as usize;
-        if !take(start, end, &record.iter().collect::<Vec<_>>()) {
+        lines_before +=
+            memchr::memchr_iter(b'\n', &text.as_bytes()[std::mem::replace(&mut counted, start)..start])
+                .count() as i64;
+        if !take(Row { start, end, lines_before, cells: &record.iter().collect::<Vec<_>>() }) {
             break;
         }
     }
@@ -236,10 +245,9 @@ pub fn read(text: &str, first_line: i64, header: &Header, context: &Context) -> 
     let is_spaced = header.cells.len() > 1 && header.cells.iter().skip(1).all(|cell| cell.starts_with(' '));
     let named = header.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
     let (mut output, mut lines, mut bad) = (Collected::default(), Vec::new(), Vec::new());
-    let (mut line, mut counted) = (first_line, 0);
-    for_each_row(text, header.delimiter, |start, end, cells| {
-        line += memchr::memchr_iter(b'\n', &text.as_bytes()[counted..start]).count() as i64;
-        counted = start;
+    let has_nameless = header.names.iter().any(String::is_empty);
+    for_each_row(text, header.delimiter, |Row { start, end, lines_before, cells }| {
+        let line = first_line + lines_before;
         if cells.iter().all(|cell| cell.trim_start().is_empty())
             || header.cells.iter().eq(cells.iter().copied())
         {
@@ -264,7 +272,7 @@ pub fn read(text: &str, first_line: i64, header: &Header, context: &Context) -> 
             .with_hint("close the quote; within quotes, write a quote twice");
             Some(Problem { is_cut_short: true, ..error.into() })
         } else if cells.len() < named
-            || ((cells.len() > named || header.names.contains(&String::new()))
+            || ((cells.len() > named || has_nameless)
                 && cells.iter().enumerate().any(|(at, cell)| is_nameless(at) && !cell.trim().is_empty()))
         {
             let error = Error::input(format!("the row has {} cells, and the header names {} columns", cells.len(), header.names.iter().filter(|name| !name.is_empty()).count()))

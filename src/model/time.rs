@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use arrow::compute::kernels::cast_utils::string_to_datetime;
 use chrono::format::{Item, Parsed, StrftimeItems};
-use chrono::{DateTime, MappedLocalTime, NaiveDateTime, NaiveTime, TimeZone, Timelike, Utc};
+use chrono::{DateTime, MappedLocalTime, NaiveDate, NaiveDateTime, NaiveTime, TimeZone, Timelike, Utc};
 use chrono_tz::Tz;
 
 use crate::error::{Error, Result};
@@ -41,19 +41,49 @@ impl Written {
     pub fn parse(text: &str, format: Option<&str>) -> Result<Self> {
         let text = text.trim();
         let custom = format.and_then(|format| Self::with_date(text, StrftimeItems::new(format)));
-        custom.or_else(|| Self::iso(text)).or_else(|| Self::spelled(text)).ok_or_else(|| {
-            let first = text.split(['/', '.', '-']).next().unwrap_or_default();
-            if format.is_none() && first.len() <= 2 && first.len() < text.len() && first.parse::<u8>().is_ok()
-            {
-                Error::input("does not say which number is the day and which the month")
-                    .with_hint("give the feed the order, such as csv = { date_format = \"%d/%m/%Y\" }")
-            } else {
-                Error::input("is not a date or time").with_hint(
-                    "write it like 2026-03-01 or 2026-03-01T09:30:00Z, or give the feed its spelling, \
+        custom
+            .or_else(|| Self::plain(text))
+            .or_else(|| Self::iso(text))
+            .or_else(|| Self::spelled(text))
+            .ok_or_else(|| {
+                let first = text.split(['/', '.', '-']).next().unwrap_or_default();
+                if format.is_none()
+                    && first.len() <= 2
+                    && first.len() < text.len()
+                    && first.parse::<u8>().is_ok()
+                {
+                    Error::input("does not say which number is the day and which the month")
+                        .with_hint("give the feed the order, such as csv = { date_format = \"%d/%m/%Y\" }")
+                } else {
+                    Error::input("is not a date or time").with_hint(
+                        "write it like 2026-03-01 or 2026-03-01T09:30:00Z, or give the feed its spelling, \
                      such as csv = { date_format = \"%d/%m/%Y\" }",
-                )
+                    )
+                }
+            })
+    }
+
+    /// `2026-03-01 09:30:00.123`, which is how most files have it, at a fraction of the general parser's cost.
+    fn plain(text: &str) -> Option<Self> {
+        let (head, fraction) = text.as_bytes().split_first_chunk::<19>()?;
+        let [_, _, _, _, b'-', _, _, b'-', _, _, b' ' | b'T', _, _, b':', _, _, b':', _, _] = head else {
+            return None;
+        };
+        let number = |digits: &[u8]| {
+            digits.iter().try_fold(0, |number, digit| {
+                digit.is_ascii_digit().then(|| 10 * number + u32::from(digit - b'0'))
+            })
+        };
+        let micros = match fraction {
+            [] => 0,
+            [b'.', digits @ ..] if (1..=6).contains(&digits.len()) => {
+                number(digits)? * 10_u32.pow(6 - digits.len() as u32)
             }
-        })
+            _ => return None,
+        };
+        let two = |at: usize| number(&head[at..at + 2]);
+        let date = NaiveDate::from_ymd_opt(number(&head[..4])? as i32, two(5)?, two(8)?)?;
+        Some(Self { clock: date.and_hms_micro_opt(two(11)?, two(14)?, two(17)?, micros)?, offset: None })
     }
 
     fn iso(text: &str) -> Option<Self> {
@@ -202,6 +232,18 @@ mod tests {
             "1772357400000",
         ] {
             assert_eq!(utc(text).unwrap(), "2026-03-01T09:30:00Z", "{text}");
+        }
+    }
+
+    #[test]
+    fn the_quick_way_agrees_with_the_general_one() {
+        for text in ["2024-02-29 23:59:59", "0001-01-01T00:00:00.5", "2026-03-01 09:30:00.012345"] {
+            assert_eq!(Written::plain(text).unwrap().clock, Written::iso(text).unwrap().clock);
+        }
+        for text in
+            ["2023-02-29 00:00:00", "2026-03-01 24:00:00", "2026-03-01 09:30:00.", "2026-03-01 09:30:00.1Z"]
+        {
+            assert!(Written::plain(text).is_none(), "{text}");
         }
     }
 

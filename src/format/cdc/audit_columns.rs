@@ -145,9 +145,12 @@ fn sql_server(records: &mut Records, envelope: &mut Envelope) -> Result<()> {
             let text = column
                 .filter(|column| column.is_valid(row) || name == "__$start_lsn")
                 .map_or("0", |column| column.value(row).trim());
-            let digits = text.trim_start_matches("0x").trim_start_matches("\\x");
-            let digits = if digits.contains(':') { &digits.replace(':', "") } else { digits };
-            match i128::from_str_radix(digits, radix) {
+            let digits = text.strip_prefix("0x").or(text.strip_prefix("\\x")).unwrap_or(text);
+            let digits =
+                if digits.bytes().any(|byte| byte == b':') { &digits.replace(':', "") } else { digits };
+            // Most positions fit in 64 bits, which are far quicker to parse.
+            let narrow = u64::from_str_radix(digits, radix).map(i128::from);
+            match narrow.or_else(|_| i128::from_str_radix(digits, radix)) {
                 Ok(number) => push_wide_integer(out, number),
                 Err(_) => records.bad.push((
                     row,
