@@ -87,7 +87,8 @@ pub fn purge(dimension: &mut Dimension, forgotten: &Forgotten, erasures: u64) ->
     }
     // This commit makes the set of files count as scd's own, so the repair must be asked for in another way.
     state.revision = if dimension.was_altered { u64::MAX } else { state.revision };
-    (state.erasures, state.generation) = (erasures, state.generation + u64::from(rows > 0));
+    // Even if no row goes: a consumer may hold one whose delete the journal no longer has.
+    (state.erasures, state.generation) = (erasures, state.generation + 1);
     let (added, removed) = (added.into_iter().flatten().collect(), removed.into_iter().flatten().collect());
     dimension.is_unscrubbed = true;
     dimension.commit(Commit {

@@ -190,3 +190,14 @@ fn an_owner_is_known_however_its_key_is_spelled() {
     scratch.ok(&["forget", "source", "1", "--yes"]);
     assert_eq!(scratch.lines("SELECT id FROM journal.orders ORDER BY 1"), ["c", "d"]);
 }
+
+#[test]
+fn a_consumer_starts_over_after_a_deleted_key_is_forgotten() {
+    let scratch = Scratch::new("sequence = 'seq'\ndelete_when = \"v = 'gone'\"", "type = 1");
+    for (name, rows) in [("1", "ann,a,1\nbob,b,1"), ("2", "ann,gone,2")] {
+        scratch.write(&format!("in/{name}.csv"), format!("id,v,seq\n{rows}\n"));
+        scratch.ok(&["load"]);
+    }
+    scratch.ok(&["forget", "source", "ann", "--yes"]);
+    assert_has(&scratch.fails(1, &["changes", "dim", "--since", "2"]), "--since 0");
+}

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use delta_scd::Project;
+use itertools::Itertools;
 use serde_json::Value;
 
 use crate::model::{Scenario, seeds};
@@ -61,7 +62,12 @@ fn upkeep_between_loads_leaves_the_model_s_history() {
                 copy.update(&project, &format!("d{number}"));
                 let table =
                     query(&scenario.scratch.project(), &format!("SELECT * FROM d{number} ORDER BY scd_id"));
-                assert!(copy.rows.values().eq(&table), "seed {seed}, d{number}");
+                let difference = copy
+                    .rows
+                    .values()
+                    .zip_longest(&table)
+                    .find(|pair| pair.clone().both().is_none_or(|(a, b)| a != b));
+                assert!(difference.is_none(), "seed {seed}, d{number}: {difference:?}");
             }
         }
     }
