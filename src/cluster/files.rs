@@ -18,7 +18,7 @@ use deltalake::DeltaTable;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::storage::Location;
+use crate::storage::{Location, has_column_mapping};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Files {
@@ -37,12 +37,7 @@ impl Files {
             Error::new(ErrorKind::Query, format!("{location} has {what}, which a cluster cannot read"))
                 .with_hint("run the query without --cluster")
         };
-        if snapshot
-            .metadata()
-            .configuration()
-            .get("delta.columnMapping.mode")
-            .is_some_and(|mode| mode != "none")
-        {
+        if has_column_mapping(snapshot.metadata().configuration()) {
             return Err(refuse("column mapping"));
         }
         let (schema, names) = (snapshot.snapshot().arrow_schema(), snapshot.metadata().partition_columns());

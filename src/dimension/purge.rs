@@ -24,10 +24,9 @@ pub struct Purged {
 
 /// Does nothing if the table has had the journal's erasures.
 pub fn catch_up(dimension: &mut Dimension, journal: &Journal) -> Result<Purged> {
-    let count = |journal: &Journal| journal.state().map_or(0, |state| state.erasures.count);
-    if dimension.state.as_ref().is_some_and(|state| state.erasures != count(journal)) {
+    if dimension.state.as_ref().is_some_and(|state| state.erasures != journal.erasures()) {
         journal.wait_until_durable()?;
-        return purge(dimension, &journal.forgotten()?, count(journal));
+        return purge(dimension, &journal.forgotten()?, journal.erasures());
     }
     // An erasure may have been stopped after its commit.
     Ok(Purged { rows: 0, old_files: if dimension.is_unscrubbed { dimension.tidy()? } else { 0 } })

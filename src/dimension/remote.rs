@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 
 use super::Dimension;
@@ -26,7 +25,6 @@ pub struct MergeBrief {
     journal: journal::Table,
     rules: Rules,
     key: Vec<String>,
-    schema: SchemaRef,
     start: Start,
     /// Each with the name of its live file.
     shards: Vec<(KeyRange, Option<String>, usize, bool, bool)>,
@@ -55,7 +53,6 @@ pub fn merge(
         journal: job.journal.table.clone(),
         rules: rules.clone(),
         key: job.layout.key.clone(),
-        schema: job.journal.table.schema.clone(),
         start: pass.start,
         shards: shards.iter().map(listed).collect(),
         tasks: tasks.collect(),
@@ -68,8 +65,8 @@ pub fn merge(
 
 impl MergeBrief {
     pub fn perform(self, task: usize, uploads: &Uploads, budget: Budget) -> Result<Vec<Done>> {
-        let (journal, layout) =
-            (Journal::of(self.journal), Layout::new(&self.rules, &self.key, &self.schema)?);
+        let journal = Journal::of(self.journal);
+        let layout = Layout::new(&self.rules, &self.key, &journal.table.schema)?;
         let shards = self.shards[self.tasks[task].clone()].iter().cloned().map(
             |(range, live, changes, shares_file, is_due)| {
                 let live = self.dimension.files.iter().find(|file| Some(&file.name) == live.as_ref());

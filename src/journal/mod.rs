@@ -90,6 +90,11 @@ impl Journal {
         self.state().map_or(0, |state| state.position)
     }
 
+    /// How many erasures it has had.
+    pub fn erasures(&self) -> u64 {
+        self.state().map_or(0, |state| state.erasures.count)
+    }
+
     /// The position that the journal had reached at `time`.
     pub fn position_at(&self, time: i64) -> Result<i64> {
         let schema = self.reader().columns(&[CHANGE_ID, LOADED_AT])?;

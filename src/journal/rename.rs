@@ -7,10 +7,10 @@ use arrow::compute::is_not_null;
 use arrow::compute::kernels::zip::zip;
 use arrow::datatypes::Int32Type;
 
-use super::Journal;
 use super::columns::{place_of, widened};
+use super::{Journal, State};
 use crate::error::{Error, Result};
-use crate::model::arrays::{batch_of, column, column_names, field, find_column, same_name, with_column};
+use crate::model::arrays::{batch_of, column, column_names, field, same_name, with_column};
 use crate::model::budget::Budget;
 use crate::model::change::{KNOWN, UNSENT};
 use crate::model::types::{type_name, widest};
@@ -18,36 +18,46 @@ use crate::model::types::{type_name, widest};
 impl Journal {
     /// If the source's column was renamed before the feed said so, both names are stored, and become one column.
     pub fn rename_columns(&mut self, rename: &[(String, String)], budget: Budget) -> Result<()> {
+        let Some(state) = &mut self.table.state else { return Ok(()) };
+        let (mut names, mut steps) = (column_names(&self.table.schema), Vec::new());
         for (old, new) in rename {
-            let Some(state) = &mut self.table.state else { break };
-            let (from, to) = (find_column(&self.table.schema, old), find_column(&self.table.schema, new));
+            let [from, to] = [old, new].map(|name| names.iter().position(|own| same_name(own, name)));
             // In a chain or a swap, the name that is stored is about to mean another column.
             let is_taken = to.is_some() && (to == from || rename.iter().any(|(own, _)| same_name(own, new)));
             let Some(from) = from.filter(|_| !is_taken && !state.renamed.contains_key(&old.to_lowercase()))
             else {
                 continue;
             };
-            let thinned = state.thinned.iter_mut().flat_map(|thinned| &mut thinned.ignored);
-            for name in state.key.iter_mut().chain(thinned).filter(|name| same_name(name, old)) {
-                name.clone_from(new);
-            }
-            if let Some(thinned) = &mut state.thinned {
-                let name_of = |name: &String| if same_name(name, old) { new.clone() } else { name.clone() };
-                thinned.lost = thinned.lost.iter().map(name_of).collect();
-            }
-            if let Some(last) = to.map(|to| to.max(from)) {
+            let (first, last) = to.map_or((from, None), |to| (from.min(to), Some(from.max(to))));
+            names[first].clone_from(new);
+            if let Some(last) = last {
+                names.remove(last);
                 state.extracts.values_mut().for_each(|width| *width -= usize::from(*width > last));
             }
-            state.renamed.insert(old.to_lowercase(), new.clone());
-            let edit = |batch: RecordBatch| match to {
-                Some(to) => joined(&batch, from.min(to), from.max(to))
-                    .and_then(|batch| renamed(&batch, from.min(to), new)),
-                None => renamed(&batch, from, new),
-            };
-            self.replace(self.table.all_files(), budget, edit, true, |_| Ok(()))?;
+            note_name(state, old, new);
+            steps.push((first, last, new));
         }
-        Ok(())
+        if steps.is_empty() {
+            return Ok(());
+        }
+        let edit = |batch: RecordBatch| {
+            steps.iter().try_fold(batch, |batch, &(first, last, new)| match last {
+                Some(last) => renamed(&joined(&batch, first, last)?, first, new),
+                None => renamed(&batch, first, new),
+            })
+        };
+        self.replace(self.table.all_files(), budget, edit, true, |_| Ok(()))
     }
+}
+
+fn note_name(state: &mut State, old: &str, new: &str) {
+    let name_of = |name: &String| if same_name(name, old) { new.to_owned() } else { name.clone() };
+    state.key = state.key.iter().map(name_of).collect();
+    if let Some(thinned) = &mut state.thinned {
+        thinned.ignored = thinned.ignored.iter().map(name_of).collect();
+        thinned.lost = thinned.lost.iter().map(name_of).collect();
+    }
+    state.renamed.insert(old.to_lowercase(), new.into());
 }
 
 /// `changes` with each row's list of unsent columns edited.

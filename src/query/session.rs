@@ -48,14 +48,16 @@ impl Session {
             functions::all().into_iter().for_each(|function| context.register_udf(function));
             context
         };
-        let (context, shelves) = (new_context(), MemoryCatalogProvider::new());
+        let (mut context, shelves) = (new_context(), MemoryCatalogProvider::new());
         let catalog = Arc::new(Catalog::new(config.clone(), remote.clone(), new_context));
         for (name, shelf) in Shelf::ALL {
             shelves.register_schema(name, Arc::new(ShelfProvider(catalog.clone(), shelf)))?;
         }
-        // A cluster's context starts without our functions and tables.
-        let context = remote.map_or(Ok(context.clone()), |remote| remote.context(&context))?;
-        functions::all().into_iter().for_each(|function| context.register_udf(function));
+        if let Some(remote) = remote {
+            // A cluster's context starts without our functions, and would drop tables too.
+            context = remote.context(&context)?;
+            functions::all().into_iter().for_each(|function| context.register_udf(function));
+        }
         context.register_catalog("datafusion", Arc::new(shelves));
         Ok(Self { context, catalog })
     }

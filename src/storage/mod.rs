@@ -16,6 +16,8 @@ mod write;
 pub use location::{Location, block_on};
 pub use read::{DataFile, Select};
 pub use remote::{Executors, Order, Work, distribute};
+#[cfg(feature = "cluster")]
+pub use table::has_column_mapping;
 pub use table::{Commit, Entry, Table, load_delta};
 pub use upload::Uploads;
 pub use vacuum::HasSideFiles;

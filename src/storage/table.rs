@@ -273,6 +273,11 @@ fn checksum<'a>(names: impl Iterator<Item = &'a String>) -> String {
     format!("{:016x}", names.fold(0, |sum, name| sum ^ xxh3_64(name.as_bytes())))
 }
 
+/// Whether a table with these properties names its columns otherwise in its files.
+pub fn has_column_mapping(properties: &HashMap<String, String>) -> bool {
+    properties.get("delta.columnMapping.mode").is_some_and(|mode| mode != "none")
+}
+
 fn read_state<S: DeserializeOwned>(properties: &HashMap<String, String>) -> Result<S> {
     let (Some(format), Some(state)) = (properties.get(FORMAT_PROPERTY), properties.get(STATE_PROPERTY))
     else {
@@ -287,7 +292,7 @@ fn read_state<S: DeserializeOwned>(properties: &HashMap<String, String>) -> Resu
         ))
         .with_hint("upgrade scd"));
     }
-    if properties.get("delta.columnMapping.mode").is_some_and(|mode| mode != "none") {
+    if has_column_mapping(properties) {
         return Err(Error::storage("another engine turned on column mapping, which scd cannot write")
             .with_hint("RESTORE the table to the version before that"));
     }

@@ -81,7 +81,7 @@ pub fn settle<'a>(run: &Run<'a>, tables: &mut Tables<'a>, report: &mut FeedRepor
     let mut owner_count = 0;
     if let Some(owner) = &tables.feed.owned_by {
         let journal = Journal::open(&run.config.journal_location(&owner.feed)?)?;
-        owner_count = journal.state().map_or(0, |state| state.erasures.count);
+        owner_count = journal.erasures();
         let owner = Owner { forgotten: &journal.forgotten()?, journal: &journal };
         erasures.extend(due::owned(tables, &owner, false)?.0);
     }
@@ -131,7 +131,7 @@ fn erase<'a>(
             .push(format!("the keys of {name} that an erased one was changed from or to: {related}"));
     }
 
-    let count = journal.state().map_or(0, |state| state.erasures.count);
+    let count = journal.erasures();
     for (follower, own) in tables.followers.iter_mut().zip(&report.dimensions) {
         let purged = match follower {
             Some(follower) if run.is_rehearsal => dimension::purge(&mut follower.table, &forgotten, count),
