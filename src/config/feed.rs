@@ -28,6 +28,17 @@ pub struct Feed {
     pub sequence: Names,
     pub delete_when: Option<Template>,
     pub truncate_when: Option<Template>,
+    /// Records that fail it are passed over.
+    #[serde(rename = "where")]
+    pub filter: Option<Template>,
+    /// The JSON member that holds the row, or a list of rows.
+    pub unwrap: Option<String>,
+    /// The sheet of a workbook.
+    pub sheet: Option<String>,
+    /// The column that dates each row's extract.
+    pub extract_by: Option<String>,
+    /// An extract deletes only keys whose values in these columns occur in it.
+    pub scope: Names,
     pub partial: bool,
     pub actor: Option<Template>,
     pub table: Option<Template>,
@@ -120,12 +131,16 @@ pub struct Bootstrap {
     pub valid_to: Option<String>,
     /// The history's surrogate key, to be mapped to `scd_id`.
     pub id: Option<String>,
+    /// Whether `valid_to` is the last day, second or millisecond of a version.
+    pub inclusive_end: Option<bool>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Csv {
     pub delimiter: Option<char>,
+    /// The character before a quote inside quotes.
+    pub escape: Option<char>,
     pub encoding: Option<String>,
     pub decimal: Option<char>,
     pub date_format: Option<String>,
