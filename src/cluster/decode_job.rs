@@ -114,7 +114,7 @@ impl Cluster {
         }
         if let Some(filter) = &decoder.unchanged_rows {
             for name in outputs.iter().filter_map(|output| output.seen_file.as_ref()) {
-                filter.add_seen_bits(&sidecar::read_numbers::<Vec<_>>(scratch.location(), name)?)?;
+                filter.add_seen_bits(&sidecar::read_numbers::<Vec<_>>(scratch.location(), name)?);
             }
         }
         let finished = spec.finished_files(outputs)?;

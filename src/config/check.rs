@@ -115,6 +115,11 @@ impl Feed {
         self.check_source()?;
         if self.format() == Format::Extract {
             self.check_extract()?;
+        } else if self.extract_by.is_some() || !self.scope.is_empty() {
+            return refuse(
+                "`scope` and `extract_by` are for extracts",
+                "remove the option, or set format = \"extract\"",
+            );
         } else {
             self.check_order(needs_times)?;
         }
@@ -147,12 +152,6 @@ impl Feed {
         if self.time.is_some() || self.kafka.is_some() {
             return Ok(());
         }
-        if self.format() == Format::Rows && self.sequence.is_empty() {
-            return refuse(
-                "nothing says in which order the changes happened",
-                "name a `time` or `sequence` column; if each file is the whole table, use format = \"extract\"",
-            );
-        }
         let has_no_times = match self.format() {
             Format::Rows => self.sequence.len() > 1,
             format => format == Format::SqlServer,
@@ -167,11 +166,33 @@ impl Feed {
     }
 
     fn check_extract(&self) -> Result<()> {
-        if self.time.is_some() || !self.sequence.is_empty() || self.truncate_when.is_some() {
+        if !self.sequence.is_empty() || self.truncate_when.is_some() {
             return refuse(
-                "an extract takes no `time`, `sequence` or `truncate_when`",
-                "its time is the one in its name, or --as-of; for files of changes, use format = \"rows\"",
+                "an extract takes no `sequence` or `truncate_when`",
+                "extracts go by their times; for files of changes, use format = \"rows\"",
             );
+        }
+        // A variable need not be set before the feed is loaded.
+        if let Some(time) = self.time.as_ref().filter(|time| time.expand().is_ok())
+            && Expression::parse("time", time)?.check_repeatable().is_err()
+        {
+            return refuse(
+                "in an extract, `time` must say when a row last changed",
+                "remove it; an extract whose name has no date takes the time of its load by itself",
+            );
+        }
+        if self.extract_by.is_some() && self.path.is_none() {
+            return refuse("`extract_by` is for files", "remove it; each load reads the table as it is then");
+        }
+        let excluded = self.exclude.patterns("exclude")?;
+        if let Some(name) = self.scope.iter().find(|name| excluded.matches(name)) {
+            return refuse(
+                &format!("`exclude` covers `{name}`, which is in `scope`"),
+                "the journal must have it; to keep it out of a dimension, list it in `noise` instead",
+            );
+        }
+        if self.scope.canonical().len() < self.scope.len() {
+            return refuse("`scope` names a column twice", "list each column once");
         }
         if self.on_delete == OnDelete::Forget && self.max_deletes.is_none() {
             return refuse(
@@ -239,6 +260,9 @@ impl Feed {
 
 impl Bootstrap {
     fn check(&self) -> Result<()> {
+        if self.time.is_some() && self.inclusive_end.is_some() {
+            return refuse("a bootstrap with `time` has no ends", "remove `inclusive_end`");
+        }
         match (&self.time, &self.valid_from, &self.valid_to, &self.id) {
             (Some(_), None, None, None) | (None, Some(_), Some(_), _) => Ok(()),
             _ => Err(Error::usage("`bootstrap` needs either `time`, or both `valid_from` and `valid_to`").with_hint(

@@ -91,6 +91,11 @@ impl Format {
         matches!(self, Self::Debezium | Self::Maxwell | Self::Canal | Self::GoldenGate | Self::Wal2Json)
     }
 
+    /// Whether the file at `path` is a part of DMS's full load.
+    pub fn is_full_load(self, path: &str) -> bool {
+        self == Self::Dms && path.rsplit('/').next().is_some_and(|name| name.starts_with("LOAD"))
+    }
+
     pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()
     }
@@ -171,9 +176,26 @@ impl TryFrom<toml::Value> for Share {
     }
 }
 
+/// Whether this `time` stands for that of the load.
+pub fn is_load_time(expression: &str) -> bool {
+    expression.trim().eq_ignore_ascii_case("now()")
+}
+
 impl Feed {
     pub fn format(&self) -> Format {
         self.format.unwrap_or(Format::Rows)
+    }
+
+    /// Whether it has files of changed rows, which take the time of their file.
+    pub fn is_dated_by_name(&self) -> bool {
+        self.format() == Format::Rows
+            && self.path.is_some()
+            && self.time.is_none()
+            && self.sequence.is_empty()
+    }
+
+    pub fn is_dated_by_load(&self) -> bool {
+        self.time.as_ref().is_some_and(|time| time.expand().is_ok_and(|text| is_load_time(&text)))
     }
 
     pub fn expression(option: &str, text: Option<&Template>) -> Result<Option<Expression>> {
@@ -222,6 +244,7 @@ impl Feed {
     /// The columns that only steer the feed, and so stay out of its dimensions.
     pub fn steering_columns(&self) -> Result<Names> {
         let mut columns = self.sequence.to_vec();
+        columns.extend(self.extract_by.clone());
         let time = Self::expression("time", self.time.as_ref())?;
         columns.extend(time.as_ref().and_then(Expression::plain_column).map(str::to_owned));
         for (option, condition) in
@@ -267,9 +290,12 @@ impl Feed {
             .filter_map(|(option, text)| Some((option.to_owned(), text.as_ref()?.to_string())));
         let derived = self.derive.iter().map(|(name, text)| (format!("derive.{name}"), text.to_string()));
         let zone = self.timezone.map(|zone| ("timezone".to_owned(), zone.to_string()));
+        let scope = (!self.scope.is_empty()).then(|| ("scope".to_owned(), self.scope.join(", ")));
         named
             .chain(derived)
             .chain(zone)
+            .chain(scope)
+            .chain(self.extract_by.clone().map(|column| ("extract_by".into(), column)))
             .chain(self.partial.then(|| ("partial".into(), "true".into())))
             .collect()
     }

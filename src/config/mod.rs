@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 pub use connections::{Kafka, Postgres};
 pub use dimension::Dimension;
-pub use feed::{Bootstrap, Csv, Feed, Format, OnDelete, OnError, Share};
+pub use feed::{Bootstrap, Csv, Feed, Format, OnDelete, OnError, Share, is_load_time};
 use indexmap::IndexMap;
 pub use selection::FeedSelection;
 use serde::Deserialize;

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use crate::error::Result;
 use crate::journal::{JournalSnapshot, Segment};
 use crate::model::arrays::{column, integers};
-use crate::model::change::{CHANGE_ID, ChangeColumns, Op, SEQUENCE, TIME, Truncate};
+use crate::model::change::{CHANGE_ID, ChangeColumns, OWN_TIME, Op, SEQUENCE, TIME, Truncate};
 use crate::model::order::{counts_anew, is_keyless, latest_time};
 use crate::model::sorted::{KeyRange, KeySelection, SortedBatch, key_set};
 use crate::rules::{Layout, may_lack_values};
@@ -78,6 +78,11 @@ impl MergedChanges {
         let mut to_replay: Vec<&[u8]> = inheriting_keys.iter().flatten().collect();
         let mut suspects = Vec::new();
         for (part, changes) in new.iter().zip(&columns) {
+            if part.batch.column_by_name(OWN_TIME).is_some() {
+                // When such a change takes effect depends on the key's last one, which only the journal has.
+                to_replay.extend(part.keys.iter().flatten());
+                continue;
+            }
             if layout.apply_when.is_some() {
                 // The state before may be one that was held back, and then only the journal has it.
                 to_replay.extend(

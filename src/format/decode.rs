@@ -57,7 +57,12 @@ impl DecodeContext<'_> {
             for bad in normalized.bad {
                 let record = finder.record_on(bad.line).map_or(bad.values, str::to_owned);
                 let reject = reject_in(block, bad.line, bad.problem);
-                decoded.rejects.push(Reject { record: Some(record), key: bad.key, ..reject });
+                decoded.rejects.push(Reject {
+                    record: Some(record),
+                    key: bad.key,
+                    extract_time: bad.extract_time,
+                    ..reject
+                });
             }
             decoded.changes.push(normalized.changes);
             decoded.excluded.extend(normalized.excluded);
@@ -116,7 +121,15 @@ impl DecodeContext<'_> {
 
 /// A reject that has neither its record's text nor its key.
 pub(super) fn reject_in(block: &Block, line: i64, problem: Problem) -> Reject {
-    Reject { origin: block.origin.clone(), line, unit: block.unit().into(), problem, record: None, key: None }
+    Reject {
+        origin: block.origin.clone(),
+        line,
+        unit: block.unit().into(),
+        problem,
+        record: None,
+        key: None,
+        extract_time: None,
+    }
 }
 
 fn parse_text<'b>(

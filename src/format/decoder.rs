@@ -6,6 +6,7 @@
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
+use super::normalize::HistoryEnds;
 use super::scalar::Dialect;
 use crate::config::{Csv, Feed, Format, OnError};
 use crate::error::Result;
@@ -21,8 +22,12 @@ const DEFAULT_PLACEHOLDER: &str = "__debezium_unavailable_value";
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum InputKind {
     Changes,
+    /// Changes that have this time unless they have their own.
+    ChangesAt(i64),
     /// The whole table at this time.
     Extract(i64),
+    /// The whole table at each of the times in this column.
+    Extracts(String),
     /// The table before every change, at a time of this type.
     Bootstrap(i64, DataType),
     /// The table in its present state, to compare with a dimension whose validity is of this type.
@@ -32,13 +37,18 @@ pub enum InputKind {
         valid_from: String,
         valid_to: String,
         id: Option<String>,
+        ends: HistoryEnds,
     },
 }
 
 impl InputKind {
     /// Whether this is the feed's regular input, and not a file that is read once.
     pub(super) fn is_regular(&self) -> bool {
-        matches!(self, Self::Changes | Self::Extract(_))
+        self.is_changes() || matches!(self, Self::Extract(_) | Self::Extracts(_))
+    }
+
+    pub(super) fn is_changes(&self) -> bool {
+        matches!(self, Self::Changes | Self::ChangesAt(_))
     }
 }
 
@@ -55,6 +65,7 @@ pub struct Decoder {
     pub(super) truncate_when: Option<Expression>,
     pub(super) actor: Option<Expression>,
     pub(super) partial: bool,
+    pub(super) has_scope: bool,
     pub(super) table: Option<Patterns>,
     /// Whether `table` is a glob for the names of tables, and not just for their schemas.
     pub(super) takes_several_tables: bool,
@@ -85,7 +96,7 @@ pub(super) struct DerivedColumn {
 impl Decoder {
     pub fn new(feed: &Feed, reading: InputKind) -> Result<Self> {
         // A bootstrap is plain rows, whatever the format of the changes after it.
-        let format = if matches!(reading, InputKind::Changes) { feed.format() } else { Format::Rows };
+        let format = if reading.is_changes() { feed.format() } else { Format::Rows };
         let quarantines = feed.on_error == OnError::Quarantine && reading.is_regular();
         let renames = feed.rename.iter().map(|(from, to)| Rename { from: from.clone(), to: to.clone() });
         Ok(Self {
@@ -100,6 +111,7 @@ impl Decoder {
             truncate_when: Feed::expression("truncate_when", feed.truncate_when.as_ref())?,
             actor: Feed::expression("actor", feed.actor.as_ref())?,
             partial: feed.partial,
+            has_scope: !feed.scope.is_empty(),
             table: table_pattern(feed)?,
             takes_several_tables: takes_several_tables(feed)?,
             types: feed.types.clone().into_iter().collect(),

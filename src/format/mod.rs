@@ -38,6 +38,7 @@ pub use context::DecodeContext;
 pub use convert::{parse_instants, parse_value, read_as};
 pub use decode::DecodedBlock;
 pub use decoder::{Decoder, InputKind};
+pub use normalize::{EndUnit, HistoryEnds};
 pub use records::Reject;
 pub use sample::FileSample;
 pub use split::{Block, Container, FileExtent, FileSplitter};

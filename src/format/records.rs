@@ -112,6 +112,8 @@ pub struct Reject {
     pub record: Option<String>,
     /// Its encoded key, if that much could be read.
     pub key: Option<Vec<u8>>,
+    /// With `extract_by`: the time of its extract, if that could be read.
+    pub extract_time: Option<i64>,
 }
 
 impl Reject {

@@ -1,5 +1,6 @@
 //! Adds a batch of changes to a journal, in runs that fit in memory and in one commit.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -145,6 +146,11 @@ impl Appender {
 
     pub fn set_ledger(&mut self, ledger: &FileLedger) -> Result<()> {
         self.state.ledger = Some(sidecar::write(&self.uploads, "json.zst", ledger.to_bytes()?)?);
+        Ok(())
+    }
+
+    pub fn set_scope_of_extract(&mut self, time: i64, hashes: BTreeSet<u64>) -> Result<()> {
+        self.state.extract_scopes.insert(time, sidecar::write_numbers(&self.uploads, hashes.into_iter())?);
         Ok(())
     }
 

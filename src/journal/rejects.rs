@@ -56,7 +56,7 @@ pub fn rejects_batch(rejects: &[Reject], loaded_at: i64, extract_time: Option<i6
         texts(|reject| reject.record.clone()),
         from_integers(Int64Array::from_value(loaded_at, rejects.len()), &timestamp())?,
         Arc::new(rejects.iter().map(|reject| reject.key.as_ref()).collect::<BinaryArray>()),
-        Arc::new(Int64Array::from(vec![extract_time; rejects.len()])),
+        Arc::new(rejects.iter().map(|reject| reject.extract_time.or(extract_time)).collect::<Int64Array>()),
     ];
     Ok(RecordBatch::try_new(stored_schema(), columns)?)
 }

@@ -1,5 +1,6 @@
 //! Reads a journal's changes back by key.
 
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use crate::model::arrays::{column, integers};
 use crate::model::change::{CHANGE_ID, LINE, LOADED_AT, ORIGIN, Truncate};
 use crate::model::order::describe;
 use crate::model::sorted::{KeyRange, KeySample, KeySelection, SortedBatch, cuts, sample};
-use crate::storage::{DataFile, FileRef, Location};
+use crate::storage::{DataFile, FileRef, Location, sidecar};
 
 /// One file's worth of changes, sorted by key: in that file, in memory, or both.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -270,13 +271,27 @@ impl JournalSnapshot {
 
     /// A line for a message that names a key and where its first few changes came from.
     pub fn describe_places_of(&self, key: &[u8]) -> Result<String> {
+        Ok(format!("\n  key {} at {}", describe(key), self.places_of(key)?.join("; ")))
+    }
+
+    /// Where the first few changes of a key came from.
+    pub fn places_of(&self, key: &[u8]) -> Result<Vec<String>> {
         const SHOWN_PLACES: usize = 5;
         let rows = self.read(&self.columns(&[ORIGIN, LINE])?, KeySelection::Range(&KeyRange::of(key)))?;
         let mut places: Vec<_> = (0..rows.len()).map(|row| place_of(&rows.batch, row)).collect();
         places.sort_by(|a, b| natord::compare(a, b));
         places.dedup();
         places.truncate(SHOWN_PLACES);
-        Ok(format!("\n  key {} at {}", describe(key), places.join("; ")))
+        Ok(places)
+    }
+
+    /// The hashes of the values that the extract at `time` had in the columns of `scope`, if the feed had any.
+    pub fn scope_of_extract(&self, time: i64) -> Result<Option<BTreeSet<u64>>> {
+        self.state
+            .extract_scopes
+            .get(&time)
+            .map(|name| sidecar::read_numbers(&self.location, name))
+            .transpose()
     }
 
     /// The id of the last change that had been loaded by `time`.

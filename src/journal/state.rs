@@ -46,6 +46,9 @@ pub struct JournalState {
     pub truncates: Vec<Truncate>,
     /// The time of each extract, and how many source columns the journal had with it.
     pub extracts: BTreeMap<i64, usize>,
+    /// For each of those that had a `scope`: the sidecar with the hashes of its values there.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub extract_scopes: BTreeMap<i64, String>,
     /// The source table that the records named, if they did.
     pub source_table: Option<String>,
     /// The source's columns that `exclude` has dropped.
@@ -66,7 +69,8 @@ pub struct JournalState {
 impl HasSidecars for JournalState {
     fn sidecars_mut(&mut self) -> Vec<&mut String> {
         let tables = self.rejects.iter_mut().chain(&mut self.erasures.keys).map(|file| &mut file.name);
-        tables.chain(&mut self.ledger).chain(&mut self.polled_rows).collect()
+        let scopes = self.extract_scopes.values_mut();
+        tables.chain(&mut self.ledger).chain(&mut self.polled_rows).chain(scopes).collect()
     }
 }
 

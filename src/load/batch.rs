@@ -1,9 +1,10 @@
 //! A batch: all that one commit to a journal will hold, and the checks before that commit.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
+use arrow::array::RecordBatch;
 use itertools::Itertools;
 
 use super::LoadContext;
@@ -14,12 +15,12 @@ use crate::config::Feed;
 use crate::error::{Error, Result};
 use crate::format::{Decoder, InputKind, Reject};
 use crate::journal::{
-    AdmissionCheck, Appender, JournalSnapshot, Owner, PendingAppend, RecentLoad, rejects_batch,
+    AdmissionCheck, Appender, JournalSnapshot, Owner, PendingAppend, RecentLoad, SortedBlock, rejects_batch,
 };
 use crate::model::arrays::same_name;
 use crate::model::change::source_fields;
-use crate::model::names::UNSAFE_IN_NAMES;
-use crate::model::time::{MICROS_PER_DAY, format_micros};
+use crate::model::names::{UNSAFE_IN_NAMES, check_columns};
+use crate::model::time::{MICROS_PER_DAY, format_micros, parse_instant};
 use crate::rules::Layout;
 use crate::source::{FileLedger, ReadListener, SourceFile, SourcePosition};
 use crate::warehouse::{FeedReport, FeedTables, WriteMode};
@@ -51,6 +52,8 @@ pub struct Batch<'a> {
     rejected_open_lines: Vec<Arc<str>>,
     /// Tables in the feed that it does not take.
     skipped_tables: BTreeSet<String>,
+    /// For extracts with `scope` or `extract_by`: the hashes of the scopes that the one at each time has rows of.
+    scopes: BTreeMap<i64, BTreeSet<u64>>,
     warnings: Vec<String>,
 }
 
@@ -77,7 +80,7 @@ impl<'a> Batch<'a> {
         let most_skew = if context.options.trust_order { None } else { Some(most_skew) };
         let admission = Arc::new(AdmissionCheck::new(journal.clone(), most_skew)?);
         let decoder = BlockDecoder {
-            decoder: Arc::new(Decoder::new(feed, kind)?),
+            decoder: new_decoder(context, feed, kind)?,
             unchanged_rows: None,
             admission: admission.clone(),
             schema: journal.schema().clone(),
@@ -98,6 +101,7 @@ impl<'a> Batch<'a> {
             unfinished_lines: Vec::new(),
             rejected_open_lines: Vec::new(),
             skipped_tables: BTreeSet::new(),
+            scopes: BTreeMap::new(),
             warnings: Vec::new(),
         })
     }
@@ -118,6 +122,16 @@ impl<'a> Batch<'a> {
         self.decoder.loaded_at
     }
 
+    /// The time that `--as-of` gives.
+    pub fn as_of(&self) -> Result<Option<i64>> {
+        as_of(&self.context, self.feed)
+    }
+
+    /// Whether it should commit, though there is more to read.
+    pub fn is_due(&self) -> bool {
+        self.context.is_batch_due(self.began)
+    }
+
     pub fn appender(&self) -> &Appender {
         &self.appender
     }
@@ -128,6 +142,32 @@ impl<'a> Batch<'a> {
 
     pub fn into_appender(self) -> Appender {
         self.appender
+    }
+
+    /// Adds changes that no record holds as they are.
+    pub fn add_changes(&mut self, changes: RecordBatch) -> Result<()> {
+        self.appender.add(SortedBlock::new(changes, &self.feed.key)?)?;
+        if self.appender.waiting_bytes() >= self.context.command.budget.sort_bytes() {
+            self.appender.spill()?;
+        }
+        Ok(())
+    }
+
+    /// Takes the changes so far out of the batch. They can be read for as long as the result is kept.
+    pub fn take_changes(&mut self) -> Result<Appender> {
+        let budget = self.context.command.budget;
+        let mut empty =
+            Appender::new(self.appender.base().clone(), self.feed, self.decoder.admission.clone(), budget);
+        empty.state_mut().excluded.clone_from(&self.appender.state().excluded);
+        // The batch is about to fill its memory again.
+        if self.appender.waiting_bytes() > budget.sort_bytes() / 2 {
+            self.appender.spill()?;
+        }
+        Ok(std::mem::replace(&mut self.appender, empty))
+    }
+
+    pub fn take_scopes(&mut self) -> BTreeMap<i64, BTreeSet<u64>> {
+        std::mem::take(&mut self.scopes)
     }
 
     pub fn records_read(&self) -> u64 {
@@ -152,7 +192,7 @@ impl<'a> Batch<'a> {
 
     /// Says what the records from here on stand for.
     pub fn set_input_kind(&mut self, kind: InputKind) -> Result<()> {
-        self.decoder.decoder = Arc::new(Decoder::new(self.feed, kind)?);
+        self.decoder.decoder = new_decoder(&self.context, self.feed, kind)?;
         Ok(())
     }
 
@@ -295,7 +335,11 @@ impl<'a> Batch<'a> {
         let schema = self.appender.schema();
         if let Some(decoder) = &self.last_used_decoder {
             let stored = source_fields(&schema).map(|field| field.name().clone());
-            decoder.check_names(&stored.chain(self.appender.state().excluded.clone()).collect_vec())?;
+            let columns = stored.chain(self.appender.state().excluded.clone()).collect_vec();
+            decoder.check_names(&columns)?;
+            if matches!(decoder.reading, InputKind::Extract(_) | InputKind::Extracts(_)) {
+                check_columns("scope", self.feed.scope.iter(), &columns)?;
+            }
         }
         for (name, dimension) in self.context.command.config.dimensions_of(self.name) {
             let layout = Layout::new(&dimension.rules(self.feed)?, &self.appender.key(), &schema);
@@ -372,6 +416,9 @@ impl Destination for Batch<'_> {
             }
         }
         self.add_rejects(changes.diagnostics.rejects)?;
+        for (time, scope) in changes.scopes {
+            self.scopes.entry(time).or_default().insert(scope);
+        }
         if changes.records > 0 {
             self.records_read += changes.records as u64;
             self.last_used_decoder = Some(self.decoder.decoder.clone());
@@ -417,6 +464,28 @@ impl BatchSummary {
         report.warnings.extend(self.warnings);
         report.seconds += (journaled_at - self.began).as_secs_f64();
     }
+}
+
+/// Where `time` is `now()`, the time of `--as-of` takes the place of the load's.
+fn new_decoder(context: &LoadContext, feed: &Feed, mut kind: InputKind) -> Result<Arc<Decoder>> {
+    if matches!(kind, InputKind::Changes)
+        && feed.is_dated_by_load()
+        && let Some(time) = as_of(context, feed)?
+    {
+        kind = InputKind::ChangesAt(time);
+    }
+    Ok(Arc::new(Decoder::new(feed, kind)?))
+}
+
+fn as_of(context: &LoadContext, feed: &Feed) -> Result<Option<i64>> {
+    let Some(text) = &context.options.as_of else { return Ok(None) };
+    let time = parse_instant(text, None, feed.timezone.unwrap_or_default())
+        .map_err(|error| Error::usage(format!("--as-of {text:?} {}", error.message())))?;
+    if time > context.command.now() + MICROS_PER_DAY {
+        return Err(Error::usage(format!("--as-of {text:?} is more than a day in the future"))
+            .with_hint("give the time at which the rows were read from their source"));
+    }
+    Ok(Some(time))
 }
 
 /// Whatever has no time of its own would be dated after the last load, however wrong its clock was.

@@ -7,7 +7,8 @@ use rayon::prelude::*;
 
 use super::batch::Batch;
 use super::file_blocks::{FileRead, FinishedFiles};
-use crate::config::{Bootstrap, Feed};
+use super::history_ends::{self, NARROW_ROW_BYTES};
+use crate::config::Bootstrap;
 use crate::error::{Error, Result};
 use crate::format::{DecodeContext, Decoder, FileExtent, FileSplitter, InputKind};
 use crate::journal::{JournalSnapshot, SortedBlock};
@@ -19,8 +20,6 @@ use crate::source::SourceFile;
 
 /// How many of the offending keys a message lists.
 const SHOWN_KEYS: usize = 5;
-/// About what a row takes in memory with only its key and its place in the order.
-const NARROW_ROW_BYTES: usize = 128;
 
 /// What a bootstrap's rows are.
 #[derive(Clone, Copy, PartialEq)]
@@ -50,7 +49,7 @@ pub fn read(
             "deliver the dump as an extract with its date in its name, or load the source as a new feed",
         ));
     }
-    batch.set_input_kind(input_kind(options, batch.feed())?)?;
+    batch.set_input_kind(input_kind(options, files, batch)?)?;
     // A dump in text has no types, and takes those of the changes. Whatever is wrong with these shows
     // when they are read for good.
     if batch.feed().format().has_envelope()
@@ -73,15 +72,11 @@ pub fn read(
     Ok(finished)
 }
 
-fn input_kind(options: &Bootstrap, feed: &Feed) -> Result<InputKind> {
+fn input_kind(options: &Bootstrap, files: &[SourceFile], batch: &Batch) -> Result<InputKind> {
     Ok(match &options.time {
         Some(toml::Value::Integer(number)) => InputKind::Bootstrap(*number, DataType::Int64),
-        Some(time) => InputKind::Bootstrap(feed.instant("the bootstrap's time", time)?, timestamp()),
-        None => InputKind::History {
-            valid_from: options.valid_from.clone().unwrap_or_default(),
-            valid_to: options.valid_to.clone().unwrap_or_default(),
-            id: options.id.clone(),
-        },
+        Some(time) => InputKind::Bootstrap(batch.feed().instant("the bootstrap's time", time)?, timestamp()),
+        None => history_ends::input_kind(options, history_ends::find(options, files, batch)?),
     })
 }
 

@@ -69,6 +69,8 @@ pub struct PreparedBlock {
     pub diagnostics: DecodedBlock,
     /// How many good records there were, whether or not they are journaled.
     pub records: usize,
+    /// See [`UnchangedRowFilter::scopes_of`].
+    pub scopes: Vec<(i64, u64)>,
     pub is_open_line: bool,
     pub may_grow: bool,
 }
@@ -95,8 +97,10 @@ impl BlockDecoder {
         });
         let records = diagnostics.changes.iter().map(RecordBatch::num_rows).sum();
         let mut sorted = Vec::new();
+        let mut scopes = Vec::new();
         for mut changes in std::mem::take(&mut diagnostics.changes) {
             if let Some(filter) = &self.unchanged_rows {
+                scopes.extend(filter.scopes_of(&changes)?);
                 changes = filter.changed_rows(changes)?;
             }
             let filtered = self.admission.filter(SortedBlock::new(changes, &self.decoder.key)?)?;
@@ -109,6 +113,7 @@ impl BlockDecoder {
             sorted,
             diagnostics,
             records,
+            scopes,
             is_open_line: block.is_open_line,
             may_grow: block.may_grow,
         })
@@ -252,6 +257,7 @@ fn rejects_in_thinned_gap(rows: &SortedBatch, block: &Block) -> Result<Vec<Rejec
             problem: error.clone().into(),
             record: Some(serde_json::Value::Object(values.collect()).to_string()),
             key: Some(rows.keys.value(row).to_vec()),
+            extract_time: None,
         });
     }
     rejects.sort_by_key(|reject| reject.line);

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::batch::Batch;
 use super::file_blocks::{FileRead, FinishedFiles};
 use super::new_files::{TimeSource, find_new_files, progress_of_copy};
-use super::{LoadContext, bootstrap, extract};
+use super::{LoadContext, bootstrap, extract, reload};
 use crate::config::{Bootstrap, Format, Postgres, Source};
 use crate::error::{Error, Result};
 use crate::format::InputKind;
@@ -92,6 +92,9 @@ impl<'a> Backlog<'a> {
             );
         }
         let mut new = find_new_files(&listed, &mut ledger, feed, TimeSource::of(feed)?)?;
+        if reload::begin(&new.files, &mut ledger, feed)? {
+            new = find_new_files(&listed, &mut ledger, feed, TimeSource::of(feed)?)?;
+        }
         if feed.format() == Format::Extract {
             new.files = extract::whole_extracts(listed, &new.files);
         }
@@ -173,13 +176,48 @@ impl<'a> Backlog<'a> {
         if is_extract {
             return extract::read_earliest(&mut self.files, batch);
         }
-        batch.set_input_kind(InputKind::Changes)?;
-        let changes = batch.read_files(FileRead { files: &self.files, ledger: Some(&self.ledger) })?;
+        let changes = if batch.feed().is_dated_by_name() {
+            self.read_dated_changes(batch)?
+        } else {
+            self.read_changes(batch)?
+        };
         if changes.torn_lines.is_empty() {
             self.files.drain(..changes.files.len());
         }
         finished.files.extend(changes.files);
         finished.torn_lines = changes.torn_lines;
+        Ok(finished)
+    }
+
+    fn read_changes(&self, batch: &mut Batch) -> Result<FinishedFiles> {
+        let feed = batch.feed();
+        batch.set_input_kind(InputKind::Changes)?;
+        let mut finished = batch.read_files(FileRead { files: &self.files, ledger: Some(&self.ledger) })?;
+        let mut has_reload = false;
+        for (_, progress) in finished.files.iter_mut().filter(|(name, _)| feed.format().is_full_load(name)) {
+            progress.epochs = feed.epochs.len();
+            has_reload |= progress.epochs > 0;
+        }
+        if has_reload {
+            reload::add_truncates(batch)?;
+        }
+        Ok(finished)
+    }
+
+    /// For files whose records all have the time of the file.
+    fn read_dated_changes(&self, batch: &mut Batch) -> Result<FinishedFiles> {
+        let mut finished = FinishedFiles::default();
+        for times in extract::times_of_changed_rows(&self.files, batch)?.chunk_by(i64::eq) {
+            let files = &self.files[finished.files.len()..][..times.len()];
+            batch.set_input_kind(InputKind::ChangesAt(times[0]))?;
+            let part = batch.read_files(FileRead { files, ledger: Some(&self.ledger) })?;
+            let is_cut_short = part.files.len() < files.len();
+            finished.files.extend(part.files);
+            finished.torn_lines.extend(part.torn_lines);
+            if is_cut_short || batch.is_due() {
+                break;
+            }
+        }
         Ok(finished)
     }
 

@@ -16,10 +16,12 @@ mod feed_loader;
 mod file_blocks;
 mod files;
 mod group;
+mod history_ends;
 mod input;
 mod live;
 mod new_files;
 mod pipeline;
+mod reload;
 mod schedule;
 
 pub use self::batch::Batch;

@@ -25,8 +25,9 @@ pub enum TimeSource {
 impl TimeSource {
     pub fn of(feed: &Feed) -> Result<Self> {
         let is_from_records = match Feed::expression("time", feed.time.as_ref())? {
+            _ if feed.format() == Format::Extract => feed.extract_by.is_some(),
             Some(time) => time.check_repeatable().is_ok(),
-            None => !matches!(feed.format(), Format::Extract | Format::Dms),
+            None => feed.format() != Format::Dms && !feed.is_dated_by_name(),
         };
         Ok(if is_from_records { Self::Records } else { Self::NameOrLoad })
     }

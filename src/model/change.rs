@@ -48,6 +48,8 @@ pub const KNOWN: &str = "_scd_known";
 pub const OLD_ID: &str = "_scd_old_id";
 /// Only for extracts: the fingerprint by which the next extract knows that a row is unchanged.
 pub const ROW_HASH: &str = "_scd_hash";
+/// Only for extracts with `time` or `scope`: when the row says that it last changed. [`TIME`] is that of the extract.
+pub const OWN_TIME: &str = "_scd_own_time";
 
 /// Only after `retain` has thinned the journal: set where the changes right after this one were dropped.
 pub const THINNED: &str = "_scd_thinned";

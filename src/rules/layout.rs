@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::column_options::ColumnOptions;
 use super::options::{DimensionType, Rules};
 use super::order::ChangeOrder;
+use super::own_times::OwnTimes;
 use crate::error::{Error, Result};
 use crate::model::arrays::{field, find_column, same_name};
 use crate::model::change::{self, ChangeColumns, source_fields};
@@ -261,8 +262,10 @@ impl SchemaBuilder {
 /// The journal's columns that the dimension stores or `apply_when` tests, and the metadata that the rules need.
 fn input_schema(journal: &Schema, dimension: &SchemaBuilder, apply_when: Option<&Expression>) -> SchemaRef {
     let tested = apply_when.map_or(&[][..], Expression::columns);
+    let has_own_times = journal.field_with_name(change::OWN_TIME).is_ok();
     let is_read = |name: &str| {
         name == change::KNOWN
+            || (has_own_times && OwnTimes::COLUMNS.contains(&name))
             || ChangeOrder::COLUMNS.contains(&name)
             || ChangeColumns::COLUMNS.contains(&name)
             || tested.iter().any(|tested| same_name(tested, name))

@@ -13,6 +13,7 @@ use std::ops::Range;
 use arrow::array::{AsArray, BinaryArray, Int64Array, RecordBatch, StringArray};
 
 use super::commits;
+use super::own_times::OwnTimes;
 use super::timeline::Truncates;
 use super::tombstones;
 use crate::error::Result;
@@ -30,6 +31,7 @@ pub struct ChangeOrder {
     ids: Int64Array,
     times: Int64Array,
     sequences: BinaryArray,
+    pub(super) own_times: Option<OwnTimes>,
 }
 
 /// One change in its place among those of its key.
@@ -56,6 +58,7 @@ impl ChangeOrder {
             ids: integers(column(changes, CHANGE_ID)?)?,
             times: integers(column(changes, TIME)?)?,
             sequences: column(changes, SEQUENCE)?.as_binary().clone(),
+            own_times: OwnTimes::of(changes)?,
         })
     }
 
@@ -120,7 +123,7 @@ impl OrderedChange<'_> {
         (self.sequence, wins_tie) > (&*truncate.sequence, false)
     }
 
-    pub(super) fn is_from_bootstrap(&self) -> bool {
+    pub fn is_from_bootstrap(&self) -> bool {
         self.sequence.first() == Some(&BOOTSTRAP)
     }
 

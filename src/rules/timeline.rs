@@ -96,6 +96,9 @@ impl<'a> Timeline<'a> {
             self.limit_assumed_times();
             self.date_by_commit_where_time_stood_still();
         }
+        if let Some(own_times) = &self.order.own_times {
+            own_times.apply(&mut self.changes);
+        }
 
         let mut clock = i64::MIN;
         let mut remaining = &truncates.0[..];

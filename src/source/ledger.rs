@@ -37,6 +37,13 @@ pub struct FileProgress {
     /// The contents under this name that were retracted. They outlast the file's replacement.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub retracted: Vec<ContentId>,
+    /// Only for a file of a DMS full load: how many `epochs` the feed had when it was read.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub epochs: usize,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 /// What a file is known by, whatever its name.
@@ -93,6 +100,11 @@ impl FileLedger {
     pub fn record(&mut self, name: String, mut progress: FileProgress) {
         progress.retracted = self.0.remove(&name).map(|earlier| earlier.retracted).unwrap_or_default();
         self.0.insert(name, progress);
+    }
+
+    /// Has the files that are chosen count as never read.
+    pub fn forget(&mut self, is_chosen: impl Fn(&str, &FileProgress) -> bool) {
+        self.0.retain(|name, progress| !is_chosen(name, progress));
     }
 
     /// Whether this very version of the file has been read to its end.

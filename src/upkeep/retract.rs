@@ -59,6 +59,10 @@ impl Retraction {
 
     fn find(tables: &FeedTables, origin: &str, since: Option<i64>) -> Result<Self> {
         let journal = tables.journal.snapshot();
+        if tables.feed().extract_by.is_some() || !journal.state().extract_scopes.is_empty() {
+            return Err(Error::usage("extracts with `scope` or `extract_by` cannot be retracted")
+                .with_hint("deliver the right rows with the same date, which corrects the extract"));
+        }
         let ledger = tables.journal.ledger()?;
         // A file that was renamed or copied has its changes under the name that it was loaded by.
         let origin = ledger.get(origin).and_then(|file| file.loaded_as.as_deref()).unwrap_or(origin);

@@ -122,7 +122,7 @@ fn configuration_errors() {
         .edit("scd.toml", "time = 'at'", "types = { x = 'money' }")
         .run("load");
     terminal
-        .edit("scd.toml", "types = { x = 'money' }", "")
+        .edit("scd.toml", "types = { x = 'money' }", "scope = 'region'")
         .run("load")
         .run("load --config other.toml")
         .run("load --memory 5")

@@ -7,6 +7,7 @@ use arrow::array::{AsArray, BinaryArray, StringArray};
 use chrono_tz::Tz;
 
 use super::audit_columns::{Operation, read_operations, read_text, take_text};
+use crate::config::Format;
 use crate::error::{Error, Result};
 use crate::format::decoder::Decoder;
 use crate::format::records::{Envelope, Records};
@@ -24,7 +25,7 @@ pub fn take_envelope(records: &mut Records, decoder: &Decoder, origin: &str) -> 
     }
     let rows = records.lines.len();
     let ops = match take_text(records, "Op")? {
-        _ if is_full_load(file_name) => vec![Some(Op::Read); rows],
+        _ if Format::Dms.is_full_load(file_name) => vec![Some(Op::Read); rows],
         Some(codes) => read_operations(records, "Op", &codes, operation),
         None if !decoder.csv.columns.is_empty() && starts_with_operations(records) => {
             return Err(Error::input(
@@ -36,7 +37,7 @@ pub fn take_envelope(records: &mut Records, decoder: &Decoder, origin: &str) -> 
         }
         None => vec![Some(Op::Insert); rows],
     };
-    let is_the_sequence = decoder.sequence.has(CHANGE_NUMBER) && !is_full_load(file_name);
+    let is_the_sequence = decoder.sequence.has(CHANGE_NUMBER) && !Format::Dms.is_full_load(file_name);
     let change_numbers =
         if is_the_sequence { read_text(records, CHANGE_NUMBER)? } else { take_text(records, CHANGE_NUMBER)? };
     let sequences = encode_sequences(change_numbers.as_ref(), file_name, &records.lines)?;
@@ -51,10 +52,6 @@ pub fn take_envelope(records: &mut Records, decoder: &Decoder, origin: &str) -> 
         _ => vec![file_time; rows],
     };
     Ok(Envelope { ops, times, sequences, unsent: StringArray::new_null(rows), actors: None })
-}
-
-fn is_full_load(file_name: &str) -> bool {
-    file_name.starts_with("LOAD")
 }
 
 /// In a file without a header, only the number of values tells whether the first is `Op`.
@@ -79,7 +76,7 @@ fn encode_sequences(
     file_name: &str,
     lines: &[i64],
 ) -> Result<BinaryArray> {
-    if is_full_load(file_name) {
+    if Format::Dms.is_full_load(file_name) {
         return encode_rows(lines.len(), |out, _| push_integer(out, 0));
     }
     encode_rows(lines.len(), |out, row| {

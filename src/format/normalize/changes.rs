@@ -15,7 +15,7 @@ use super::Normalizer;
 use super::timing::Timing;
 use crate::error::{Error, Result};
 use crate::format::records::Problem;
-use crate::model::arrays::{batch_of, from_integers};
+use crate::model::arrays::{batch_of, from_integers, value_at};
 use crate::model::change::{self, Op, is_metadata_column};
 use crate::model::gather::repeated;
 use crate::model::order;
@@ -37,6 +37,7 @@ pub struct BadRow {
     pub values: String,
     /// Its encoded key, unless a part of that is NULL.
     pub key: Option<Vec<u8>>,
+    pub extract_time: Option<i64>,
 }
 
 impl Normalizer<'_> {
@@ -84,6 +85,9 @@ impl Normalizer<'_> {
         }
         if let Some(old_ids) = self.old_ids {
             columns.push((change::OLD_ID.into(), old_ids));
+        }
+        if let Some(own_times) = self.own_times {
+            columns.push((change::OWN_TIME.into(), own_times));
         }
         let changes = keep_changes(batch_of(columns)?, &self.ops)?;
         Ok(Normalized { changes, bad, excluded })
@@ -144,7 +148,9 @@ impl Normalizer<'_> {
                 problem.value = Some("(excluded)".into());
             }
             let key = encoded_key(key, row)?;
-            bad_rows.push(BadRow { line: self.lines[row], problem, values: row_as_json(columns, row)?, key });
+            let extract_time = self.extract_times.as_ref().and_then(|times| value_at(times, row));
+            let values = row_as_json(columns, row)?;
+            bad_rows.push(BadRow { line: self.lines[row], problem, values, key, extract_time });
         }
         Ok(bad_rows)
     }

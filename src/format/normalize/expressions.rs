@@ -81,14 +81,17 @@ impl Normalizer<'_> {
         let decoder = self.decoder;
         if let Some(condition) = &decoder.delete_when {
             let op = match decoder.reading {
-                InputKind::Changes | InputKind::Bootstrap(..) => Some(Op::Delete),
+                InputKind::Changes | InputKind::ChangesAt(_) | InputKind::Bootstrap(..) => Some(Op::Delete),
+                // The row still shows that there is an extract of its time and scope.
+                InputKind::Extracts(_) => Some(Op::Delete),
+                InputKind::Extract(_) if decoder.has_scope => Some(Op::Delete),
                 // These say that a key is deleted by lacking its row.
                 InputKind::Extract(_) | InputKind::Comparison(_) | InputKind::History { .. } => None,
             };
             self.set_op_where(condition, op)?;
         }
         if let Some(condition) = &decoder.truncate_when
-            && matches!(decoder.reading, InputKind::Changes)
+            && decoder.reading.is_changes()
         {
             self.set_op_where(condition, Some(Op::Truncate))?;
         }

@@ -6,8 +6,10 @@
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, UInt32Array};
 use arrow::compute::{cast, take, take_record_batch};
 use arrow::datatypes::DataType;
+use chrono_tz::Tz;
 
 use super::Normalizer;
+use super::ends::HistoryEnds;
 use super::sequence_column::parse_sequence_column;
 use super::timing::{Axis, Timing};
 use crate::error::{Error, Result};
@@ -55,6 +57,8 @@ struct Validity {
     /// The same two columns in their own type, to show a value in a message.
     typed_starts: ArrayRef,
     typed_ends: ArrayRef,
+    written_as: HistoryEnds,
+    zone: Tz,
 }
 
 impl Validity {
@@ -62,9 +66,13 @@ impl Validity {
         self.starts.value(row)
     }
 
-    /// `None` for a current version.
+    /// The first instant after the version; `None` for a current one.
     fn end(&self, row: usize) -> Option<i64> {
-        value_at(&self.ends, row).filter(|&end| self.axis == Axis::Sequence || end < FOREVER)
+        let written =
+            value_at(&self.ends, row).filter(|&end| self.axis == Axis::Sequence || end < FOREVER)?;
+        let end = self.written_as.exclusive(written, self.zone);
+        // With inclusive ends, a version that was replaced on its first day ends the day before.
+        Some(if self.written_as == HistoryEnds::Unknown { end.max(self.start(row)) } else { end })
     }
 
     fn problem(&self, row: usize, columns: &HistoryColumns, loaded_at: i64) -> Option<Problem> {
@@ -91,11 +99,12 @@ impl Normalizer<'_> {
         valid_from: &str,
         valid_to: &str,
         id: Option<&str>,
+        ends: HistoryEnds,
     ) -> Result<Timing> {
         let named: Vec<_> = [valid_from, valid_to].into_iter().chain(id).map(str::to_owned).collect();
         check_columns("bootstrap", &named, &column_names(self.values.schema_ref()))?;
         let columns = HistoryColumns::new(valid_from, valid_to, id);
-        let validity = self.read_validity(&columns)?;
+        let validity = self.read_validity(&columns, ends)?;
         self.check_versions(&validity, &columns)?;
 
         let versions = self.rows();
@@ -125,7 +134,7 @@ impl Normalizer<'_> {
         Ok(Timing { times: from_integers(times.into(), &validity.axis.data_type())?, sequences })
     }
 
-    fn read_validity(&mut self, columns: &HistoryColumns) -> Result<Validity> {
+    fn read_validity(&mut self, columns: &HistoryColumns, written_as: HistoryEnds) -> Result<Validity> {
         let starts = self.column(columns.valid_from);
         let starts = parse_sequence_column(&mut self.converter(columns.valid_from), &starts)?;
         let has_only_a_sequence = self.decoder.time.is_none() && self.decoder.sequence.len() == 1;
@@ -143,6 +152,8 @@ impl Normalizer<'_> {
             ends: integers(&ends)?,
             typed_starts: starts,
             typed_ends: ends,
+            written_as,
+            zone: self.decoder.dialect.zone,
         })
     }
 

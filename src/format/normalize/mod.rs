@@ -5,6 +5,7 @@
 //! row notes it and goes on, and the last step leaves those rows out.
 
 mod changes;
+mod ends;
 mod expressions;
 mod history;
 mod sequence_column;
@@ -13,12 +14,13 @@ mod timing;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, StringArray, new_null_array,
+    Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions, StringArray, new_null_array,
 };
 use arrow::compute::nullif;
 use arrow::datatypes::{DataType, Schema};
 
 use self::changes::Normalized;
+pub use self::ends::{EndUnit, HistoryEnds};
 use self::sequence_column::parse_sequence_column;
 use self::timing::Timing;
 use crate::error::{Error, Result, nearest};
@@ -28,8 +30,7 @@ use crate::format::decoder::{Decoder, InputKind};
 use crate::format::records::{Envelope, Problem, Records};
 use crate::model::arrays::{column_names, field, find_column, same_name};
 use crate::model::change::Op;
-use crate::model::order::{BOOTSTRAP, sequence_at};
-use crate::model::types::timestamp;
+use crate::model::order::BOOTSTRAP;
 
 pub fn normalize(records: Records, context: &DecodeContext, origin: &str) -> Result<Normalized> {
     let mut normalizer = Normalizer::new(records, context);
@@ -39,12 +40,13 @@ pub fn normalize(records: Records, context: &DecodeContext, origin: &str) -> Res
     normalizer.check_key()?;
     let rows = normalizer.rows();
     let timing = match &context.decoder.reading {
-        InputKind::Changes => normalizer.time_changes()?,
-        InputKind::Extract(time) => Timing::uniform(*time, &timestamp(), &sequence_at(*time), rows)?,
+        InputKind::Changes | InputKind::ChangesAt(_) => normalizer.time_changes()?,
+        InputKind::Extract(time) => normalizer.time_extract(*time)?,
+        InputKind::Extracts(column) => normalizer.time_extracts(column)?,
         InputKind::Bootstrap(time, axis) => Timing::uniform(*time, axis, &[BOOTSTRAP], rows)?,
         InputKind::Comparison(axis) => Timing::uniform(i64::MAX, axis, &[], rows)?,
-        InputKind::History { valid_from, valid_to, id } => {
-            normalizer.versions_to_changes(valid_from, valid_to, id.as_deref())?
+        InputKind::History { valid_from, valid_to, id, ends } => {
+            normalizer.versions_to_changes(valid_from, valid_to, id.as_deref(), *ends)?
         }
     };
     normalizer.into_changes(timing, origin)
@@ -65,6 +67,10 @@ struct Normalizer<'a> {
     absent_means_unsent: bool,
     /// Only for an existing history: the surrogate key that each version had there.
     old_ids: Option<ArrayRef>,
+    /// Only for extracts with `time` or `scope`: when each row says that it last changed.
+    own_times: Option<ArrayRef>,
+    /// Only with `extract_by`: the time of each row's extract.
+    extract_times: Option<Int64Array>,
     bad: Vec<(usize, Problem)>,
 }
 
@@ -91,6 +97,8 @@ impl<'a> Normalizer<'a> {
             envelope,
             absent_means_unsent: has_header,
             old_ids: None,
+            own_times: None,
+            extract_times: None,
             bad,
         }
     }

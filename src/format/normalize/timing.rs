@@ -2,22 +2,23 @@
 //!
 //! The time says from when a version is valid, and the sequence orders the changes of one key. For
 //! both, the feed's options win over what the format says. A change with no time at all gets that of
-//! the load, and one with no log position is ordered by its time.
+//! its file or of the load, and one with no log position is ordered by its time.
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Int64Array};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Int64Array, new_null_array};
 use arrow::datatypes::DataType;
 
 use super::Normalizer;
-use crate::config::Format;
+use crate::config::{Format, is_load_time};
 use crate::error::{Error, Result};
 use crate::format::convert::INSTANT;
+use crate::format::decoder::InputKind;
 use crate::format::records::Problem;
 use crate::model::arrays::{from_integers, integers, value_at};
 use crate::model::change::Op;
 use crate::model::gather::repeated;
-use crate::model::order::{self, Note};
+use crate::model::order::{self, Note, sequence_at};
 use crate::model::time::{MICROS_PER_DAY, format_micros};
-use crate::model::types::ColumnType;
+use crate::model::types::{ColumnType, timestamp};
 
 /// When each change happened, and its place in the order.
 pub struct Timing {
@@ -68,12 +69,66 @@ impl<'a> Normalizer<'a> {
         let sequence_columns = self.sequence_columns();
         let time_column = self.time_column(&sequence_columns)?;
         let axis = time_column.as_ref().map_or(Axis::Time, |column| column.axis);
-        let times: Vec<_> = (0..self.rows()).map(|row| self.time_of(row, time_column.as_ref())).collect();
+        let default_time = match self.decoder.reading {
+            InputKind::ChangesAt(time) => time,
+            _ => self.loaded_at,
+        };
+        let mut times: Vec<_> = (0..self.rows())
+            .map(|row| self.time_of(row, time_column.as_ref()).unwrap_or(default_time))
+            .collect();
+        if self.decoder.format == Format::Dms {
+            self.date_reloads_at_their_epoch(&mut times);
+        }
         let sequences = self.encode_sequences(&sequence_columns, &times, axis)?;
         if !self.is_ordered_by_time() {
             self.reject_future_times(&times, time_column.map_or("time", |column| column.name));
         }
         Ok(Timing { times: from_integers(times.into(), &axis.data_type())?, sequences })
+    }
+
+    /// For the rows of the extract at `time`.
+    pub(super) fn time_extract(&mut self, time: i64) -> Result<Timing> {
+        self.read_own_times()?;
+        Timing::uniform(time, &timestamp(), &sequence_at(time), self.rows())
+    }
+
+    /// For the rows of several extracts, whose times are in the column `name`.
+    pub(super) fn time_extracts(&mut self, name: &str) -> Result<Timing> {
+        self.read_own_times()?;
+        let values = self.column(name);
+        let values = self.converter(name).convert(&values, &INSTANT)?;
+        let error = Error::input("the time of the row's extract is NULL or missing")
+            .with_hint("give every row one, or check `extract_by`");
+        let problem = self.missing_value(name, error);
+        self.reject_nulls(&values, |_| true, &problem);
+        self.extract_times = Some(integers(&values)?);
+        let times: Vec<_> = integers(&values)?.iter().map(|time| time.unwrap_or(self.loaded_at)).collect();
+        self.reject_future_times(&times, name);
+        let sequences = order::encode_rows(times.len(), |out, row| order::push_instant(out, times[row]))?;
+        Ok(Timing { times: from_integers(times.into(), &timestamp())?, sequences })
+    }
+
+    /// An extract's row may lack its own time, and then has that of the extract.
+    fn read_own_times(&mut self) -> Result<()> {
+        let decoder = self.decoder;
+        if let Some(time) = &decoder.time {
+            let values = self.evaluate(time)?;
+            self.own_times = Some(self.converter(time.text()).convert(&values, &INSTANT)?);
+        } else if decoder.has_scope {
+            self.own_times = Some(new_null_array(&timestamp(), self.rows()));
+        }
+        Ok(())
+    }
+
+    /// All of a reload takes effect at one instant, together with the deletes of the keys that it lacks.
+    fn date_reloads_at_their_epoch(&self, times: &mut [i64]) {
+        for (time, op) in times.iter_mut().zip(&self.ops) {
+            if *op == Some(Op::Read)
+                && let Some(&start) = self.decoder.epoch_starts.iter().rfind(|&&start| start <= *time)
+            {
+                *time = start;
+            }
+        }
     }
 
     fn sequence_columns(&mut self) -> Vec<ArrayRef> {
@@ -94,7 +149,7 @@ impl<'a> Normalizer<'a> {
         let decoder = self.decoder;
         match (&decoder.time, sequence_columns) {
             // The load's one time stands in, so that all of its blocks agree.
-            (Some(time), _) if time.text().trim().eq_ignore_ascii_case("now()") => Ok(None),
+            (Some(time), _) if is_load_time(time.text()) => Ok(None),
             (Some(time), _) => {
                 let values = self.evaluate(time)?;
                 self.read_times(time.text(), &values, Axis::Time).map(Some)
@@ -134,11 +189,10 @@ impl<'a> Normalizer<'a> {
     }
 
     #[inline]
-    fn time_of(&self, row: usize, time_column: Option<&TimeColumn>) -> i64 {
+    fn time_of(&self, row: usize, time_column: Option<&TimeColumn>) -> Option<i64> {
         time_column
             .and_then(|column| value_at(&column.values, row))
             .or_else(|| self.envelope.as_ref()?.times[row])
-            .unwrap_or(self.loaded_at)
     }
 
     /// From the `sequence` columns, or else the log position, or else the time.
@@ -171,14 +225,15 @@ impl<'a> Normalizer<'a> {
             } else {
                 null_buffers.iter().any(|nulls| nulls.is_null(row))
             };
+            let epoch = epoch_starts.partition_point(|&start| is_latest_epoch || start <= times[row]);
             if lacks_sequence {
                 if self.decoder.format == Format::Dms && self.ops[row] == Some(Op::Read) {
-                    // The full load comes before every change.
+                    // A full load comes before every change of its epoch.
+                    order::push_epoch(out, epoch);
                     order::push_null(out);
                 }
                 return;
             }
-            let epoch = epoch_starts.partition_point(|&start| is_latest_epoch || start <= times[row]);
             order::push_epoch(out, epoch);
             if !columns.is_empty() {
                 for column in &columns {

@@ -3,20 +3,33 @@
 //! Memory holds one 64-bit hash for each living key, of the key and its values. A row of the extract
 //! with such a hash is [`unchanged`], and is dropped as it is decoded. The rest are changes. A key whose
 //! hash no row had, and that has no change, is a delete; [`past`] works those out.
+//!
+//! If the extract is late, [`reconcile`] finds what keeps the later ones as they were. It also does all the
+//! comparing for a file with [`several`] extracts.
 
-mod later;
+mod implied;
 mod names;
 mod past;
+mod reconcile;
+mod repeated_key;
+mod respelled;
 mod row_hashes;
+mod scope;
+mod series;
+mod several;
 mod unchanged;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BinaryArray, Int64Array, StringArray};
-
-use self::later::LaterExtracts;
-pub use self::names::{extract_of, time_in_name, whole_extracts};
+use self::implied::{Insertion, NewRows, Place, add_changes};
+pub use self::names::{extract_of, time_in_name, times_of_changed_rows, whole_extracts};
 use self::past::TableAtTime;
+use self::reconcile::DeleteCount;
+use self::repeated_key::{places_of_key, repeated_key};
+use self::respelled::respelled_keys_warning;
+use self::scope::Scope;
+use self::series::Coverage;
 #[cfg(feature = "cluster")]
 pub use self::unchanged::RowFingerprinter;
 pub use self::unchanged::UnchangedRowFilter;
@@ -27,13 +40,9 @@ use super::file_blocks::{FileRead, FinishedFiles};
 use crate::config::{Postgres, Share};
 use crate::error::{Error, Result};
 use crate::format::{Block, InputKind};
-use crate::journal::SortedBlock;
-use crate::model::arrays::{batch_of, from_integers};
-use crate::model::change::{KNOWN, LINE, LOADED_AT, OP, ORIGIN, Op, SEQUENCE, TIME, source_fields};
-use crate::model::order::sequence_at;
-use crate::model::sorted::SortedBatch;
+use crate::journal::JournalSnapshot;
+use crate::model::change::{Op, source_fields};
 use crate::model::time::format_micros;
-use crate::model::types::timestamp;
 use crate::source::{SourceFile, TableCopy};
 use crate::warehouse::{FeedReport, FeedTables};
 
@@ -41,13 +50,12 @@ const DEFAULT_MAX_DELETES: Share = Share::Percent(50.0);
 
 /// Takes the files of the earliest extract out of `files`, and reads them.
 pub fn read_earliest(files: &mut Vec<SourceFile>, batch: &mut Batch) -> Result<FinishedFiles> {
-    let as_of = batch.context().options.as_of.as_deref();
-    let (time, files) = names::take_earliest(files, batch.feed(), as_of, batch.loaded_at())?;
-    let name = match &files[..] {
-        [only] => &only.name,
-        _ => files[0].name.rsplit_once('/').map_or("", |(folder, _)| folder),
-    };
-    let extract = Extract::begin(name, time, batch)?;
+    if let Some(column) = &batch.feed().extract_by {
+        return several::read_first(column, files, batch);
+    }
+    let (time, files) = names::take_earliest(files, batch)?;
+    let name = names::name_of(&files);
+    let extract = Extract { files: &files, ..Extract::begin(&name, time, batch)? };
     let finished = batch.read_files(FileRead { files: &files, ledger: None })?;
     extract.finish(batch)?;
     Ok(finished)
@@ -61,19 +69,34 @@ pub fn read_table<'a>(
     report: &mut FeedReport,
 ) -> Result<Option<Batch<'a>>> {
     let mut batch = Batch::new(context, tables, InputKind::Changes)?;
+    let time = time_of_table(&batch)?;
     let mut table = TableCopy::start(context.command.config, options, tables.feed())?;
-    let time = batch.loaded_at();
     let name = table.name();
     let extract = Extract::begin(&name, time, &mut batch)?;
     batch.read_blocks(&mut table)?;
     extract.finish(&mut batch)?;
     // No extract of a table comes late, so the list of their times would only grow.
-    batch.appender_mut().state_mut().extracts.retain(|known, _| *known == time);
+    let state = batch.appender_mut().state_mut();
+    state.extracts.retain(|known, _| *known == time);
+    state.extract_scopes.retain(|known, _| *known == time);
     if batch.appender().added_changes() == 0 && batch.rejects().is_empty() {
         report.read += batch.records_read();
         return Ok(None);
     }
     Ok(Some(batch))
+}
+
+/// That of `--as-of`, or else of the load.
+fn time_of_table(batch: &Batch) -> Result<i64> {
+    let Some(time) = batch.as_of()? else { return Ok(batch.loaded_at()) };
+    match batch.appender().state().extracts.keys().next_back() {
+        Some(&last) if time < last => Err(Error::usage(format!(
+            "--as-of is before the table's last extract, which is of {}",
+            format_micros(last)
+        ))
+        .with_hint("give a later time, or none")),
+        _ => Ok(time),
+    }
 }
 
 impl BlockSource for TableCopy {
@@ -86,9 +109,10 @@ impl BlockSource for TableCopy {
 /// One extract while it is being read into a batch.
 struct Extract<'a> {
     name: &'a str,
+    /// None if it is not from files.
+    files: &'a [SourceFile],
     time: i64,
     past: TableAtTime,
-    later: LaterExtracts,
     filter: Arc<UnchangedRowFilter>,
 }
 
@@ -96,97 +120,104 @@ impl<'a> Extract<'a> {
     /// Has the batch take only the rows that differ from the journal's.
     fn begin(name: &'a str, time: i64, batch: &mut Batch) -> Result<Self> {
         batch.set_input_kind(InputKind::Extract(time))?;
+        check_after_bootstrap(name, time, batch)?;
         let journal = batch.appender().base();
-        if let Some(latest) = journal.state().bootstrap_time.filter(|&latest| time < latest) {
-            return Err(Error::input(format!("{name} is older than the bootstrap, which reaches to {}", format_micros(latest)))
-                .with_hint("the bootstrap comes before every extract; take this one out of the feed, or put its time of day in its name"));
-        }
         let command = &batch.context().command;
-        let later = LaterExtracts::after(journal, time)?;
         let past = TableAtTime::new(journal.clone(), time, command.budget)?;
-        let filter =
-            UnchangedRowFilter::new(command.config, batch.feed_name(), journal, name, past.row_hashes()?)?;
+        let filter = UnchangedRowFilter::new(command.config, batch.feed_name(), journal, past.row_hashes()?)?;
         let filter = Arc::new(filter);
         batch.set_filter(Some(filter.clone()));
-        Ok(Self { name, time, past, later, filter })
+        Ok(Self { name, files: &[], time, past, filter })
     }
 
     /// Adds the changes that the extract implies: its deletes, and what keeps later extracts as they were.
     fn finish(self, batch: &mut Batch) -> Result<()> {
         let name = self.name;
+        let feed = batch.feed();
         batch.set_filter(None);
-        if batch.records_read() == 0 && !batch.context().options.allow_deletes {
+        if batch.records_read() == 0 && feed.scope.is_empty() && !batch.context().options.allow_deletes {
             return Err(Error::input(format!("{name} is empty, so it would delete every key"))
                 .with_hint("replace or remove it; if the table really is empty, load with --allow-deletes"));
         }
+        let scope = Scope::new(feed, batch.take_scopes().remove(&self.time).unwrap_or_default());
+        let coverage = Coverage::new(scope.clone(), self.time, batch.rejects());
         let changed = batch.appender_mut().flush()?;
-        let differences =
-            self.past.compare(&changed, &self.filter, batch.rejects(), !self.later.is_empty())?;
-        self.check_deletes(differences.iter().map(|part| part.deleted.len()).sum(), batch)?;
-        for part in differences {
-            self.add(&part.deleted, Op::Delete, self.time, batch)?;
-            // The next extract stays as it was: where this one made a difference, that is undone there.
-            for (rows, next) in self.later.assign(&self.past, part.added)? {
-                self.add(&rows, Op::Delete, next.time, batch)?;
-            }
-            for (rows, next) in self.later.assign(&self.past, part.superseded)? {
-                self.add(&self.past.whole_rows(&rows, next.source_columns)?, Op::Update, next.time, batch)?;
-            }
+        let differences = self.past.compare(&changed, &self.filter, &coverage, &feed.scope)?;
+        if let Some(key) = &differences.repeated_key {
+            return Err(self.repeated_key(key, &changed, batch)?);
         }
-        if batch.rejects().iter().any(|reject| reject.key.is_none()) {
-            batch
-                .warn(format!("{name} deletes no key, because it has a bad record whose key cannot be read"));
+        check_deletes(name, differences.count(), batch)?;
+        if let Some(warning) = respelled_keys_warning(name, &differences.deleted, &changed)? {
+            batch.warn(warning);
         }
-        let source_columns = source_fields(&batch.appender().schema()).count();
-        batch.appender_mut().state_mut().extracts.insert(self.time, source_columns);
-        Ok(())
+        for keys in &differences.deleted {
+            add_changes(&keys.batch, Op::Delete, &vec![self.time; keys.len()], Place::Implied(name), batch)?;
+        }
+        let is_late =
+            batch.appender().state().extracts.keys().next_back().is_some_and(|&last| last > self.time);
+        if is_late {
+            let extracts = BTreeMap::from([(self.time, coverage)]);
+            let changes = batch.appender_mut().flush()?;
+            Insertion::new(name, NewRows::Differences, extracts, batch)?.run(&changes, batch)?;
+        }
+        warn_of_unknown_keys(name, batch);
+        record_extract(self.time, scope, batch)
     }
 
-    fn check_deletes(&self, deletes: usize, batch: &Batch) -> Result<()> {
-        let keys = self.filter.living_keys();
-        let (is_too_many, limit) = match batch.feed().max_deletes.unwrap_or(DEFAULT_MAX_DELETES) {
-            Share::Keys(most) => (deletes as u64 > most, most.to_string()),
-            Share::Percent(most) => (100.0 * deletes as f64 > most * keys as f64, format!("\"{most}%\"")),
-        };
-        if is_too_many && !batch.context().options.allow_deletes {
-            return Err(Error::input(format!(
-                "{} would delete {deletes} of {keys} keys, which is more than max_deletes = {limit}",
-                self.name
-            ))
-            .with_hint("check that the extract is complete; if it is, load with --allow-deletes"));
+    fn repeated_key(&self, key: &[u8], changed: &JournalSnapshot, batch: &Batch) -> Result<Error> {
+        let can_read_again = !self.files.is_empty() && !self.files.iter().any(SourceFile::is_standard_input);
+        if can_read_again {
+            return Ok(repeated_key(self.name, key, &places_of_key(key, self.files, batch)?));
         }
-        Ok(())
+        let mut places = changed.places_of(key)?;
+        if places.len() == 1 {
+            places.push("and in a row that has not changed".into());
+        }
+        Ok(repeated_key(self.name, key, &places))
     }
+}
 
-    /// Adds `rows` to the batch as changes at `time`, which no line of the extract holds.
-    fn add(&self, rows: &SortedBatch, op: Op, time: i64, batch: &mut Batch) -> Result<()> {
-        let count = rows.len();
-        if count == 0 {
-            return Ok(());
-        }
-        let instant = |micros| from_integers(Int64Array::from_value(micros, count), &timestamp());
-        let mut columns: Vec<(&str, ArrayRef)> = Vec::new();
-        let metadata = [
-            (OP, Op::to_array(&vec![op; count])?),
-            (TIME, instant(time)?),
-            (SEQUENCE, Arc::new(BinaryArray::new_repeated(sequence_at(time), count))),
-            (ORIGIN, Arc::new(StringArray::new_repeated(self.name, count))),
-            (LINE, Arc::new(Int64Array::new_null(count))),
-            (LOADED_AT, instant(batch.loaded_at())?),
-        ];
-        for (field, array) in rows.batch.schema_ref().fields().iter().zip(rows.batch.columns()) {
-            let is_replaced = metadata.iter().any(|(name, _)| name == field.name());
-            // The mere presence of this column would say that the missing ones were not sent.
-            let is_blank = field.name() == KNOWN && array.null_count() == count;
-            if !is_replaced && !is_blank {
-                columns.push((field.name(), array.clone()));
-            }
-        }
-        columns.extend(metadata);
-        let block = SortedBlock::new(batch_of(columns)?, &batch.feed().key)?;
-        let memory = batch.context().command.budget.sort_bytes();
-        let appender = batch.appender_mut();
-        appender.add(block)?;
-        if appender.waiting_bytes() >= memory { appender.spill() } else { Ok(()) }
+fn check_after_bootstrap(name: &str, time: i64, batch: &Batch) -> Result<()> {
+    let Some(latest) = batch.appender().state().bootstrap_time.filter(|&latest| time < latest) else {
+        return Ok(());
+    };
+    Err(Error::input(format!("{name} is older than the bootstrap, which reaches to {}", format_micros(latest)))
+        .with_hint("the bootstrap comes before every extract; take this one out of the feed, or put its time of day in its name"))
+}
+
+fn check_deletes(name: &str, count: DeleteCount, batch: &Batch) -> Result<()> {
+    let DeleteCount { living, deleted } = count;
+    let (is_too_many, limit) = match batch.feed().max_deletes.unwrap_or(DEFAULT_MAX_DELETES) {
+        Share::Keys(most) => (deleted as u64 > most, most.to_string()),
+        Share::Percent(most) => (100.0 * deleted as f64 > most * living as f64, format!("\"{most}%\"")),
+    };
+    if !is_too_many || batch.context().options.allow_deletes {
+        return Ok(());
     }
+    let keys = if batch.feed().scope.is_empty() { "keys" } else { "keys in its scope" };
+    Err(Error::input(format!(
+        "{name} would delete {deleted} of {living} {keys}, which is more than max_deletes = {limit}"
+    ))
+    .with_hint("check that the extract is complete; if it is, load with --allow-deletes"))
+}
+
+fn warn_of_unknown_keys(name: &str, batch: &mut Batch) {
+    if batch.rejects().iter().any(|reject| reject.key.is_none()) {
+        batch.warn(format!("{name} deletes no key, because it has a bad record whose key cannot be read"));
+    }
+}
+
+/// Notes the extract in the journal's state, for those that come late.
+fn record_extract(time: i64, mut scope: Scope, batch: &mut Batch) -> Result<()> {
+    if batch.appender().state().extracts.contains_key(&time) {
+        scope = scope.union(Scope::stored(batch.appender().base(), batch.feed(), time)?);
+    }
+    let appender = batch.appender_mut();
+    let source_columns = source_fields(&appender.schema()).count();
+    appender.state_mut().extracts.insert(time, source_columns);
+    match scope {
+        Scope::WholeTable => drop(appender.state_mut().extract_scopes.remove(&time)),
+        Scope::Values(values) => appender.set_scope_of_extract(time, values)?,
+    }
+    Ok(())
 }

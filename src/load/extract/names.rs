@@ -1,11 +1,14 @@
 //! Which files make up one extract, and the time that their name gives it.
 
+use std::collections::HashSet;
+
 use chrono::{Datelike, NaiveDate};
 use itertools::Itertools;
 
 use crate::config::Feed;
 use crate::error::{Error, Result};
-use crate::model::time::{MICROS_PER_DAY, ParsedTime, format_micros, instant_from_number, parse_instant};
+use crate::load::batch::Batch;
+use crate::model::time::{MICROS_PER_DAY, ParsedTime, format_micros, instant_from_number};
 use crate::source::SourceFile;
 
 /// A number outside these is no year.
@@ -21,8 +24,7 @@ pub fn extract_of(path: &str) -> &str {
 
 /// All `listed` files of each extract that has a `new` one.
 pub fn whole_extracts(mut listed: Vec<SourceFile>, new: &[SourceFile]) -> Vec<SourceFile> {
-    let new_extracts: std::collections::HashSet<_> =
-        new.iter().map(|file| extract_of(&file.relative)).collect();
+    let new_extracts: HashSet<_> = new.iter().map(|file| extract_of(&file.relative)).collect();
     listed.retain(|file| new_extracts.contains(extract_of(&file.relative)));
     listed
 }
@@ -34,42 +36,80 @@ pub fn time_in_name(name: &str, feed: &Feed) -> Option<Result<i64>> {
     Some(instant.map_err(|error| error.at(format!("the time in the name of {name}"))))
 }
 
-/// Takes the files of the earliest extract out of `files`.
-pub fn take_earliest(
-    files: &mut Vec<SourceFile>,
-    feed: &Feed,
-    as_of: Option<&str>,
-    loaded_at: i64,
-) -> Result<(i64, Vec<SourceFile>)> {
-    let zone = feed.timezone.unwrap_or_default();
+/// What messages and `_origin` call the extract in these `files`.
+pub fn name_of(files: &[SourceFile]) -> String {
+    let first = &files[0];
+    match files.iter().map(|file| extract_of(&file.relative)).unique().count() {
+        1 if files.len() == 1 => first.name.clone(),
+        1 => first.name.rsplit_once('/').map_or("", |(folder, _)| folder).to_owned(),
+        count => format!("{} with {} more", first.name, count - 1),
+    }
+}
+
+/// Takes the first file or subfolder out of `files`.
+pub fn take_first(files: &mut Vec<SourceFile>) -> Vec<SourceFile> {
+    let name = extract_of(&files[0].relative).to_owned();
+    files.extract_if(.., |file| extract_of(&file.relative) == name).collect()
+}
+
+/// Takes the files of the earliest extract out of `files`. With a `scope`, all that have one time make one extract.
+pub fn take_earliest(files: &mut Vec<SourceFile>, batch: &Batch) -> Result<(i64, Vec<SourceFile>)> {
     let mut times = Vec::new();
     for name in files.iter().map(|file| extract_of(&file.relative)).unique() {
-        let time = match (time_in_name(name, feed), as_of) {
-            (Some(time), _) => time?,
-            (None, Some(as_of)) => parse_instant(as_of, None, zone)
-                .map_err(|error| Error::usage(format!("--as-of {as_of:?} {}", error.message())))?,
-            (None, None) if looks_dated(name) => {
-                return Err(Error::input(format!("the name of {name} seems to hold a date, but not one that says its year, month and day beyond doubt"))
-                    .with_hint("name it like customers_2026-03-01.csv, give the order in csv = { date_format = \"%d.%m.%Y\" }, or give its time with --as-of"));
-            }
-            (None, None) => loaded_at,
-        };
-        if time > loaded_at + MICROS_PER_DAY {
-            return Err(Error::input(format!(
-                "{name} is dated {}, which is more than a day in the future",
-                format_micros(time)
-            ))
-            .with_hint("correct its name, or --as-of"));
-        }
-        times.push((time, name.to_owned()));
+        times.push((time_of(name, batch)?, name.to_owned()));
     }
     times.sort();
-    if let Some([(_, a), (_, b)]) = times.array_windows().find(|[a, b]| a.0 == b.0 || are_parts(&a.1, &b.1)) {
-        return Err(Error::input(format!("{a} and {b} would both be the whole table at the same time"))
-            .with_hint("put each extract's date in its name; if they are parts of one extract, put them in a subfolder together"));
+    for [(time, name), (next_time, next_name)] in times.array_windows() {
+        if (time == next_time && batch.feed().scope.is_empty()) || are_parts(name, next_name) {
+            return Err(Error::input(format!("{name} and {next_name} would both be the whole table at the same time"))
+                .with_hint("put each extract's date in its name; if they are parts of one extract, put them in a subfolder together"));
+        }
     }
-    let (time, name) = times.swap_remove(0);
-    Ok((time, files.extract_if(.., |file| extract_of(&file.relative) == name).collect()))
+    let earliest = times[0].0;
+    let names: HashSet<_> =
+        times.iter().filter(|(time, _)| *time == earliest).map(|(_, name)| name.as_str()).collect();
+    Ok((earliest, files.extract_if(.., |file| names.contains(extract_of(&file.relative))).collect()))
+}
+
+/// The time of each of these `files` of changed rows, whose records have none.
+pub fn times_of_changed_rows(files: &[SourceFile], batch: &Batch) -> Result<Vec<i64>> {
+    let names = files.iter().map(|file| extract_of(&file.relative)).unique();
+    let mut undated = names.filter(|name| time_in_name(name, batch.feed()).is_none());
+    if let Some(first) = undated.next()
+        && let Some(second) = undated.next()
+    {
+        return Err(Error::input(format!("nothing says when the changes in {first} and in {second} happened"))
+            .with_hint("give the feed a `time` or `sequence` column, or put each file's date in its name; if they are of one time, put them in a subfolder together"));
+    }
+    let mut times = Vec::new();
+    for file in files {
+        let time = time_of(extract_of(&file.relative), batch)?;
+        // In a day's folder, a file may name its time of day.
+        let base_name = file.relative.rsplit('/').next().unwrap_or_default();
+        let own_time = time_in_name(base_name, batch.feed()).transpose()?;
+        times.push(own_time.filter(|own| (time..time + MICROS_PER_DAY).contains(own)).unwrap_or(time));
+    }
+    Ok(times)
+}
+
+/// The time in the `name`, or else that of `--as-of`, or else that of the load.
+fn time_of(name: &str, batch: &Batch) -> Result<i64> {
+    let Some(time) = time_in_name(name, batch.feed()).transpose()? else {
+        let as_of = batch.as_of()?;
+        if as_of.is_none() && looks_dated(name) {
+            return Err(Error::input(format!("the name of {name} seems to hold a date, but not one that says its year, month and day beyond doubt"))
+                .with_hint("name it like customers_2026-03-01.csv, give the order in csv = { date_format = \"%d.%m.%Y\" }, or give its time with --as-of"));
+        }
+        return Ok(as_of.unwrap_or(batch.loaded_at()));
+    };
+    if time > batch.loaded_at() + MICROS_PER_DAY {
+        return Err(Error::input(format!(
+            "{name} is dated {}, which is more than a day in the future",
+            format_micros(time)
+        ))
+        .with_hint("correct its name"));
+    }
+    Ok(time)
 }
 
 /// Whether two names end in counters such as `_0001` and `_0002`, which would also pass for times of day.

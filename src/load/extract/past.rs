@@ -1,22 +1,23 @@
 //! What the journal says the table was at an extract's time, and how the extract differs from that.
 
-use std::collections::HashSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
-use arrow::array::{AsArray, BinaryArray};
-use arrow::datatypes::{Int32Type, SchemaRef};
+use arrow::datatypes::SchemaRef;
+use itertools::Itertools;
 use rayon::prelude::*;
 
+use super::reconcile::DeleteCount;
 use super::row_hashes::{RowHashes, hash_of};
+use super::scope::scope_hashes;
+use super::series::Coverage;
 use super::unchanged::UnchangedRowFilter;
 use crate::error::{Error, Result};
-use crate::format::Reject;
 use crate::journal::JournalSnapshot;
-use crate::model::arrays::{column, integers, value_at, with_column};
+use crate::model::arrays::{column, find_column, integers, value_at};
 use crate::model::budget::MemoryBudget;
-use crate::model::change::{CHANGE_ID, KNOWN, ROW_HASH, SEQUENCE};
+use crate::model::change::ROW_HASH;
 use crate::model::order::sequence_at;
-use crate::model::sorted::{KeyRange, KeySelection, SortedBatch, key_groups, key_set, seek};
+use crate::model::sorted::{KeyRange, KeySelection, SortedBatch, key_groups, seek};
 use crate::rules::ChangeOrder;
 
 /// About what a row takes in memory with only its key, its place in the order and its fingerprint.
@@ -33,18 +34,37 @@ pub struct TableAtTime {
 
 /// The keys of one range that are alive at the extract's time.
 struct LivingKeys {
-    /// Each with the id of the change that made it so.
+    /// With the scope's columns.
     rows: SortedBatch,
     hashes: Vec<u64>,
 }
 
-/// What an extract does to one range of keys, besides the changes that it holds.
+/// What an extract does, besides the changes that it holds.
+#[derive(Default)]
 pub struct Differences {
-    pub deleted: SortedBatch,
-    /// If it is late: the keys that it adds, which a later one may have to delete again.
-    pub added: SortedBatch,
-    /// If it is late: the changes that it supersedes, with their ids, which a later one may have to repeat.
-    pub superseded: SortedBatch,
+    /// The keys, in parts.
+    pub deleted: Vec<SortedBatch>,
+    /// How many keys were alive in its scope.
+    living: usize,
+    /// The first key that it has different rows for.
+    pub repeated_key: Option<Vec<u8>>,
+}
+
+impl Differences {
+    fn of_repeated_key(key: &[u8]) -> Self {
+        Self { repeated_key: Some(key.to_vec()), ..Self::default() }
+    }
+
+    fn followed_by(mut self, other: Self) -> Self {
+        self.deleted.extend(other.deleted);
+        self.living += other.living;
+        self.repeated_key = self.repeated_key.or(other.repeated_key);
+        self
+    }
+
+    pub fn count(&self) -> DeleteCount {
+        DeleteCount { living: self.living, deleted: self.deleted.iter().map(SortedBatch::len).sum() }
+    }
 }
 
 impl TableAtTime {
@@ -58,13 +78,10 @@ impl TableAtTime {
         Ok(Self { journal, sequence: sequence_at(time), ranges, range_rows })
     }
 
-    fn living_keys(&self, range: &KeyRange) -> Result<LivingKeys> {
-        let mut columns = ChangeOrder::COLUMNS.to_vec();
-        // A journal that has only a bootstrap has no fingerprints.
-        if self.journal.schema().field_with_name(ROW_HASH).is_ok() {
-            columns.push(ROW_HASH);
-        }
-        let changes = read_on_this_core(&self.journal, &self.journal.columns(&columns)?, range)?;
+    fn living_keys(&self, range: &KeyRange, scope_columns: &[String]) -> Result<LivingKeys> {
+        let scope_columns: Vec<_> = scope_columns.iter().map(String::as_str).collect();
+        let columns = [&ChangeOrder::COLUMNS[..], &[ROW_HASH], &scope_columns].concat();
+        let changes = read_on_this_core(&self.journal, &columns_if_present(&self.journal, &columns)?, range)?;
         let order = ChangeOrder::of(&changes.batch)?;
         let fingerprints =
             changes.batch.column_by_name(ROW_HASH).map(|column| integers(column)).transpose()?;
@@ -83,72 +100,37 @@ impl TableAtTime {
                 hashes.push(hash_of(changes.keys.value(last.row), fingerprint as u64));
             }
         }
-        Ok(LivingKeys {
-            rows: changes.with_columns(&self.journal.columns(&[CHANGE_ID])?)?.take(&rows.into())?,
-            hashes,
-        })
+        let kept_columns = columns_if_present(&self.journal, &scope_columns)?;
+        Ok(LivingKeys { rows: changes.with_columns(&kept_columns)?.take(&rows.into())?, hashes })
     }
 
     pub fn row_hashes(&self) -> Result<RowHashes> {
         // One list for all, since collecting the parts first would take twice the memory.
         let hashes = Mutex::new(Vec::with_capacity(self.journal.rows()));
         self.ranges.par_iter().try_for_each(|range| {
-            let living = self.living_keys(range)?;
+            let living = self.living_keys(range, &[])?;
             hashes.lock().unwrap_or_else(PoisonError::into_inner).extend(living.hashes);
             Ok::<_, Error>(())
         })?;
         Ok(RowHashes::new(hashes.into_inner().unwrap_or_else(PoisonError::into_inner)))
     }
 
-    /// Sets the extract against the journal: its `changed` rows, those that the `filter` has found unchanged,
-    /// and its bad records.
+    /// Sets the extract against the journal: its `changed` rows, and those that the `filter` has found unchanged.
     pub fn compare(
         &self,
         changed: &JournalSnapshot,
         filter: &UnchangedRowFilter,
-        rejects: &[Reject],
-        is_late: bool,
-    ) -> Result<Vec<Differences>> {
+        coverage: &Coverage,
+        scope_columns: &[String],
+    ) -> Result<Differences> {
         let ranges = if changed.rows() > self.ranges.len() * self.range_rows / 2 {
             key_ranges(&self.journal.together_with(changed), self.range_rows, changed.segments().count())?
         } else {
             self.ranges.clone()
         };
-        let rejected_keys = rejects.iter().map(|reject| reject.key.as_deref()).collect();
-        let comparison = Comparison { past: self, changed, filter, rejected_keys, is_late };
-        ranges.par_iter().map(|range| comparison.of_range(range)).filter_map(Result::transpose).collect()
-    }
-
-    /// Those of `keys` that the extract at `time` has a change for.
-    pub fn keys_changed_at(&self, time: i64, keys: &BinaryArray) -> Result<BinaryArray> {
-        let sequence = sequence_at(time);
-        let parts = self.journal.read_parts(&self.journal.columns(&[SEQUENCE])?, KeySelection::Keys(keys))?;
-        let mut changed = Vec::new();
-        for part in &parts {
-            let sequences = column(&part.batch, SEQUENCE)?.as_binary::<i32>();
-            changed.extend(
-                (0..part.len())
-                    .filter(|&row| sequences.value(row) == sequence)
-                    .map(|row| part.keys.value(row)),
-            );
-        }
-        Ok(key_set(changed))
-    }
-
-    /// The changes that `chosen` names by key and id, as an extract with so many columns would repeat them.
-    pub fn whole_rows(&self, chosen: &SortedBatch, source_columns: usize) -> Result<SortedBatch> {
-        let chosen_ids: HashSet<_> =
-            integers(column(&chosen.batch, CHANGE_ID)?)?.values().iter().copied().collect();
-        let changes = self
-            .journal
-            .read(self.journal.schema(), KeySelection::Keys(&key_set(chosen.keys.iter().flatten())))?;
-        let ids = integers(column(&changes.batch, CHANGE_ID)?)?;
-        let mut rows = changes.filter(|row| chosen_ids.contains(&ids.value(row)))?;
-        let known = column(&rows.batch, KNOWN)?
-            .as_primitive::<Int32Type>()
-            .unary::<_, Int32Type>(|_| source_columns as i32);
-        rows.batch = with_column(&rows.batch, KNOWN, Arc::new(known))?;
-        Ok(rows)
+        let comparison = Comparison { past: self, changed, filter, coverage, scope_columns };
+        let parts = ranges.par_iter().map(|range| comparison.of_range(range)).collect::<Result<Vec<_>>>()?;
+        Ok(parts.into_iter().fold(Differences::default(), Differences::followed_by))
     }
 }
 
@@ -156,57 +138,55 @@ struct Comparison<'a> {
     past: &'a TableAtTime,
     changed: &'a JournalSnapshot,
     filter: &'a UnchangedRowFilter,
-    /// A row that was set aside is no delete. `None` if one's key could not be read, so that it may be any.
-    rejected_keys: Option<HashSet<&'a [u8]>>,
-    is_late: bool,
+    coverage: &'a Coverage,
+    scope_columns: &'a [String],
 }
 
 impl Comparison<'_> {
-    /// `None` for a first extract, which can only repeat a key.
-    fn of_range(&self, range: &KeyRange) -> Result<Option<Differences>> {
-        let changed = read_on_this_core(self.changed, &self.changed.columns(&[])?, range)?;
-        if let Some(key_rows) = key_groups(&changed.keys).find(|key_rows| key_rows.len() > 1) {
-            return Err(self.repeated_key(changed.keys.value(key_rows.start)));
+    fn of_range(&self, range: &KeyRange) -> Result<Differences> {
+        let changed =
+            read_on_this_core(self.changed, &columns_if_present(self.changed, &[ROW_HASH])?, range)?;
+        for key_rows in key_groups(&changed.keys).filter(|key_rows| key_rows.len() > 1) {
+            let fingerprints = integers(column(&changed.batch, ROW_HASH)?)?;
+            if !fingerprints.values()[key_rows.clone()].iter().all_equal() {
+                return Ok(Differences::of_repeated_key(changed.keys.value(key_rows.start)));
+            }
         }
         let journal = &self.past.journal;
         if journal.is_empty() {
-            return Ok(None);
+            return Ok(Differences::default());
         }
-        let living = self.past.living_keys(range)?;
+        let living = self.past.living_keys(range, self.scope_columns)?;
+        let scopes = scope_hashes(&living.rows.batch, self.scope_columns)?;
         let mut deleted = Vec::new();
-        let mut superseded = Vec::new();
         let mut next_changed = 0;
         for (row, is_unchanged) in self.filter.were_seen(&living.hashes).into_iter().enumerate() {
             let key = living.rows.keys.value(row);
             next_changed = seek(&changed.keys, next_changed, key);
             let is_changed = next_changed < changed.len() && changed.keys.value(next_changed) == key;
             if is_unchanged && is_changed {
-                return Err(self.repeated_key(key));
+                return Ok(Differences::of_repeated_key(key));
             }
-            let is_missing = !is_unchanged && !is_changed;
-            let is_deleted =
-                is_missing && self.rejected_keys.as_ref().is_some_and(|keys| !keys.contains(key));
-            if is_deleted {
+            if !is_unchanged && !is_changed && self.coverage.deletes_if_missing(key, scopes[row]) {
                 deleted.push(row as u32);
             }
-            if self.is_late && (is_deleted || is_changed) {
-                superseded.push(row as u32);
-            }
         }
-        let was_alive = |key: &[u8]| KeySelection::Keys(&living.rows.keys).contains(key);
-        Ok(Some(Differences {
-            deleted: living.rows.take(&deleted.into())?.with_columns(&journal.columns(&[])?)?,
-            added: changed.filter(|row| self.is_late && !was_alive(changed.keys.value(row)))?,
-            superseded: living.rows.take(&superseded.into())?,
-        }))
+        Ok(Differences {
+            deleted: vec![living.rows.take(&deleted.into())?.with_columns(&journal.columns(&[])?)?],
+            living: scopes.iter().filter(|&&scope| self.coverage.scope.contains(scope)).count(),
+            repeated_key: None,
+        })
     }
+}
 
-    fn repeated_key(&self, key: &[u8]) -> Error {
-        match self.changed.describe_places_of(key) {
-            Ok(places) => self.filter.repeated_key(&format!(":{places}")),
-            Err(error) => error,
-        }
-    }
+/// The key's columns, and those of `names` that the changes have. A bootstrap has no fingerprints, for one.
+fn columns_if_present(changes: &JournalSnapshot, names: &[&str]) -> Result<SchemaRef> {
+    let schema = changes.schema();
+    let present =
+        names.iter().filter_map(|name| find_column(schema, name)).map(|index| schema.field(index).name());
+    let outside_key: Vec<_> =
+        present.filter(|name| !changes.key().contains(name)).map(String::as_str).collect();
+    changes.columns(&outside_key)
 }
 
 /// A range reads a stretch of each run, so the more `files` there are, the longer it should be.

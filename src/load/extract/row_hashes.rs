@@ -62,10 +62,8 @@ impl RowHashes {
         indices
     }
 
-    /// Says whether it was marked before.
-    pub fn mark_seen(&self, index: usize) -> bool {
-        let bit = 1 << (index % 64);
-        self.seen[index / 64].fetch_or(bit, Relaxed) & bit != 0
+    pub fn mark_seen(&self, index: usize) {
+        self.seen[index / 64].fetch_or(1 << (index % 64), Relaxed);
     }
 
     pub fn was_seen(&self, index: usize) -> bool {

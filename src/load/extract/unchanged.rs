@@ -3,20 +3,25 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch};
 use arrow::compute::filter_record_batch;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::row_hashes::{RowHashes, hash_of};
+use super::scope::scope_hashes;
 use crate::config::Config;
 use crate::error::{Error, Result};
-use crate::journal::{JournalSnapshot, place_of};
-use crate::model::arrays::{batch_of, column_names, find_column};
-use crate::model::change::{KNOWN, ROW_HASH, is_metadata_column, source_fields};
+use crate::journal::JournalSnapshot;
+use crate::model::arrays::{batch_of, column, column_names, find_column, integers, same_name};
+use crate::model::change::{
+    KNOWN, OP, ORIGIN, OWN_TIME, Op, ROW_HASH, TIME, is_metadata_column, source_fields,
+};
 use crate::model::fingerprint::fingerprints;
 use crate::model::names::Names;
-use crate::model::order::{self, describe};
+use crate::model::order;
+use crate::model::text::show;
 use crate::rules::NoiseColumns;
 
 pub struct UnchangedRowFilter {
@@ -27,10 +32,11 @@ pub struct UnchangedRowFilter {
 /// Fingerprints the columns that are not noise to every dimension of the feed.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct RowFingerprinter {
-    extract_name: String,
     /// One for each dimension.
     noise: Vec<NoiseColumns>,
     key: Names,
+    scope: Names,
+    extract_by: Option<String>,
     journal_columns: Vec<String>,
 }
 
@@ -40,27 +46,45 @@ impl UnchangedRowFilter {
         config: &Config,
         feed_name: &str,
         journal: &JournalSnapshot,
-        extract_name: &str,
         hashes: RowHashes,
     ) -> Result<Self> {
         let feed = config.feed(feed_name)?.1;
         let noise =
             config.dimensions_of(feed_name).map(|(_, dimension)| NoiseColumns::of(&dimension.rules(feed)?));
         let fingerprinter = RowFingerprinter {
-            extract_name: extract_name.into(),
             noise: noise.collect::<Result<_>>()?,
             key: feed.key.clone(),
+            scope: feed.scope.clone(),
+            extract_by: feed.extract_by.clone(),
             journal_columns: source_fields(journal.schema()).map(|field| field.name().clone()).collect(),
         };
         Ok(Self { fingerprinter, hashes })
     }
 
-    pub(super) fn living_keys(&self) -> usize {
-        self.hashes.sorted.len()
+    /// The time of each extract that has some of the `rows`, with the hash of each scope there. Nothing
+    /// where an extract is the whole table and has a time of its own.
+    pub fn scopes_of(&self, rows: &RecordBatch) -> Result<Vec<(i64, u64)>> {
+        let scope = &self.fingerprinter.scope;
+        if rows.num_rows() == 0 || (scope.is_empty() && self.fingerprinter.extract_by.is_none()) {
+            return Ok(Vec::new());
+        }
+        let has_header = rows.column_by_name(KNOWN).is_some();
+        if has_header
+            && let Some(name) = scope.iter().find(|name| find_column(rows.schema_ref(), name).is_none())
+        {
+            return Err(Error::input(format!("{} has no column `{name}`", show(column(rows, ORIGIN)?, 0)))
+                .with_hint("every extract needs the columns of `scope`"));
+        }
+        let times = integers(column(rows, TIME)?)?;
+        Ok(times.values().iter().copied().zip(scope_hashes(rows, scope)?).dedup().unique().collect())
     }
 
     /// Those of `rows` that differ from the journal's, each with its fingerprint.
-    pub fn changed_rows(&self, rows: RecordBatch) -> Result<RecordBatch> {
+    pub fn changed_rows(&self, mut rows: RecordBatch) -> Result<RecordBatch> {
+        // Only here do the rows that `delete_when` marks come this far, since they count for the scope.
+        if !self.fingerprinter.scope.is_empty() || self.fingerprinter.extract_by.is_some() {
+            rows = without_deletes(&rows)?;
+        }
         let key_columns =
             self.fingerprinter.key.iter().filter_map(|name| find_column(rows.schema_ref(), name));
         let keys = order::encode(&key_columns.map(|index| rows.column(index).clone()).collect::<Vec<_>>())?;
@@ -71,14 +95,8 @@ impl UnchangedRowFilter {
             .map(|(row, &fingerprint)| hash_of(keys.value(row), fingerprint))
             .collect();
         let matches = self.hashes.find_all(&hashes);
-        for (row, index) in matches.iter().enumerate() {
-            if index.is_some_and(|index| self.hashes.mark_seen(index)) {
-                return Err(self.repeated_key(&format!(
-                    ":\n  key {} at {}",
-                    describe(keys.value(row)),
-                    place_of(&rows, row)
-                )));
-            }
+        for &index in matches.iter().flatten() {
+            self.hashes.mark_seen(index);
         }
         let fingerprints: ArrayRef = Arc::new(Int64Array::from_iter_values(
             fingerprints.into_iter().map(|fingerprint| fingerprint as i64),
@@ -99,11 +117,6 @@ impl UnchangedRowFilter {
             .map(|index| index.is_some_and(|index| self.hashes.was_seen(index)))
             .collect()
     }
-
-    pub(super) fn repeated_key(&self, places: &str) -> Error {
-        Error::input(format!("{} repeats a key{places}", self.fingerprinter.extract_name))
-            .with_hint("an extract has each key once; check `key`, or remove the extra row")
-    }
 }
 
 /// Other processes filter with copies of this, and report which hashes they have seen.
@@ -122,13 +135,10 @@ impl UnchangedRowFilter {
         self.hashes.seen.iter().map(|word| word.load(std::sync::atomic::Ordering::Relaxed))
     }
 
-    pub fn add_seen_bits(&self, bits: &[u64]) -> Result<()> {
+    pub fn add_seen_bits(&self, bits: &[u64]) {
         for (word, &added) in self.hashes.seen.iter().zip(bits) {
-            if word.fetch_or(added, std::sync::atomic::Ordering::Relaxed) & added != 0 {
-                return Err(self.repeated_key(", which a load without --cluster will name"));
-            }
+            word.fetch_or(added, std::sync::atomic::Ordering::Relaxed);
         }
-        Ok(())
     }
 }
 
@@ -137,7 +147,9 @@ impl RowFingerprinter {
         let noise = self.noise.iter().map(NoiseColumns::matcher).collect::<Result<Vec<_>>>()?;
         let counts = |name: &str| {
             let is_noise = !noise.is_empty() && noise.iter().all(|is_noise| is_noise(name));
-            !is_metadata_column(name) && !is_noise && !self.key.has(name)
+            let dates_extract = self.extract_by.as_ref().is_some_and(|column| same_name(column, name));
+            let is_value = !is_metadata_column(name) && !self.key.has(name) && !dates_extract;
+            name == OWN_TIME || (is_value && (!is_noise || self.scope.has(name)))
         };
         let names = rows.schema_ref().fields().iter().map(|field| field.name().as_str());
         let mut fingerprints =
@@ -158,4 +170,10 @@ impl RowFingerprinter {
         }
         Ok(fingerprints)
     }
+}
+
+fn without_deletes(rows: &RecordBatch) -> Result<RecordBatch> {
+    let ops = column(rows, OP)?.as_string::<i32>();
+    let has_values: BooleanArray = ops.iter().map(|op| op.map(|op| Op::named(op).has_values())).collect();
+    Ok(filter_record_batch(rows, &has_values)?)
 }
