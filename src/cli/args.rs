@@ -149,7 +149,10 @@ pub enum Command {
         /// Take changes that look as if the source's log positions had been reset
         #[arg(long)]
         trust_order: bool,
-        /// Write a journal that another project has written so far, as after moving this one
+        /// Read the named feeds' PostgreSQL tables again in full, and journal what differs
+        #[arg(long, requires = "names", conflicts_with = "follow")]
+        resync: bool,
+        /// Use a journal or a PostgreSQL slot that another project has used so far, as after moving this one
         #[arg(long)]
         take_over: bool,
         /// Keep loading until SIGTERM or Ctrl-C
@@ -260,9 +263,9 @@ pub enum Command {
         /// Feeds or dimensions [default: all]
         #[arg(value_name = "NAME")]
         names: Vec<String>,
-        /// List how one dimension's current rows differ from this extract of its source
+        /// List how one dimension's current rows differ from this extract [default: its feed's PostgreSQL table]
         #[arg(long, value_name = "FILE")]
-        against: Option<String>,
+        against: Option<Option<String>>,
     },
 
     /// Compact, checkpoint and vacuum the tables

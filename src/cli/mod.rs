@@ -117,6 +117,7 @@ fn run_command(arguments: &Arguments, output: &mut Output) -> Result<u8> {
             as_of,
             allow_deletes,
             trust_order,
+            resync,
             take_over,
             follow,
             interval,
@@ -129,6 +130,7 @@ fn run_command(arguments: &Arguments, output: &mut Output) -> Result<u8> {
                 as_of: as_of.clone(),
                 allow_deletes: *allow_deletes,
                 trust_order: *trust_order,
+                resync: *resync,
             };
             if *follow {
                 return follow::run(&project, &options, *interval);
@@ -166,7 +168,7 @@ fn run_command(arguments: &Arguments, output: &mut Output) -> Result<u8> {
         }
         Command::Verify { names, against: None } => return upkeep::verify(output, &project()?, names),
         Command::Verify { names, against: Some(file) } => {
-            return upkeep::verify_against(output, &project()?, names, file);
+            return upkeep::verify_against(output, &project()?, names, file.as_deref());
         }
         Command::Maintain { names } => return upkeep::maintain(output, &project()?, names),
         Command::Forget { feed, key, consent } => {

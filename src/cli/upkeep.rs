@@ -62,12 +62,20 @@ pub fn verify(output: &mut Output, project: &Project, names: &[String]) -> Resul
     printed.map(|()| output.exit_code_so_far)
 }
 
-pub fn verify_against(output: &mut Output, project: &Project, names: &[String], file: &str) -> Result<u8> {
+pub fn verify_against(
+    output: &mut Output,
+    project: &Project,
+    names: &[String],
+    file: Option<&str>,
+) -> Result<u8> {
     let [dimension] = names else {
         return Err(Error::usage("--against compares one dimension")
             .with_hint("write `scd verify DIMENSION --against FILE`"));
     };
-    let mut rows = project.compare(dimension, file)?;
+    let mut rows = match file {
+        Some(file) => project.compare(dimension, file)?,
+        None => project.compare_with_source(dimension)?,
+    };
     let schema = rows.schema();
     let first_difference = rows.find(|batch| !batch.as_ref().is_ok_and(|batch| batch.num_rows() == 0));
     output.exit_code_so_far = u8::from(first_difference.is_some());
@@ -75,7 +83,7 @@ pub fn verify_against(output: &mut Output, project: &Project, names: &[String], 
         output.rows(Rows::new(schema, first_difference.into_iter().chain(rows)))?;
     }
     if output.exit_code_so_far == 0 {
-        note(&format!("The current rows of {dimension} are those of {file}."));
+        note(&format!("The current rows of {dimension} are those of {}.", file.unwrap_or("its source")));
     }
     Ok(output.exit_code_so_far)
 }

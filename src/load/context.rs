@@ -24,6 +24,8 @@ pub struct LoadOptions {
     pub allow_deletes: bool,
     /// Take changes that look as if the source's log positions had been reset, in their given order.
     pub trust_order: bool,
+    /// Read the PostgreSQL tables of these feeds again in full, even after a gap in the log.
+    pub resync: bool,
 }
 
 /// Decodes files in other processes.
@@ -52,6 +54,14 @@ impl<'a> LoadContext<'a> {
     /// For a single round on this machine.
     pub fn new(command: CommandContext<'a>, options: &'a LoadOptions) -> Self {
         Self { command, options, follow: None, remote_decoder: None }
+    }
+
+    /// A feed that is loaded only because it shares a slot with those named is not read again.
+    pub(super) fn resyncs(&self, feed: &str) -> Result<bool> {
+        if !self.options.resync {
+            return Ok(false);
+        }
+        Ok(self.command.config.select(&self.options.names)?.iter().any(|selection| selection.feed == feed))
     }
 
     pub(super) fn is_stopping(&self) -> bool {

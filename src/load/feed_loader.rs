@@ -68,10 +68,16 @@ impl<'a> FeedLoader<'a> {
             tables.prepare(&context.command, report)?;
             erase_due_keys(&context.command, tables, report)
         });
-        // If every dimension waits for a rebuild, there is no point in reading on.
-        if self.report.has_failed_with(ErrorKind::Usage) {
+        if self.needs_new_configuration() {
             self.status = Status::Failed;
         }
+    }
+
+    /// Whether there is no point in reading on. Files can wait while every dimension waits for a rebuild.
+    /// A live source cannot: it would lose its changes, or fill its disk with them.
+    pub fn needs_new_configuration(&self) -> bool {
+        let is_capturing = self.tables().is_some_and(|tables| tables.feed().path.is_none());
+        !is_capturing && self.report.has_failed_with(ErrorKind::Usage)
     }
 
     pub fn close(&mut self) {

@@ -12,6 +12,8 @@ use crate::warehouse::{Attempt, FeedReport, FeedTables, until_finished, wait_for
 pub struct SourceGroup<'a> {
     feeds: Vec<FeedLoader<'a>>,
     input: Input<'a>,
+    /// As of the last round.
+    needs_new_configuration: bool,
 }
 
 impl<'a> SourceGroup<'a> {
@@ -19,6 +21,7 @@ impl<'a> SourceGroup<'a> {
         Self {
             input: Input::new(selections.len()),
             feeds: selections.into_iter().map(FeedLoader::new).collect(),
+            needs_new_configuration: false,
         }
     }
 
@@ -42,7 +45,13 @@ impl<'a> SourceGroup<'a> {
         {
             self.feeds[0].report_mut().warn(error.message().into());
         }
+        self.needs_new_configuration = self.feeds.iter().all(FeedLoader::needs_new_configuration);
         self.feeds.iter_mut().map(|feed| feed.end_round(context)).collect()
+    }
+
+    /// Whether further rounds would be of no use to any of the feeds.
+    pub fn needs_new_configuration(&self) -> bool {
+        self.needs_new_configuration
     }
 
     fn is_worth_another_attempt(&mut self, context: &LoadContext<'a>) -> bool {

@@ -3,13 +3,16 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use itertools::Itertools;
+
 use super::LoadContext;
 use super::batch::Batch;
 use super::decode::{BlockSource, Demand, NextBlock, decode_all};
 use super::feed_loader::FeedLoader;
+use super::recopy::read_differences;
 use crate::error::{ErrorKind, Result};
 use crate::format::{Block, InputKind};
-use crate::source::{self, LiveSource, SourcePosition, Subscriber};
+use crate::source::{self, Access, LiveSource, SourcePosition, StartedCopy, Subscriber};
 use crate::warehouse::{FeedTables, WriteMode};
 
 /// While following, a position that has moved without a change is committed only this often.
@@ -116,7 +119,15 @@ impl<'a> LiveInput<'a> {
             return Ok(());
         }
         self.phase = Phase::Reading;
-        self.read_batches(context, feeds)
+        let Some(source) = &mut self.source else { return Ok(()) };
+        for index in feeds.iter().positions(|feed| feed.tables().is_none()) {
+            source.unsubscribe(index);
+        }
+        let copy = if context.is_stopping() { None } else { source.start_copy()? };
+        match copy {
+            Some(copy) => self.read_copy(context, &mut feeds[copy.subscriber], copy),
+            None => self.read_batches(context, feeds),
+        }
     }
 
     fn connect(&mut self, context: &LoadContext<'a>, feeds: &mut [FeedLoader<'a>]) -> Result<()> {
@@ -131,10 +142,53 @@ impl<'a> LiveInput<'a> {
                 name,
                 feed: options,
                 position: subscription.position(),
+                starts_afresh: subscription.gap == GapPolicy::Accepted,
+                resyncs: context.resyncs(name)?,
                 has_changes,
             });
         }
-        self.source = source::connect(config, &subscribers, context.command.mode == WriteMode::DryRun)?;
+        let access = Access {
+            is_dry_run: context.command.mode == WriteMode::DryRun,
+            takes_over: context.command.takes_over,
+        };
+        self.source = source::connect(config, &subscribers, access)?;
+        Ok(())
+    }
+
+    /// Reads a copy of one feed's table into a batch of its own.
+    fn read_copy(
+        &mut self,
+        context: &LoadContext<'a>,
+        feed: &mut FeedLoader<'a>,
+        copy: StartedCopy,
+    ) -> Result<()> {
+        let Some(source) = &mut self.source else { return Ok(()) };
+        let index = copy.subscriber;
+        let mut blocks =
+            LiveBlocks { source: source.as_mut(), context, subscribers: &[index], began: Instant::now() };
+        let batch = feed.run_step(|tables, _| {
+            let mut batch = Batch::new(context, tables, InputKind::Changes)?;
+            if copy.replaces_changes {
+                read_differences(&mut blocks, &mut batch)?;
+            } else {
+                batch.read_blocks(&mut blocks)?;
+            }
+            Ok(batch)
+        });
+        let Some(mut batch) = batch else {
+            // The source must come to the end of this copy before it can serve the other feeds.
+            while source.next(false)?.is_some() {}
+            return Ok(());
+        };
+        if let Some(warning) = copy.warning {
+            batch.warn(warning);
+        }
+        if let Some(position) = source.position(index)
+            && feed.run_step(|_, _| batch.set_source_position(position.clone())).is_some()
+        {
+            self.subscriptions[index].pending = Some(position);
+            self.ready.push_back((index, batch));
+        }
         Ok(())
     }
 
@@ -184,7 +238,7 @@ impl<'a> LiveInput<'a> {
         if is_any_unknown || context.command.mode == WriteMode::DryRun {
             return;
         }
-        let committed: Vec<_> = self.subscriptions.iter().map(Subscription::position).collect();
+        let committed: Vec<_> = self.subscriptions.iter().map(Subscription::needed_position).collect();
         if let Some(source) = &mut self.source
             && let Err(error) = source.acknowledge(&committed)
         {
@@ -221,10 +275,7 @@ impl Subscription {
             GapPolicy::Accepted => GapPolicy::Accepted,
             GapPolicy::Refuse | GapPolicy::Accept => GapPolicy::Accept,
         };
-        self.journaled = match tables.journal.source_position()? {
-            Some(position) if self.gap != GapPolicy::Accepted => Journaled::Until(position),
-            _ => Journaled::Nothing,
-        };
+        self.journaled = tables.journal.source_position()?.map_or(Journaled::Nothing, Journaled::Until);
         Ok(())
     }
 
@@ -235,9 +286,17 @@ impl Subscription {
         }
     }
 
+    /// The position after which the source must keep what it has.
+    fn needed_position(&self) -> Option<SourcePosition> {
+        if self.gap == GapPolicy::Accepted { None } else { self.position() }
+    }
+
     /// For a batch without records.
     fn is_worth_committing(&self, position: &SourcePosition, context: &LoadContext) -> bool {
         let has_moved = !matches!(&self.journaled, Journaled::Until(journaled) if journaled == position);
+        if self.gap == GapPolicy::Accepted {
+            return true;
+        }
         has_moved && !(context.will_go_on() && self.committed_at.elapsed() < IDLE_COMMITS)
     }
 }

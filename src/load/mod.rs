@@ -4,7 +4,7 @@
 //!
 //! - [`schedule`] runs each [`group`] of feeds on a thread of its own, once or round after round.
 //! - The [`input`] of a group gives one [`batch`] after another. It reads [`files`], which may be a
-//!   [`bootstrap`] or [`extract`]s, or a [`live`] source.
+//!   [`bootstrap`] or [`extract`]s, or a [`live`] source, whose table may need a [`recopy`].
 //! - Whatever the input, [`decode`] turns its blocks into changes on every core.
 
 mod batch;
@@ -21,6 +21,7 @@ mod input;
 mod live;
 mod new_files;
 mod pipeline;
+mod recopy;
 mod reload;
 mod schedule;
 

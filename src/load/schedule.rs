@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use super::group::SourceGroup;
 use super::{Follow, LoadContext, STACK_BYTES};
 use crate::config::{Config, FeedSelection, Source, Template};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::model::budget::MemoryBudget;
 use crate::warehouse::{FeedReport, LoadReport};
 
@@ -45,10 +45,8 @@ pub fn follow<'a>(
             }
             let reports = limit.run(|| group.load_round(context));
             reports.iter().for_each(&on_round);
-            let needs_new_configuration =
-                reports.iter().all(|report| report.has_failed_with(ErrorKind::Usage));
             failures.note(reports);
-            if is_last || needs_new_configuration {
+            if is_last || group.needs_new_configuration() {
                 return failures.reports;
             }
             let next_round = began + follow.interval;
@@ -92,6 +90,9 @@ fn on_threads<'a>(
     job: impl Fn(&LoadContext<'a>, &ConcurrencyLimit, SourceGroup<'a>) -> Vec<FeedReport> + Sync,
 ) -> Result<LoadReport> {
     let config = context.command.config;
+    if context.options.resync {
+        check_can_resync(config, &selections)?;
+    }
     let memory = context.command.budget.memory;
     let groups = group_by_source(config, selections);
     let at_once =
@@ -115,6 +116,19 @@ fn on_threads<'a>(
     })?;
     feeds.sort_by_key(|report| config.feeds.get_index_of(&report.name));
     Ok(LoadReport { feeds })
+}
+
+fn check_can_resync(config: &Config, selections: &[FeedSelection]) -> Result<()> {
+    for selection in selections {
+        let (name, feed) = config.feed(&selection.feed)?;
+        if feed.postgres.is_none() {
+            return Err(Error::usage(format!(
+                "--resync is for PostgreSQL, which the feed {name} does not read"
+            ))
+            .with_hint("load it without --resync; to pass over a gap in its source, add to its `epochs`"));
+        }
+    }
+    Ok(())
 }
 
 #[derive(PartialEq, Eq, Hash)]

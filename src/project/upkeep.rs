@@ -20,7 +20,12 @@ impl Project {
 
     /// The differences between a dimension's current rows and the extract of its source at `path`.
     pub fn compare(&self, dimension: &str, path: &str) -> Result<Rows> {
-        query::compare(&self.config, self.budget, dimension, path)
+        query::compare(&self.config, self.budget, dimension, Some(path))
+    }
+
+    /// The differences between a dimension's current rows and the PostgreSQL table that its feed reads.
+    pub fn compare_with_source(&self, dimension: &str) -> Result<Rows> {
+        query::compare(&self.config, self.budget, dimension, None)
     }
 
     /// Compacts, thins, checkpoints and vacuums the tables of the named feeds, or of all.

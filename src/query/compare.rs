@@ -1,4 +1,4 @@
-//! `verify --against`: a dimension's current rows beside an extract of its source.
+//! `verify --against`: a dimension's current rows beside an extract of its source, or beside the table itself.
 
 use std::sync::Arc;
 
@@ -22,16 +22,28 @@ use crate::model::order::is_keyless;
 use crate::model::sorted::{KeyRange, KeySample, KeySelection, SortedBatch, cuts};
 use crate::model::text::ColumnFormatter;
 use crate::rules::{IS_CURRENT, Layout, Role, VALID_FROM};
-use crate::source::discover;
+use crate::source::{TableCopy, discover};
 use crate::warehouse::CommandContext;
 
 /// How finely the file's keys are sampled, and about how many rows of both sides are compared at a time.
 const SAMPLE_ROWS: usize = 1 << 17;
 const RANGE_ROWS: usize = 1 << 19;
 
+/// What the result calls the side that is not the dimension.
+struct Labels {
+    value_column: &'static str,
+    only_there: &'static str,
+    repeated: &'static str,
+}
+
+const FILE_LABELS: Labels =
+    Labels { value_column: "in_file", only_there: "only in file", repeated: "repeated in file" };
+const TABLE_LABELS: Labels =
+    Labels { value_column: "in_source", only_there: "only in source", repeated: "repeated in source" };
+
 /// One row for each key that only one side has, and for each column that differs. Columns that the
-/// file lacks, and `fixed` ones, are not compared.
-pub fn compare(config: &Config, budget: MemoryBudget, name: &str, path: &str) -> Result<Rows> {
+/// other side lacks, and `fixed` ones, are not compared. Without a `path`, that side is the feed's table.
+pub fn compare(config: &Config, budget: MemoryBudget, name: &str, path: Option<&str>) -> Result<Rows> {
     let LoadedDimension { name, table, state, .. } = LoadedDimension::open(config, name)?;
     let axis = table.schema().field_with_name(VALID_FROM)?.data_type().clone();
     let mut appender = read_extract(config, budget, &config.dimension(name)?.1.feed, path, axis)?;
@@ -51,7 +63,8 @@ pub fn compare(config: &Config, budget: MemoryBudget, name: &str, path: &str) ->
     samples.sort();
 
     let key = state.key;
-    let schema = result_columns(&shared, key.len());
+    let labels = if path.is_some() { &FILE_LABELS } else { &TABLE_LABELS };
+    let schema = result_columns(&shared, key.len(), labels);
     let differences = KeyRange::between(cuts(&samples, RANGE_ROWS)).into_iter().map({
         let schema = schema.clone();
         move |range| {
@@ -63,18 +76,18 @@ pub fn compare(config: &Config, budget: MemoryBudget, name: &str, path: &str) ->
                 flags.is_none_or(|flags| flags.value(row)) && !is_keyless(stored.keys.value(row))
             })?;
             let in_file = extract.read(&shared, KeySelection::Range(&range))?;
-            differences(&current.with_columns(&shared)?, &in_file, key.len(), &schema)
+            differences(&current.with_columns(&shared)?, &in_file, key.len(), &schema, labels)
         }
     });
     Ok(Rows::new(schema, differences))
 }
 
-/// Reads the file as a load would, into a batch that never commits.
+/// Reads the file or the table as a load would, into a batch that never commits.
 fn read_extract(
     config: &Config,
     budget: MemoryBudget,
     feed: &str,
-    path: &str,
+    path: Option<&str>,
     axis: DataType,
 ) -> Result<Appender> {
     let journal = Journal::open(&config.journal_location(feed)?.for_dry_run()?)?;
@@ -82,6 +95,14 @@ fn read_extract(
     let context = LoadContext::new(CommandContext::new(config, budget), &options);
     let mut batch =
         Batch::on(&context, feed, journal.snapshot().without_changes(), InputKind::Comparison(axis))?;
+    let Some(path) = path else {
+        let Some(postgres) = &batch.feed().postgres else {
+            return Err(Error::usage(format!("the feed {feed} reads no PostgreSQL table to compare with"))
+                .with_hint("name a file with the source's whole table: --against FILE"));
+        };
+        batch.read_blocks(&mut TableCopy::start(config, postgres, batch.feed())?)?;
+        return Ok(batch.into_appender());
+    };
     batch
         .read_files(FileRead { files: &discover(&path.into(), &std::env::current_dir()?)?, ledger: None })?;
     if batch.records_read() == 0 {
@@ -91,7 +112,7 @@ fn read_extract(
     Ok(batch.into_appender())
 }
 
-fn result_columns(shared: &Schema, key_width: usize) -> SchemaRef {
+fn result_columns(shared: &Schema, key_width: usize, labels: &Labels) -> SchemaRef {
     // An underscore keeps a name apart from a key column that has it too.
     let text = |name: &str| {
         let is_in_key = find_column(shared, name).is_some_and(|index| index < key_width);
@@ -99,7 +120,7 @@ fn result_columns(shared: &Schema, key_width: usize) -> SchemaRef {
     };
     let mut fields = vec![text("difference")];
     fields.extend_from_slice(&shared.fields()[..key_width]);
-    fields.extend(["column", "in_dimension", "in_file"].map(text));
+    fields.extend(["column", "in_dimension", labels.value_column].map(text));
     Arc::new(Schema::new(fields))
 }
 
@@ -137,6 +158,7 @@ fn differences(
     file: &SortedBatch,
     key_width: usize,
     schema: &SchemaRef,
+    labels: &Labels,
 ) -> Result<RecordBatch> {
     let names = column_names(stored.batch.schema_ref());
     let mut columns = Vec::new();
@@ -151,9 +173,9 @@ fn differences(
         match pair {
             EitherOrBoth::Left(row) => found.push(of_key("only in dimension", (DIMENSION, row))),
             EitherOrBoth::Right(row) if row > 0 && file.keys.value(row - 1) == file.keys.value(row) => {
-                found.push(of_key("repeated in file", (FILE, row)));
+                found.push(of_key(labels.repeated, (FILE, row)));
             }
-            EitherOrBoth::Right(row) => found.push(of_key("only in file", (FILE, row))),
+            EitherOrBoth::Right(row) => found.push(of_key(labels.only_there, (FILE, row))),
             EitherOrBoth::Both(stored_row, file_row) => {
                 for (name, in_dimension, in_file) in &columns {
                     if in_dimension.fingerprints[stored_row] != in_file.fingerprints[file_row] {

@@ -13,6 +13,7 @@ mod postgres;
 mod raw_block;
 mod stream;
 mod text;
+mod tls_roots;
 
 pub use discover::discover;
 pub use file::{Content, FileVersion, LocalFile, ReadListener, SourceFile, changed_while_read};
@@ -20,24 +21,24 @@ pub use ledger::{ContentId, FileLedger, FileProgress};
 pub use position::SourcePosition;
 pub use postgres::{KeyedTable, TableCopy, keyed_tables};
 pub use raw_block::{AvroSchema, Columns, CommitStamp, Datum, Message, Payload, RawBlock, WalChange};
-pub use stream::{LiveSource, Subscriber};
+pub use stream::{Access, LiveSource, StartedCopy, Subscriber};
 pub use text::TextReader;
 
 use crate::config::{Config, Feed, Source};
 use crate::error::Result;
 
 /// Connects to the source of the `subscribers`, if it is a live one. There are several only where feeds
-/// share a slot. A dry run leaves no trace at the source.
+/// share a slot.
 pub fn connect(
     config: &Config,
     subscribers: &[Subscriber],
-    is_dry_run: bool,
+    access: Access,
 ) -> Result<Option<Box<dyn LiveSource>>> {
     let Some(first) = subscribers.first() else { return Ok(None) };
     Ok(Some(match first.feed.source()? {
         Source::Files(_) | Source::Table(_) => return Ok(None),
         Source::Kafka(options) => Box::new(kafka::Topic::open(options, first)?),
-        Source::Slot(options) => Box::new(postgres::Slot::open(config, options, subscribers, is_dry_run)?),
+        Source::Slot(options) => Box::new(postgres::Slot::open(config, options, subscribers, access)?),
         Source::Poll(options) => Box::new(postgres::Poll::open(config, options, first)?),
         Source::Delta(url) => Box::new(delta::ChangeFeed::open(config, url, first)?),
     }))
@@ -52,7 +53,8 @@ pub struct Lag {
 
 /// Of a live source. Which files are new is for `load` to say.
 pub fn lag(config: &Config, feed: &Feed, position: Option<SourcePosition>) -> Result<Lag> {
-    let subscriber = Subscriber { name: "", feed, position, has_changes: false };
+    let subscriber =
+        Subscriber { name: "", feed, position, starts_afresh: false, resyncs: false, has_changes: false };
     let (amount, unit) = match feed.source()? {
         Source::Files(_) => (None, "file"),
         Source::Kafka(options) => (Some(kafka::Topic::open(options, &subscriber)?.lag()?), "message"),

@@ -30,6 +30,8 @@ pub(super) struct PartitionOffset {
     pub(super) next: i64,
     /// The last message that was read. Offsets alone do not show that a topic was recreated.
     pub(super) last: Option<MessageFingerprint>,
+    /// The hash of that message's key. 0.1.0 wrote none.
+    pub(super) last_key: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -57,29 +59,49 @@ pub struct SlotPosition {
     pub(super) origin: TableIdentity,
     /// Every transaction that committed before this has been read.
     pub(super) lsn: u64,
+    /// 0.1.0 wrote neither of these.
+    pub(super) shape: Option<TableShape>,
+    pub(super) reader: Option<SlotReader>,
 }
 
-/// Tells a published table from any other that has, or had, the same name.
+/// Tells a table from any other that has, or had, the same name. The third number of its stored form is unused.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(from = "(i64, u32, u32)", into = "(i64, u32, u32)")]
 pub(super) struct TableIdentity {
     /// The `system_identifier` of the database cluster.
     pub(super) system_id: i64,
     pub(super) table_oid: u32,
-    /// The id of its entry in the publication, which changes if it leaves and comes back.
-    pub(super) membership_oid: u32,
 }
 
 impl From<(i64, u32, u32)> for TableIdentity {
-    fn from((system_id, table_oid, membership_oid): (i64, u32, u32)) -> Self {
-        Self { system_id, table_oid, membership_oid }
+    fn from((system_id, table_oid, _): (i64, u32, u32)) -> Self {
+        Self { system_id, table_oid }
     }
 }
 
 impl From<TableIdentity> for (i64, u32, u32) {
     fn from(identity: TableIdentity) -> Self {
-        (identity.system_id, identity.table_oid, identity.membership_oid)
+        (identity.system_id, identity.table_oid, 0)
     }
+}
+
+/// Hashes of what PostgreSQL's catalog says of a table. If one changes, rows may have changed outside the log.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct TableShape {
+    /// One for each published column, and for each label of their enums.
+    pub(super) columns: BTreeSet<u32>,
+    /// By their ids.
+    pub(super) partitions: BTreeMap<u32, u32>,
+    pub(super) membership: u32,
+}
+
+/// The slot that a position is of, and the journal that it was written to.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct SlotReader {
+    pub(super) slot: String,
+    pub(super) journal: String,
+    /// The device and the inode of a local journal's folder.
+    pub(super) inode: Option<(u64, u64)>,
 }
 
 /// The position in a polled PostgreSQL table. Values of the column are kept as PostgreSQL's text.
@@ -102,18 +124,18 @@ pub struct Watermark {
 pub(super) struct PendingFloor {
     pub(super) floor: String,
     /// The virtual ids of those transactions.
-    pub(super) writers: Vec<String>,
+    pub(super) transactions: Vec<String>,
 }
 
 impl From<(String, Vec<String>)> for PendingFloor {
-    fn from((floor, writers): (String, Vec<String>)) -> Self {
-        Self { floor, writers }
+    fn from((floor, transactions): (String, Vec<String>)) -> Self {
+        Self { floor, transactions }
     }
 }
 
 impl From<PendingFloor> for (String, Vec<String>) {
     fn from(pending: PendingFloor) -> Self {
-        (pending.floor, pending.writers)
+        (pending.floor, pending.transactions)
     }
 }
 

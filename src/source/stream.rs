@@ -13,10 +13,38 @@ use crate::error::{Error, ErrorKind, Result};
 pub struct Subscriber<'a> {
     pub name: &'a str,
     pub feed: &'a Feed,
-    /// `None` to start at the beginning.
+    /// Its journal's.
     pub position: Option<SourcePosition>,
+    /// Whether its user has accepted a gap after that position.
+    pub starts_afresh: bool,
+    /// Whether its user wants the whole table read again.
+    pub resyncs: bool,
     /// Whether its journal has keys that a new copy of the source must replace.
     pub has_changes: bool,
+}
+
+impl Subscriber<'_> {
+    /// `None` to start at the beginning.
+    pub(super) fn resume_position(&self) -> Option<&SourcePosition> {
+        if self.starts_afresh { None } else { self.position.as_ref() }
+    }
+}
+
+/// What a load may do at its source.
+#[derive(Clone, Copy)]
+pub struct Access {
+    /// If so, it leaves no trace.
+    pub is_dry_run: bool,
+    /// Whether to read a slot that may be another warehouse's.
+    pub takes_over: bool,
+}
+
+/// A copy of one subscriber's whole table.
+pub struct StartedCopy {
+    pub subscriber: usize,
+    /// Whether the journal has changes already. If so, the first block is a truncate.
+    pub replaces_changes: bool,
+    pub warning: Option<String>,
 }
 
 /// A source that is read in rounds. Each goes up to where the source stood when it began.
@@ -24,6 +52,15 @@ pub struct Subscriber<'a> {
 pub trait LiveSource: Send {
     /// Starts a round.
     fn begin(&mut self) -> Result<()>;
+
+    /// Has the source do no more for a subscriber that has failed.
+    fn unsubscribe(&mut self, _subscriber: usize) {}
+
+    /// Starts to copy a table, if that comes next in the round. All blocks so far must have been committed.
+    /// Those that follow, up to the next place to commit, are the copy's.
+    fn start_copy(&mut self) -> Result<Option<StartedCopy>> {
+        Ok(None)
+    }
 
     /// The next block, and the index of its subscriber. An inner error ends that subscriber alone.
     ///

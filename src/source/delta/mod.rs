@@ -44,32 +44,26 @@ pub struct ChangeFeed {
 impl ChangeFeed {
     pub fn open(config: &Config, url: &Template, subscriber: &Subscriber) -> Result<Self> {
         let location = Location::parse(&url.expand()?, &config.folder)?;
-        let Some(table) = SourceTable::open(location)? else {
-            return Err(Error::input(format!("there is no Delta table at \"{url}\""))
-                .with_hint("a relative path starts at the folder of scd.toml"));
-        };
-        if !has_change_feed(table.latest())? {
-            return Err(Error::input(format!("\"{url}\" has no change data feed"))
-                .with_hint("run ALTER TABLE ... SET TBLPROPERTIES (delta.enableChangeDataFeed = true)"));
-        }
-        let read_version = match &subscriber.position {
+        let position = match subscriber.resume_position() {
             None => None,
-            Some(SourcePosition::Delta(position)) => {
-                if table.id() != Some(position.table.as_str()) || table.latest_version() < position.version {
-                    return Err(gap(format!("the table \"{url}\" was made anew"), AFTER_GAP));
-                }
-                Some(position.version)
-            }
+            Some(SourcePosition::Delta(position)) => Some(position.clone()),
             Some(_) => return Err(source_kind_changed()),
         };
+        let origin: Arc<str> = url.to_string().into();
+        let table = SourceTable::open(location)?.ok_or_else(|| no_table(&origin))?;
+        check_table(&table, &origin, position.as_ref())?;
         Ok(Self {
-            origin: url.to_string().into(),
+            origin,
             feed: subscriber.feed.clone(),
             table,
-            read_version,
+            read_version: position.map(|position| position.version),
             journal_has_changes: subscriber.has_changes,
             scan: None,
         })
+    }
+
+    fn table_version(&self) -> Option<TableVersion> {
+        Some(TableVersion { table: self.table.id()?.to_owned(), version: self.read_version? })
     }
 
     /// The number of versions that are still to be read.
@@ -149,7 +143,11 @@ impl ChangeFeed {
 
 impl LiveSource for ChangeFeed {
     fn begin(&mut self) -> Result<()> {
-        self.table.update()
+        let position = self.table_version();
+        if !self.table.update()? {
+            return Err(no_table(&self.origin));
+        }
+        check_table(&self.table, &self.origin, position.as_ref())
     }
 
     fn next(&mut self, wants_pause: bool) -> Result<Option<(usize, Result<RawBlock>)>> {
@@ -173,9 +171,33 @@ impl LiveSource for ChangeFeed {
     }
 
     fn position(&self, _subscriber: usize) -> Option<SourcePosition> {
-        let table = self.table.id()?.to_owned();
-        Some(SourcePosition::Delta(TableVersion { table, version: self.read_version? }))
+        self.table_version().map(SourcePosition::Delta)
     }
+}
+
+fn no_table(origin: &str) -> Error {
+    Error::input(format!("there is no Delta table at \"{origin}\""))
+        .with_hint("a relative path starts at the folder of scd.toml")
+}
+
+/// Fails unless the table's changes after `position` can be read.
+fn check_table(table: &SourceTable, origin: &str, position: Option<&TableVersion>) -> Result<()> {
+    if !has_change_feed(table.latest())? {
+        return Err(Error::input(format!("\"{origin}\" has no change data feed"))
+            .with_hint("run ALTER TABLE ... SET TBLPROPERTIES (delta.enableChangeDataFeed = true)"));
+    }
+    if let Some(feature) = table.unreadable_feature()? {
+        return Err(Error::input(format!(
+            "\"{origin}\" uses the table feature {feature}, with which scd cannot read its change data feed"
+        ))
+        .with_hint("have the table's writer export it as Parquet files, and load those with `path` and format = \"extract\""));
+    }
+    if let Some(position) = position
+        && (table.id() != Some(position.table.as_str()) || table.latest_version() < position.version)
+    {
+        return Err(gap(format!("the table \"{origin}\" was made anew"), AFTER_GAP));
+    }
+    Ok(())
 }
 
 /// Starts a query that reads from a table named `source`.

@@ -5,8 +5,11 @@
 
 use std::collections::HashSet;
 
+use bytes::Bytes;
 use deltalake::DeltaTable;
 use deltalake::kernel::Action;
+use deltalake::kernel::transaction::{PROTOCOL, TransactionError};
+use itertools::Itertools;
 
 use crate::error::Result;
 use crate::storage::{Location, block_on, load_delta};
@@ -15,18 +18,43 @@ pub struct SourceTable {
     location: Location,
     /// As of the last [`update`](Self::update).
     latest: DeltaTable,
+    /// The log entry of that version.
+    latest_entry: Option<Bytes>,
 }
 
 impl SourceTable {
     /// `None` if there is no table at that location.
     pub fn open(location: Location) -> Result<Option<Self>> {
-        let latest = block_on(load_delta(&location))?;
-        Ok(latest.map(|latest| Self { location, latest }))
+        let Some(latest) = block_on(load_delta(&location))? else { return Ok(None) };
+        let latest_entry = block_on(latest.log_store().read_commit_entry(latest.version().unwrap_or(0)))?;
+        Ok(Some(Self { location, latest, latest_entry }))
     }
 
-    /// Catches up with the table's log.
-    pub fn update(&mut self) -> Result<()> {
-        Ok(block_on(self.latest.update_state())?)
+    /// Catches up with the table's log, and says whether there still is a table.
+    pub fn update(&mut self) -> Result<bool> {
+        // delta-rs would put the later versions of a table that was made anew on top of the old one's.
+        let entry = self.log_entry(self.latest_version())?;
+        if entry.is_some() && entry == self.latest_entry {
+            block_on(self.latest.update_state())?;
+            self.latest_entry = self.log_entry(self.latest_version())?;
+            return Ok(true);
+        }
+        let Some(reopened) = Self::open(self.location.clone())? else { return Ok(false) };
+        *self = reopened;
+        Ok(true)
+    }
+
+    /// A feature of the table under which delta-rs does not read its changes.
+    pub fn unreadable_feature(&self) -> Result<Option<String>> {
+        let snapshot = self.latest.snapshot()?;
+        let mapping = snapshot.metadata().configuration().get("delta.columnMapping.mode");
+        if mapping.is_some_and(|mode| !mode.eq_ignore_ascii_case("none")) {
+            return Ok(Some("columnMapping".into()));
+        }
+        match PROTOCOL.can_read_from(snapshot) {
+            Err(TransactionError::UnsupportedTableFeatures(features)) => Ok(Some(features.iter().join(", "))),
+            _ => Ok(None),
+        }
     }
 
     pub fn location(&self) -> &Location {
@@ -116,8 +144,14 @@ impl SourceTable {
 
     /// `None` if the version's log entry has been cleaned up.
     fn actions(&self, version: u64) -> Result<Option<Vec<Action>>> {
-        let entry = block_on(self.latest.log_store().read_commit_entry(version))?;
-        Ok(entry.map(|entry| deltalake::logstore::get_actions(version, &entry)).transpose()?)
+        Ok(self
+            .log_entry(version)?
+            .map(|entry| deltalake::logstore::get_actions(version, &entry))
+            .transpose()?)
+    }
+
+    fn log_entry(&self, version: u64) -> Result<Option<Bytes>> {
+        Ok(block_on(self.latest.log_store().read_commit_entry(version))?)
     }
 
     /// Whether vacuum has left all of these files. Those that are given by a URL are not checked.

@@ -13,6 +13,7 @@ use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
 use crate::config::Kafka;
 use crate::error::{Error, Result};
+use crate::source::tls_roots::system_roots;
 
 const DEFAULT_PROPERTIES: [(&str, &str); 6] = [
     ("client.id", "scd"),
@@ -103,6 +104,15 @@ impl TopicClient {
         self.consumer.poll(POLL_TIMEOUT)
     }
 
+    /// The offset after the last one that the consumer has passed in the partition, if it has passed any.
+    pub fn position(&self, partition: i32) -> Result<Option<i64>> {
+        let positions = self.consumer.position().map_err(|error| self.read_failed(error))?;
+        match positions.find_partition(&self.topic, partition).map(|found| found.offset()) {
+            Some(Offset::Offset(offset)) => Ok(Some(offset)),
+            _ => Ok(None),
+        }
+    }
+
     /// Sets the consumer group's offset for each of these partitions.
     pub fn commit(&self, offsets: &BTreeMap<i32, i64>) -> Result<()> {
         self.consumer.commit(&self.partition_list(offsets)?, CommitMode::Sync).map_err(|error| {
@@ -146,7 +156,14 @@ fn client_config(options: &Kafka, feed_name: &str) -> Result<ClientConfig> {
     }
     config.set("bootstrap.servers", options.brokers().expand()?);
     config.set("group.id", format!("scd-{feed_name}"));
-    for (name, value) in options.properties()? {
+    let properties = options.properties()?;
+    // The OpenSSL that is built in would look for roots only where it was configured to be installed.
+    if !properties.iter().any(|(name, _)| name.starts_with("ssl.ca."))
+        && let Some(roots) = system_roots()
+    {
+        config.set("ssl.ca.location", roots.to_string_lossy());
+    }
+    for (name, value) in properties {
         if FIXED_PROPERTIES
             .iter()
             .any(|(fixed_name, fixed_value)| *fixed_name == name && *fixed_value != value)

@@ -14,7 +14,7 @@ use std::time::Instant;
 
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{BorrowedMessage, Message as _};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use self::client::TopicClient;
 use self::registry::SchemaRegistry;
@@ -38,7 +38,7 @@ pub struct Topic {
 impl Topic {
     pub fn open(options: &Kafka, subscriber: &Subscriber) -> Result<Self> {
         let topic = options.topic.expand()?;
-        let offsets = match &subscriber.position {
+        let offsets = match subscriber.resume_position() {
             None => TopicOffsets { topic, ..TopicOffsets::default() },
             Some(SourcePosition::Kafka(offsets)) if offsets.topic == topic => offsets.clone(),
             Some(SourcePosition::Kafka(offsets)) => {
@@ -95,13 +95,22 @@ impl Topic {
         let mut bytes = 0;
         let mut last_heard = Instant::now();
         while bytes < BLOCK_BYTES && !self.end_offsets.is_empty() {
-            let (partition, reached) = match self.client.poll() {
+            match self.client.poll() {
                 Some(Ok(message)) => {
                     bytes += self.buffer.add(&message)?;
-                    (message.partition(), message.offset() + 1)
+                    let partition = message.partition();
+                    if self.end_offsets.get(&partition).is_some_and(|&end| message.offset() + 1 >= end) {
+                        self.end_offsets.remove(&partition);
+                    }
                 }
-                // What is left before the end is transaction markers, or was rolled back or compacted.
-                Some(Err(KafkaError::PartitionEOF(partition))) => (partition, i64::MAX),
+                Some(Err(KafkaError::PartitionEOF(partition))) => {
+                    // The consumer's position is past any markers of transactions. It may still be short of
+                    // the leader's end, if it reads from a follower that lags: the next round takes the rest.
+                    if let Some(position) = self.client.position(partition)? {
+                        self.buffer.pass_over(partition, position);
+                    }
+                    self.end_offsets.remove(&partition);
+                }
                 Some(Err(error)) if error.rdkafka_error_code() == Some(RDKafkaErrorCode::AutoOffsetReset) => {
                     // If there is a gap, its error says more.
                     self.checked_offset_ranges()?;
@@ -115,25 +124,13 @@ impl Topic {
                 _ if last_heard.elapsed() <= self.client.timeout() => continue,
                 Some(Err(error)) => return Err(self.client.read_failed(error)),
                 None => return Err(self.client.read_failed("no answer")),
-            };
+            }
             last_heard = Instant::now();
-            self.finish_partition_if_at_end(partition, reached);
         }
         if self.end_offsets.is_empty() {
             self.client.unassign()?;
         }
         Ok(())
-    }
-
-    fn finish_partition_if_at_end(&mut self, partition: i32, reached: i64) {
-        let Some(&end) = self.end_offsets.get(&partition) else { return };
-        if reached < end {
-            return;
-        }
-        self.end_offsets.remove(&partition);
-        if let Some(read) = self.buffer.offsets.partitions.get_mut(&partition) {
-            read.next = read.next.max(end);
-        }
     }
 }
 
@@ -142,7 +139,7 @@ impl LiveSource for Topic {
         let mut start_offsets = BTreeMap::new();
         self.end_offsets.clear();
         for (partition, range) in self.checked_offset_ranges()? {
-            let oldest = PartitionOffset { next: range.start, last: None };
+            let oldest = PartitionOffset { next: range.start, ..PartitionOffset::default() };
             let read = self.buffer.offsets.partitions.entry(partition).or_insert(oldest);
             if read.next < range.end {
                 let start = match read.last {
@@ -201,9 +198,10 @@ impl MessageBuffer {
         let partition = message.partition();
         let offset = message.offset();
         let fingerprint = fingerprint(message);
+        let key_hash = xxh3_64(message.key().unwrap_or_default());
         let read = self.offsets.partitions.entry(partition).or_default();
         if offset < read.next {
-            if read.last != Some(fingerprint) {
+            if read.last != Some(fingerprint) || read.last_key.is_some_and(|hash| hash != key_hash) {
                 return Err(topic_recreated(&self.offsets.topic, partition, offset));
             }
             return Ok(0);
@@ -211,8 +209,15 @@ impl MessageBuffer {
         let detached = detach(message, self.registry.as_ref())
             .map_err(|error| error.at(format!("{}/{partition}, offset {offset}", message.topic())))?;
         self.messages.entry(partition).or_default().push(detached);
-        *read = PartitionOffset { next: offset + 1, last: Some(fingerprint) };
+        *read = PartitionOffset { next: offset + 1, last: Some(fingerprint), last_key: Some(key_hash) };
         Ok(message.key_len() + message.payload_len() + size_of::<Message>())
+    }
+
+    /// Notes that the partition has no further message before `offset`.
+    fn pass_over(&mut self, partition: i32, offset: i64) {
+        if let Some(read) = self.offsets.partitions.get_mut(&partition) {
+            read.next = read.next.max(offset);
+        }
     }
 
     /// Takes out the messages of one partition.

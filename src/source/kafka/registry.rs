@@ -46,9 +46,18 @@ fn failed(what: impl std::fmt::Display) -> Error {
         .with_hint("check `schema_registry`; credentials go in its URL, as https://${KEY}:${SECRET}@host")
 }
 
+/// A secret in base64 often has a `/`, which would end the URL's host. One that is escaped already stays so.
+fn with_escaped_credentials(url: &str) -> String {
+    let Some((scheme, rest)) = url.split_once("://") else { return url.into() };
+    let Some((credentials, address)) = rest.rsplit_once('@') else { return url.into() };
+    let credentials =
+        credentials.replace('/', "%2F").replace('\\', "%5C").replace('?', "%3F").replace('#', "%23");
+    format!("{scheme}://{credentials}@{address}")
+}
+
 impl SchemaRegistry {
     pub fn new(url: &Template) -> Result<Self> {
-        let url = Url::parse(&url.expand()?).map_err(|error| {
+        let url = Url::parse(&with_escaped_credentials(&url.expand()?)).map_err(|error| {
             Error::usage(format!("`schema_registry` is not a URL: {error}"))
                 .with_hint("write it like https://registry:8081")
         })?;

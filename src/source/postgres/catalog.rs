@@ -19,7 +19,7 @@ pub struct KeyedTable {
 pub fn keyed_tables(url: &str, folder: &Path) -> Result<Vec<KeyedTable>> {
     let database = Database::connect(folder, &Postgres { url: url.into(), ..Postgres::default() })?;
     let mut tables = Vec::new();
-    for row in database.rows(include_str!("../../../sql/postgres/keyed_tables.sql"))? {
+    for row in database.rows(include_str!("../../../sql/postgres/keyed_tables.sql"), &[])? {
         tables.push(KeyedTable {
             name: row.try_get("name")?,
             sql_name: row.try_get("sql_name")?,

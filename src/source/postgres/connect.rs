@@ -1,7 +1,7 @@
 //! Turns a feed's `url` into connections to PostgreSQL.
 //!
 //! SQL goes through tokio-postgres, and the write-ahead log through pgwire-replication. Both get the same
-//! TLS and session settings from here. No message may show the URL, since it holds the password.
+//! TLS options and settings from here. No message may show the URL, since it holds the password.
 
 use std::fmt::Display;
 use std::io;
@@ -17,18 +17,32 @@ use tokio_postgres::{Client, NoTls};
 use url::Url;
 
 use crate::error::{Error, Result, with_causes};
+use crate::source::tls_roots::system_roots;
 use crate::storage::block_on;
 
 /// Values come as text, so its form must not depend on the server's defaults. A row security policy
 /// would hide rows from a copy; with `row_security` off, the copy fails instead.
-const SESSION_SETTINGS: [(&str, &str); 7] = [
+pub const SETTINGS: [(&str, &str); 8] = [
     ("DateStyle", "ISO"),
     ("TimeZone", "UTC"),
     ("IntervalStyle", "iso_8601"),
     ("extra_float_digits", "3"),
     ("bytea_output", "hex"),
     ("statement_timeout", "0"),
+    ("idle_in_transaction_session_timeout", "0"),
     ("row_security", "off"),
+];
+/// Hosted providers put these in their URLs, for other clients. None bears on what scd reads, or how safely.
+const IGNORED_OPTIONS: [&str; 9] = [
+    "pgbouncer",
+    "supa",
+    "connection_limit",
+    "pool_timeout",
+    "statement_cache_size",
+    "sslsni",
+    "sslnegotiation",
+    "sslcompression",
+    "fallback_application_name",
 ];
 const APPLICATION_NAME: &str = "scd";
 const DEFAULT_PORT: u16 = 5432;
@@ -90,8 +104,6 @@ impl ConnectOptions {
         let socket = maybe_upgrade_to_tls(socket, &self.tls, &self.host).await?;
         let (client, connection) = self.config.connect_raw(socket, NoTls).await?;
         tokio::spawn(connection);
-        let statements = SESSION_SETTINGS.map(|(name, value)| format!("SET {name} = '{value}';")).concat();
-        client.batch_execute(&statements).await?;
         Ok(client)
     }
 
@@ -100,7 +112,7 @@ impl ConnectOptions {
         let password = String::from_utf8_lossy(self.config.get_password().unwrap_or_default());
         let database = self.config.get_dbname().unwrap_or(&self.user);
         let mut options = self.config.get_options().unwrap_or_default().to_owned();
-        for (name, value) in SESSION_SETTINGS {
+        for (name, value) in SETTINGS.into_iter().chain([("idle_session_timeout", "0")]) {
             options += &format!(" -c {name}={value}");
         }
         ReplicationConfig::new(&self.host, &self.user, password, database, "", "")
@@ -114,15 +126,29 @@ impl ConnectOptions {
 /// Takes libpq's TLS options out of the URL, since tokio-postgres does not know most of them.
 fn take_tls_options(url: &mut Url, folder: &Path) -> Result<TlsConfig> {
     let mut tls = TlsConfig { mode: SslMode::Prefer, ..TlsConfig::default() };
+    let mut must_verify_host = false;
     let mut other_options = Vec::new();
-    for (as_written, (name, value)) in url.query().unwrap_or_default().split('&').zip(url.query_pairs()) {
+    let options = url.query().unwrap_or_default().split('&').filter(|option| !option.is_empty());
+    for (as_written, (name, value)) in options.zip(url.query_pairs()) {
         match &*name {
             "sslmode" => tls.mode = parse_ssl_mode(&value)?,
+            "ssl" if value == "true" => tls.mode = SslMode::Require,
+            "sslrootcert" if value == "system" => must_verify_host = true,
             "sslrootcert" => tls.ca_pem_path = Some(folder.join(&*value)),
             "sslcert" => tls.client_cert_pem_path = Some(folder.join(&*value)),
             "sslkey" => tls.client_key_pem_path = Some(folder.join(&*value)),
+            // The replication client cannot bind. A verified certificate keeps out a man in the middle as well.
+            "channel_binding" if value == "require" => must_verify_host = true,
+            "gssencmode" if value != "require" => {}
+            name if IGNORED_OPTIONS.contains(&name) => {}
             _ => other_options.push(as_written),
         }
+    }
+    if must_verify_host {
+        tls.mode = SslMode::VerifyFull;
+    }
+    if tls.ca_pem_path.is_none() && tls.mode.verifies_certificate() {
+        tls.ca_pem_path = system_roots();
     }
     // As in libpq, naming a root certificate asks for it to be used.
     if tls.ca_pem_path.is_some() && matches!(tls.mode, SslMode::Prefer | SslMode::Require) {

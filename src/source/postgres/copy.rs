@@ -1,6 +1,6 @@
 //! Reads the result of a query through `COPY ... TO STDOUT`, a block at a time.
 //!
-//! [`CopyReader`] serves a slot's initial snapshot and each round of polling. [`TableCopy`] is one with
+//! [`CopyReader`] serves a slot's snapshots and each round of polling. [`TableCopy`] is one with
 //! a connection of its own, for a feed that compares the whole table at each load.
 
 use std::pin::Pin;
@@ -10,6 +10,7 @@ use futures::TryStreamExt;
 use tokio_postgres::CopyOutStream;
 
 use super::database::Database;
+use super::slot::Publication;
 use crate::config::{Config, Feed, Postgres};
 use crate::error::Result;
 use crate::source::raw_block::{BLOCK_BYTES, Columns, CommitStamp, Payload, RawBlock};
@@ -74,19 +75,22 @@ impl CopyReader {
 /// All rows of a table or query, as of one moment.
 pub struct TableCopy {
     reader: CopyReader,
-    /// Keeps the connection open.
-    _database: Database,
+    database: Database,
 }
 
 impl TableCopy {
+    /// For a feed that reads the log, these are the rows and columns of its publication.
     pub fn start(config: &Config, options: &Postgres, feed: &Feed) -> Result<Self> {
         let mut database = Database::connect(&config.folder, options)?;
+        database.begin()?;
         let relation = database.relation_of(options, feed)?;
-        database.execute("BEGIN READ ONLY")?;
-        let query = format!("SELECT * FROM {}", relation.sql);
+        let query = match options.slot {
+            Some(_) => Publication::new(options, [feed])?.table_of(&database, feed)?.query,
+            None => format!("SELECT * FROM {}", relation.sql),
+        };
         let columns = database.columns_of(&query)?;
         let reader = CopyReader::start(&database, &relation.name, columns, &query, None)?;
-        Ok(Self { reader, _database: database })
+        Ok(Self { reader, database })
     }
 
     pub fn name(&self) -> Arc<str> {
@@ -94,6 +98,10 @@ impl TableCopy {
     }
 
     pub fn next_block(&mut self) -> Result<Option<RawBlock>> {
-        self.reader.next_block()
+        let block = self.reader.next_block()?;
+        if block.is_none() {
+            self.database.end()?;
+        }
+        Ok(block)
     }
 }

@@ -1,25 +1,38 @@
 //! A blocking SQL connection to PostgreSQL, with the look-ups that every way of reading a table needs.
 //! The errors of both PostgreSQL clients get their messages and hints here.
+//!
+//! A pooler such as PgBouncer may give each transaction another session, which other clients share. So every
+//! statement runs in a transaction, and no setting or prepared statement outlasts that.
 
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::path::Path;
 
+use itertools::Itertools;
 use pgwire_replication::{PgWireError, ReplicationConfig};
-use tokio_postgres::types::{FromSqlOwned, ToSql};
-use tokio_postgres::{Client, CopyOutStream, Row};
+use tokio_postgres::types::{FromSqlOwned, ToSql, Type};
+use tokio_postgres::{Client, CopyOutStream, Row, SimpleQueryMessage};
 
-use super::connect::ConnectOptions;
+use super::connect::{ConnectOptions, SETTINGS};
 use crate::config::{Feed, Postgres};
 use crate::error::{Error, Result, with_causes};
 use crate::source::raw_block::Columns;
 use crate::storage::block_on;
 
+/// PostgreSQL 17 added this limit, which would end a long copy.
+const NO_TRANSACTION_TIMEOUT: &str = "SELECT set_config('transaction_timeout', '0', true) \
+    WHERE current_setting('transaction_timeout', true) IS NOT NULL";
+
 pub struct Database {
-    client: Client,
+    client: RefCell<Client>,
     options: ConnectOptions,
+    is_in_transaction: Cell<bool>,
     /// The names that have been looked up so far.
     type_names: HashMap<TypeId, String>,
 }
+
+/// With its type given, a statement needs no name on the server.
+pub type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 
 /// A column's type, as the wire protocol gives it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -33,6 +46,7 @@ pub struct TableRef {
     pub oid: u32,
     /// As SQL needs it.
     pub name: String,
+    pub is_partitioned: bool,
 }
 
 /// The table or query that a feed selects from.
@@ -46,7 +60,12 @@ pub struct Relation {
 impl Database {
     pub fn connect(folder: &Path, options: &Postgres) -> Result<Self> {
         let options = ConnectOptions::parse(&options.url.expand()?, folder)?;
-        Ok(Self { client: options.connect()?, options, type_names: HashMap::new() })
+        Ok(Self {
+            client: RefCell::new(options.connect()?),
+            options,
+            is_in_transaction: Cell::new(false),
+            type_names: HashMap::new(),
+        })
     }
 
     /// The settings for a replication connection to the same database.
@@ -54,25 +73,68 @@ impl Database {
         self.options.replication_config()
     }
 
+    /// Begins a transaction, which all statements share until [`end`](Self::end).
+    pub fn begin(&self) -> Result<()> {
+        self.begin_with("BEGIN ISOLATION LEVEL READ COMMITTED READ ONLY")
+    }
+
+    /// As [`begin`](Self::begin), in a snapshot that another connection has exported.
+    pub fn begin_in_snapshot(&self, name: &str) -> Result<()> {
+        let name = literal(name);
+        self.begin_with(&format!(
+            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT {name}"
+        ))
+    }
+
+    fn begin_with(&self, begin: &str) -> Result<()> {
+        let settings = SETTINGS.map(|(name, value)| format!("SET LOCAL {name} = '{value}';")).concat();
+        let statements = format!("{begin}; {settings} {NO_TRANSACTION_TIMEOUT}");
+        // Servers and poolers close connections that have been idle for a while.
+        if self.client.borrow().is_closed() {
+            self.client.replace(self.options.connect()?);
+        }
+        block_on(self.client.borrow().batch_execute(&statements))?;
+        self.is_in_transaction.set(true);
+        Ok(())
+    }
+
+    pub fn end(&self) -> Result<()> {
+        self.is_in_transaction.set(false);
+        Ok(block_on(self.client.borrow().batch_execute("COMMIT"))?)
+    }
+
+    /// Runs `request` in the open transaction, or else in one of its own.
+    fn run<T>(&self, request: impl AsyncFnOnce(&Client) -> Result<T, tokio_postgres::Error>) -> Result<T> {
+        if self.is_in_transaction.get() {
+            return Ok(block_on(request(&self.client.borrow()))?);
+        }
+        self.begin()?;
+        let outcome = block_on(request(&self.client.borrow()));
+        let ended = self.end();
+        let value = outcome?;
+        ended?;
+        Ok(value)
+    }
+
     pub fn execute(&self, sql: &str) -> Result<()> {
-        Ok(block_on(self.client.batch_execute(sql))?)
+        self.run(async |client| client.batch_execute(sql).await)
     }
 
-    pub fn rows(&self, sql: &str) -> Result<Vec<Row>> {
-        Ok(block_on(self.client.query(sql, &[]))?)
+    pub fn rows(&self, sql: &str, parameters: &[Parameter]) -> Result<Vec<Row>> {
+        self.run(async |client| client.query_typed(sql, parameters).await)
     }
 
-    pub fn row(&self, sql: &str, parameters: &[&(dyn ToSql + Sync)]) -> Result<Option<Row>> {
-        Ok(block_on(self.client.query_opt(sql, parameters))?)
+    pub fn row(&self, sql: &str, parameters: &[Parameter]) -> Result<Option<Row>> {
+        self.run(async |client| client.query_typed_opt(sql, parameters).await)
     }
 
-    pub fn value<T: FromSqlOwned>(&self, sql: &str, parameters: &[&(dyn ToSql + Sync)]) -> Result<T> {
-        Ok(block_on(self.client.query_one(sql, parameters))?.try_get(0)?)
+    pub fn value<T: FromSqlOwned>(&self, sql: &str, parameters: &[Parameter]) -> Result<T> {
+        self.run(async |client| client.query_typed_one(sql, parameters).await?.try_get(0))
     }
 
-    /// Starts to stream a query's rows in the text format of COPY.
+    /// Starts to stream a query's rows in the text format of COPY. A transaction must be open.
     pub fn copy_out(&self, query: &str) -> Result<CopyOutStream> {
-        Ok(block_on(self.client.copy_out(&format!("COPY ({query}) TO STDOUT")))?)
+        Ok(block_on(self.client.borrow().copy_out(&format!("COPY ({query}) TO STDOUT")))?)
     }
 
     /// The server's clock, in microseconds since 1970.
@@ -83,11 +145,12 @@ impl Database {
     /// Looks up the feed's `table`.
     pub fn table_of(&self, feed: &Feed) -> Result<TableRef> {
         let name = feed.table.clone().unwrap_or_default().expand()?;
-        let Some(row) = self.row(include_str!("../../../sql/postgres/table.sql"), &[&name])? else {
+        let Some(row) = self.row(include_str!("../../../sql/postgres/table.sql"), &[(&name, Type::TEXT)])?
+        else {
             return Err(Error::usage(format!("the database has no table {name}"))
                 .with_hint("write `table` as in SQL, such as sales.customers or '\"Customers\"'"));
         };
-        Ok(TableRef { oid: row.try_get(0)?, name: row.try_get(1)? })
+        Ok(TableRef { oid: row.try_get(0)?, name: row.try_get(1)?, is_partitioned: row.try_get(2)? })
     }
 
     /// The feed's `query` if it has one, and else its `table`.
@@ -103,13 +166,45 @@ impl Database {
 
     /// The columns of a query's result.
     pub fn columns_of(&mut self, query: &str) -> Result<Columns> {
-        let statement = block_on(self.client.prepare(query))?;
+        let names = self.column_names(query)?;
         let mut columns = Vec::new();
-        for column in statement.columns() {
-            let type_id = TypeId { oid: column.type_().oid(), modifier: column.type_modifier() };
-            columns.push((column.name().to_owned(), self.type_name(type_id)?));
+        for (type_id, name) in self.column_types(query, names.len())?.into_iter().zip(names) {
+            columns.push((name, self.type_name(type_id)?));
         }
         Ok(columns.into())
+    }
+
+    fn column_names(&self, query: &str) -> Result<Vec<String>> {
+        let no_rows = format!("SELECT * FROM ({query}) AS described LIMIT 0");
+        let mut names = Vec::new();
+        for message in self.run(async |client| client.simple_query(&no_rows).await)? {
+            if let SimpleQueryMessage::RowDescription(columns) = message {
+                names.extend(columns.iter().map(|column| column.name().to_owned()));
+            }
+        }
+        Ok(names)
+    }
+
+    /// Preparing the query would give these at once. But for a type that is not built in, tokio-postgres
+    /// would then prepare statements of its own, and keep them.
+    fn column_types(&self, query: &str, count: usize) -> Result<Vec<TypeId>> {
+        let aliases = (0..count).map(|index| format!("column_{index}")).collect_vec();
+        let no_rows =
+            format!("(SELECT * FROM ({query}) AS inner_query LIMIT 0) AS described ({})", aliases.join(", "));
+        let types = aliases.iter().map(|alias| format!("pg_typeof({alias})::oid")).join(", ");
+        let oids: Vec<u32> = self
+            .value(&format!("SELECT ARRAY[{types}] FROM (SELECT) AS one LEFT JOIN {no_rows} ON true"), &[])?;
+
+        let mut built_in = Vec::new();
+        for (alias, &oid) in aliases.iter().zip(&oids) {
+            built_in.push(if Type::from_oid(oid).is_some() { alias } else { "NULL" });
+        }
+        let sql = format!("SELECT {} FROM {no_rows}", built_in.join(", "));
+        self.run(async |client| {
+            let statement = client.prepare(&sql).await?;
+            let columns = statement.columns().iter().zip(oids);
+            Ok(columns.map(|(column, oid)| TypeId { oid, modifier: column.type_modifier() }).collect())
+        })
     }
 
     pub fn type_name(&mut self, type_id: TypeId) -> Result<String> {
@@ -117,7 +212,7 @@ impl Database {
             return Ok(name.clone());
         }
         let sql = include_str!("../../../sql/postgres/type_name.sql");
-        let name: String = self.value(sql, &[&type_id.oid, &type_id.modifier])?;
+        let name: String = self.value(sql, &[(&type_id.oid, Type::OID), (&type_id.modifier, Type::INT4)])?;
         self.type_names.insert(type_id, name.clone());
         Ok(name)
     }
@@ -142,10 +237,15 @@ impl From<tokio_postgres::Error> for Error {
 
 impl From<PgWireError> for Error {
     fn from(error: PgWireError) -> Self {
-        Self::storage(format!("PostgreSQL: {error}")).with_hint(match error {
-            PgWireError::Tls(_) => "check `sslmode` and `sslrootcert` in the URL",
+        Self::storage(format!("PostgreSQL: {error}")).with_hint(match &error {
+            PgWireError::Tls(_) => {
+                "check `sslmode` and `sslrootcert` in the URL; channel_binding=require implies sslmode=verify-full"
+            }
             PgWireError::Io(_) => "check that the server is up, and load again",
-            _ => "reading the log takes ALTER ROLE ... REPLICATION, and a free slot and WAL sender",
+            PgWireError::Server(text) if text.contains("unsupported startup parameter") => {
+                "this pooler cannot pass the log on; give `url` the server's own address, or use PgBouncer 1.23 or later"
+            }
+            _ => "reading the log takes ALTER ROLE ... REPLICATION, two free slots and two WAL senders",
         })
     }
 }

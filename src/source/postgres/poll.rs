@@ -2,12 +2,13 @@
 //! a rising number, is at or above a floor.
 //!
 //! A transaction can commit late with a low value. So the floor rises to a value only once every
-//! transaction that was writing when that value was the highest has ended, and for times it stays
+//! transaction that was open when that value was the highest has ended, and for times it stays
 //! `lookback` below that. Rows above the floor are read again each round, and skipped by their hash.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
+use tokio_postgres::types::Type;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::copy::CopyReader;
@@ -22,7 +23,7 @@ use crate::source::stream::{LiveSource, Subscriber, gap, source_kind_changed};
 
 const DEFAULT_LOOKBACK: Duration = Duration::from_secs(120);
 /// Most transactions end within this, and then the floor need not wait for the next round.
-const WAIT_FOR_WRITERS: Duration = Duration::from_millis(500);
+const WAIT_FOR_TRANSACTIONS: Duration = Duration::from_millis(500);
 /// How COPY writes a first column that is true. One that is false is as long.
 const TRUE_FIELD: &[u8] = b"t\t";
 
@@ -102,40 +103,41 @@ impl Poll {
         )
     }
 
-    /// Makes `new_floor` the floor if the open writers end soon, and else leaves it pending on them.
+    /// Makes `new_floor` the floor if the open transactions end soon, and else leaves it pending on them.
     fn raise_floor_towards(&mut self, new_floor: String) -> Result<()> {
-        let writers = self.wait_for_writers()?;
+        let transactions = self.wait_for_transactions()?;
         let pending = self.watermark.pending.take();
-        if writers.is_empty() {
+        if transactions.is_empty() {
             self.watermark.floor = Some(new_floor);
             return Ok(());
         }
         if let Some(pending) = pending {
             // Only one floor can be pending. If newer ones replaced it, a busy table might never reach any.
-            if !self.open_writers(Some(&pending.writers))?.is_empty() {
+            if !self.open_transactions(Some(&pending.transactions))?.is_empty() {
                 self.watermark.pending = Some(pending);
                 return Ok(());
             }
             self.watermark.floor = Some(pending.floor);
         }
-        self.watermark.pending = Some(PendingFloor { floor: new_floor, writers });
+        self.watermark.pending = Some(PendingFloor { floor: new_floor, transactions });
         Ok(())
     }
 
-    /// Gives the transactions that are writing a moment to end, and returns those that have not.
-    fn wait_for_writers(&self) -> Result<Vec<String>> {
-        let mut writers = self.open_writers(None)?;
+    /// Gives the open transactions a moment to end, and returns those that have not.
+    fn wait_for_transactions(&self) -> Result<Vec<String>> {
+        let mut transactions = self.open_transactions(None)?;
         let began = Instant::now();
-        while !writers.is_empty() && began.elapsed() < WAIT_FOR_WRITERS {
+        while !transactions.is_empty() && began.elapsed() < WAIT_FOR_TRANSACTIONS {
             std::thread::sleep(Duration::from_millis(5));
-            writers = self.open_writers(Some(&writers))?;
+            transactions = self.open_transactions(Some(&transactions))?;
         }
-        Ok(writers)
+        Ok(transactions)
     }
 
-    /// The open transactions that write: all of them, or those `among` some earlier ones.
-    fn open_writers(&self, among: Option<&Vec<String>>) -> Result<Vec<String>> {
-        self.database.value(include_str!("../../../sql/postgres/writers.sql"), &[&among])
+    /// The open transactions: all of them, or those `among` some earlier ones.
+    fn open_transactions(&self, among: Option<&Vec<String>>) -> Result<Vec<String>> {
+        self.database
+            .value(include_str!("../../../sql/postgres/open_transactions.sql"), &[(&among, Type::TEXT_ARRAY)])
     }
 }
 
@@ -148,7 +150,7 @@ impl LiveSource for Poll {
         let query =
             format!("SELECT {is_in_next_round}, * FROM {} WHERE {is_in_this_round}", self.relation.sql);
         // The transaction keeps the columns as they are until the copy is done.
-        self.database.execute("BEGIN READ ONLY")?;
+        self.database.begin()?;
         let columns = self.database.columns_of(&query)?[1..].into();
         let reader = CopyReader::start(&self.database, &self.relation.name, columns, &query, None)?;
         self.round = Some(Round { reader, seen_before: std::mem::take(&mut self.watermark.seen) });
@@ -167,7 +169,7 @@ impl LiveSource for Poll {
         })?;
         let Some(block) = block else {
             self.round = None;
-            self.database.execute("COMMIT")?;
+            self.database.end()?;
             return Ok(None);
         };
         Ok(Some((0, Ok(block))))
@@ -184,14 +186,15 @@ impl LiveSource for Poll {
 
 /// The subscriber's watermark, which must be of this `column`, or a blank one if it has none.
 fn stored_watermark(subscriber: &Subscriber, column: &str) -> Result<Watermark> {
-    match &subscriber.position {
-        None => Ok(Watermark { column: column.into(), ..Watermark::default() }),
+    let blank = Watermark { column: column.into(), ..Watermark::default() };
+    match subscriber.resume_position() {
+        None => Ok(blank),
         Some(SourcePosition::Poll(watermark)) => {
             if subscriber.feed.renamed(&watermark.column) != subscriber.feed.renamed(column) {
                 let message = format!("the journal's watermark is of the column `{}`", watermark.column);
                 return Err(gap(message, "the next load then reads every row"));
             }
-            Ok(watermark.clone())
+            Ok(if subscriber.resyncs { blank } else { watermark.clone() })
         }
         Some(_) => Err(source_kind_changed()),
     }
@@ -217,14 +220,15 @@ impl PollColumn {
         let Some((name, type_name)) = columns.iter().find(|(name, _)| same_name(name, &wanted)) else {
             return Err(Error::unknown("column", &wanted, columns.iter().map(|(name, _)| name)).at("`poll`"));
         };
-        let is_any_of = |prefixes: &[&str]| prefixes.iter().any(|prefix| type_name.starts_with(prefix));
-        let kind = if is_any_of(&["timestamp", "date"]) {
-            ColumnKind::Time { lookback: options.lookback.unwrap_or(DEFAULT_LOOKBACK) }
-        } else if is_any_of(&["smallint", "integer", "bigint", "numeric"]) {
-            ColumnKind::Number
-        } else {
-            return Err(Error::usage(format!("the `poll` column `{name}` is {type_name}"))
-                .with_hint("poll a timestamp, or a number that rises across the whole table"));
+        let kind = match without_precision(type_name).as_str() {
+            "date" | "timestamp with time zone" | "timestamp without time zone" => {
+                ColumnKind::Time { lookback: options.lookback.unwrap_or(DEFAULT_LOOKBACK) }
+            }
+            "smallint" | "integer" | "bigint" | "numeric" => ColumnKind::Number,
+            _ => {
+                return Err(Error::usage(format!("the `poll` column `{name}` is {type_name}"))
+                    .with_hint("poll a timestamp, or a number that rises across the whole table"));
+            }
         };
         Ok(Self { name: name.clone(), type_name: type_name.clone(), kind })
     }
@@ -251,4 +255,11 @@ impl PollColumn {
         let cast = if self.type_name == "date" { "::date" } else { "" };
         format!("(least(max({column}), {now}) - interval '{} microseconds'){cast}", lookback.as_micros())
     }
+}
+
+/// As `timestamp with time zone` for `timestamp(3) with time zone`.
+fn without_precision(type_name: &str) -> String {
+    let Some((before, rest)) = type_name.split_once('(') else { return type_name.into() };
+    let after = rest.split_once(')').map_or("", |(_, after)| after);
+    format!("{before}{after}")
 }

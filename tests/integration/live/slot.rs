@@ -272,9 +272,10 @@ fn a_lost_slot_stops_the_load_until_a_new_epoch_is_declared() {
     );
     assert_has(&scratch.fails(1, &["load"]), "is gone");
     database.run("SELECT pg_create_logical_replication_slot(current_database(), 'pgoutput')");
-    assert_has(&scratch.fails(1, &["load"]), "the slot was made anew");
+    assert_has(&scratch.fails(1, &["load"]), "made anew or read by another");
+    assert_has(&scratch.fails(1, &["load", "--take-over"]), "the slot was made anew");
     scratch.edit("scd.toml", "table = 't'", "table = 't'\nepochs = [2026-01-01T00:00:00Z]");
-    scratch.ok(&["load"]);
+    scratch.ok(&["load", "--take-over"]);
     assert_eq!(scratch.lines(VERSIONS), ["1,a,false", "1,b,true", "2,a,false", "3,a,true"]);
     database.run("DROP TABLE t; CREATE TABLE t (id int PRIMARY KEY, v text)");
     assert_has(&scratch.fails(1, &["load"]), "public.t was made anew");

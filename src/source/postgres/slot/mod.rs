@@ -1,15 +1,21 @@
 //! Reads PostgreSQL's write-ahead log through a logical replication slot, as one [`LiveSource`] for all
 //! the feeds that name the slot.
 //!
-//! A feed without a position first gets a copy of its table ([`snapshot`]). Then the log is streamed
-//! once ([`wal`]), and its changes are sorted by feed ([`subscriptions`]).
+//! A round streams the log once ([`wal`]), and sorts its changes by feed ([`subscriptions`]). Then it copies
+//! the tables ([`snapshot`]) that have no position yet, or that have changed in ways that the log does not
+//! carry ([`shape`]). The log is first read up to the copy, so each copy follows its table's earlier changes.
 //!
 //! The slot is only ever confirmed up to a position that every feed's journal holds. So a slot that is
-//! ahead of a journal shows that changes were lost.
+//! ahead of a journal shows that changes were lost ([`status`]), or that it is another's ([`ownership`]).
 
+mod ownership;
+mod partitions;
 mod publication;
 mod replication;
+mod shape;
 mod snapshot;
+mod status;
+mod subscription;
 mod subscriptions;
 mod wal;
 
@@ -17,39 +23,50 @@ use std::time::{Duration, Instant};
 
 use pgwire_replication::{Lsn, ReplicationClient, ReplicationConfig};
 
-use self::publication::PublishedTable;
-use self::replication::{SlotKind, check_wal_level, confirmed_lsn, start_streaming, wal_end};
-use self::snapshot::InitialSnapshot;
-use self::subscriptions::{Subscription, Subscriptions};
+pub use self::publication::Publication;
+use self::replication::{TemporarySlot, confirmed_lsn, is_missing_publication, start_streaming, wal_end};
+use self::snapshot::Snapshot;
+use self::status::SlotStatus;
+use self::subscription::Subscription;
+use self::subscriptions::Subscriptions;
 use self::wal::{Stop, WalReader};
 use super::database::Database;
 use crate::config::{Config, Postgres};
 use crate::error::{Error, Result};
 use crate::model::sql_template::quote;
-use crate::source::position::{SlotPosition, SourcePosition, TableIdentity};
+use crate::source::position::{SlotPosition, SlotReader, SourcePosition, TableIdentity};
 use crate::source::raw_block::RawBlock;
-use crate::source::stream::{LiveSource, Subscriber, gap, source_kind_changed};
+use crate::source::stream::{Access, LiveSource, StartedCopy, Subscriber};
+use crate::storage::Location;
 
 /// How often the replication connection tells the server what has been acknowledged.
 const STATUS_INTERVAL: Duration = Duration::from_millis(25);
 /// How long to wait for the server to take an acknowledgement.
 const ACKNOWLEDGE_TIMEOUT: Duration = Duration::from_secs(10);
-const AFTER_GAP: &str = "the next load then copies the table again, and records the differences";
 
 pub struct Slot {
     database: Database,
     replication: ReplicationConfig,
-    /// The `system_identifier` of the database cluster.
-    system_id: i64,
+    status: SlotStatus,
+    publication: Publication,
+    /// One for each subscriber.
+    journals: Vec<Location>,
     subscriptions: Subscriptions,
-    /// What the slot was last told. `None` if it is yet to be created.
-    confirmed_lsn: Option<u64>,
     is_dry_run: bool,
-    /// Set while tables are being copied.
-    snapshot: Option<InitialSnapshot>,
+    stage: Stage,
     /// The replication connection, once streaming has started.
     client: Option<ReplicationClient>,
     wal: WalReader,
+}
+
+/// Where a round stands.
+enum Stage {
+    /// The first has yet to begin.
+    Opened,
+    Streaming,
+    /// Reading the log up to the snapshot, and then copying from it.
+    Copying(Box<Snapshot>),
+    Copied,
 }
 
 impl Slot {
@@ -57,176 +74,198 @@ impl Slot {
         config: &Config,
         options: &Postgres,
         subscribers: &[Subscriber],
-        is_dry_run: bool,
+        access: Access,
     ) -> Result<Self> {
         let database = Database::connect(&config.folder, options)?;
+        let status = SlotStatus::read(&database, options)?;
+        let journals = subscribers.iter().map(|subscriber| config.journal_location(subscriber.name));
+        let journals = journals.collect::<Result<Vec<_>>>()?;
+        if !access.takes_over {
+            let positions = subscribers.iter().map(|subscriber| subscriber.position.as_ref());
+            ownership::check_owner(&status, &journals.iter().zip(positions).collect::<Vec<_>>())?;
+        }
+        let publication = Publication::new(options, subscribers.iter().map(|subscriber| subscriber.feed))?;
+        let mut subscriptions = Subscriptions::default();
+        for subscriber in subscribers {
+            subscriptions.add(subscribe(&database, &status, &publication, subscriber));
+        }
         let mut replication = database.replication_config().with_status_interval(STATUS_INTERVAL);
-        replication.slot = slot_name(options)?;
-        check_wal_level(&database)?;
-        let publication = options.publication.clone().unwrap_or_default().expand()?;
-        replication.publication = quote(&publication).into();
-        let mut slot = Self {
-            system_id: database.value("SELECT system_identifier FROM pg_control_system()", &[])?,
-            confirmed_lsn: confirmed_lsn(&database, &replication.slot)?,
+        replication.slot = status.name.clone();
+        replication.publication = quote(&publication.name).into();
+        Ok(Self {
             database,
             replication,
-            subscriptions: Subscriptions::default(),
-            is_dry_run,
-            snapshot: None,
+            status,
+            publication,
+            journals,
+            subscriptions,
+            is_dry_run: access.is_dry_run,
+            stage: Stage::Opened,
             client: None,
             wal: WalReader::default(),
-        };
-        for subscriber in subscribers {
-            let subscription = slot.subscribe(&publication, subscriber);
-            slot.subscriptions.add(subscription);
-        }
-        Ok(slot)
+        })
     }
 
     /// The bytes of log since the subscriber's position, whichever tables they are about.
     pub fn lag(config: &Config, options: &Postgres, subscriber: &Subscriber) -> Result<Option<i64>> {
-        let is_dry_run = true;
-        let mut slot = Self::open(config, options, std::slice::from_ref(subscriber), is_dry_run)?;
-        if let Some((_, Err(error))) = slot.subscriptions.pop_ready() {
-            return Err(error);
-        }
-        let end = wal_end(&slot.database)?;
-        Ok(slot.subscriptions.lowest_start_lsn().map(|start| end.saturating_sub(start) as i64))
+        let database = Database::connect(&config.folder, options)?;
+        let status = SlotStatus::read(&database, options)?;
+        let publication = Publication::new(options, [subscriber.feed])?;
+        let subscription = subscribe(&database, &status, &publication, subscriber)?;
+        let end = wal_end(&database)?;
+        Ok(subscription.streaming_lsn().map(|start| end.saturating_sub(start) as i64))
     }
 
-    fn subscribe(&self, publication: &str, subscriber: &Subscriber) -> Result<Subscription> {
-        let table = PublishedTable::check(&self.database, publication, subscriber.feed)?;
-        let start_lsn = match &subscriber.position {
-            None => None,
-            Some(SourcePosition::Slot(position)) => {
-                self.check_can_resume(position, &table)?;
-                Some(position.lsn)
-            }
-            Some(_) => return Err(source_kind_changed()),
-        };
-        Ok(Subscription::new(table, subscriber.has_changes, start_lsn))
+    /// Sets the subscriber's table against the catalog.
+    fn check_table(&mut self, index: usize) -> Result<()> {
+        let Some(subscription) = self.subscriptions.get_mut(index) else { return Ok(()) };
+        if !matches!(self.stage, Stage::Opened) {
+            subscription
+                .update_table(self.publication.table_of(&self.database, &self.publication.feeds[index])?)?;
+        }
+        subscription.check_additions(&self.database)
     }
 
-    /// Fails unless the slot still has every change to the table since `position`.
-    fn check_can_resume(&self, position: &SlotPosition, table: &PublishedTable) -> Result<()> {
-        let slot = &self.replication.slot;
-        if position.origin.system_id != self.system_id || position.lsn > wal_end(&self.database)? {
-            let message = "the server is not the one that the journal was read from, or it was restored";
-            return Err(gap(message, AFTER_GAP));
+    /// Only a new slot exports a snapshot. The first one also becomes the slot that the configuration names.
+    fn begin_snapshot(&mut self, first_subscriber: usize) -> Result<()> {
+        let temporary = TemporarySlot::create(&self.database, &self.replication)?;
+        if self.status.confirmed_lsn.is_none() && !self.is_dry_run {
+            ownership::claim(&self.status, temporary.lsn, &self.journals[first_subscriber])?;
+            temporary.keep_as(&self.database, &self.status.name)?;
+            self.status.confirmed_lsn = Some(temporary.lsn);
         }
-        if position.origin != self.identity_of(table) {
-            let message = format!("{} was made anew, or was out of the publication for a time", table.name);
-            return Err(gap(message, AFTER_GAP));
-        }
-        let Some(confirmed_lsn) = self.confirmed_lsn else {
-            let message = format!("the slot {slot} is gone, and the changes since the last load with it");
-            return Err(gap(message, AFTER_GAP));
-        };
-        if confirmed_lsn > position.lsn {
-            let message = format!(
-                "the slot {slot} is at {}, and the journal only at {}: the slot was made anew, or read without this feed",
-                Lsn(confirmed_lsn),
-                Lsn(position.lsn)
-            );
-            return Err(gap(message, AFTER_GAP));
-        }
+        let snapshot =
+            Snapshot::begin(&self.database, &temporary, &self.publication, &mut self.subscriptions)?;
+        self.stage = Stage::Copying(Box::new(snapshot));
+        self.wal.target_lsn = temporary.lsn;
         Ok(())
-    }
-
-    fn identity_of(&self, table: &PublishedTable) -> TableIdentity {
-        TableIdentity {
-            system_id: self.system_id,
-            table_oid: table.oid,
-            membership_oid: table.membership_oid,
-        }
-    }
-
-    fn has_snapshot_work(&self) -> bool {
-        self.snapshot.is_some() || self.subscriptions.first_needing_snapshot().is_some()
-    }
-
-    /// Takes one step in the initial snapshot: begins it, reads on in it, or ends it.
-    fn advance_snapshot(&mut self) -> Result<()> {
-        let snapshot = match self.snapshot.take() {
-            Some(snapshot) => snapshot,
-            None => self.begin_snapshot()?,
-        };
-        let Some(index) = self.subscriptions.first_needing_snapshot() else {
-            return self.database.execute("COMMIT");
-        };
-        self.snapshot.insert(snapshot).advance(&mut self.database, &mut self.subscriptions, index)
-    }
-
-    /// Only a new slot exports a snapshot, so a feed that joins an existing one needs a temporary slot.
-    fn begin_snapshot(&mut self) -> Result<InitialSnapshot> {
-        let kind = if self.confirmed_lsn.is_some() || self.is_dry_run {
-            SlotKind::Temporary
-        } else {
-            SlotKind::Permanent
-        };
-        let snapshot = InitialSnapshot::begin(&self.database, &self.replication, kind, &self.subscriptions)?;
-        if kind == SlotKind::Permanent {
-            self.confirmed_lsn = Some(snapshot.lsn());
-        }
-        Ok(snapshot)
     }
 
     /// Queues the next blocks of the log, if the round has any.
     fn read_wal(&mut self, wants_pause: bool) -> Result<Stop> {
-        let (start_lsn, confirmed_lsn) = match (self.subscriptions.lowest_start_lsn(), self.confirmed_lsn) {
-            (Some(start), Some(confirmed)) if confirmed < self.wal.target_lsn => (start, confirmed),
-            // No feed is left, a dry run has no slot, or the slot is past the target: the round is over.
-            _ => {
-                self.wal.target_lsn = 0;
-                return Ok(Stop::AtCommitPoint);
-            }
-        };
+        let (start_lsn, confirmed_lsn) =
+            match (self.subscriptions.lowest_start_lsn(), self.status.confirmed_lsn) {
+                (Some(start), Some(confirmed)) if confirmed < self.wal.target_lsn => (start, confirmed),
+                // No feed has a position, or the slot is past the target: there is nothing to read.
+                _ => {
+                    self.wal.target_lsn = 0;
+                    return Ok(Stop::AtCommitPoint);
+                }
+            };
         // The connection is put back only if the read succeeds.
         let mut client = match self.client.take() {
             Some(client) => client,
             None => {
-                self.wal.reached_lsn = start_lsn;
+                self.wal.restart_at(start_lsn);
                 start_streaming(&self.database, &self.replication, start_lsn, confirmed_lsn)?
             }
         };
-        let stop = self.wal.read(&mut client, &mut self.database, &mut self.subscriptions, wants_pause)?;
-        self.client = Some(client);
+        let read = self.wal.read(&mut client, &mut self.database, &mut self.subscriptions, wants_pause);
         self.subscriptions.flush();
-        Ok(stop)
+        match read {
+            Ok(stop) => {
+                self.client = Some(client);
+                Ok(stop)
+            }
+            // The server would fail at this place in the log for ever.
+            Err(error)
+                if is_missing_publication(&error)
+                    && self.subscriptions.pass_over_unreadable_log(self.wal.reached_lsn) =>
+            {
+                Ok(Stop::AtCommitPoint)
+            }
+            Err(error) => Err(error),
+        }
     }
+}
+
+fn subscribe(
+    database: &Database,
+    status: &SlotStatus,
+    publication: &Publication,
+    subscriber: &Subscriber,
+) -> Result<Subscription> {
+    let table = publication.table_of(database, subscriber.feed)?;
+    let position = status.resume_position(database, subscriber, &table)?;
+    let mut subscription = Subscription::new(table, subscriber.has_changes, position);
+    if subscriber.resyncs {
+        subscription.request_copy();
+    }
+    Ok(subscription)
 }
 
 impl LiveSource for Slot {
     fn begin(&mut self) -> Result<()> {
+        // A round that was told to stop may have left its snapshot.
+        if matches!(self.stage, Stage::Copying(_)) {
+            self.database.end()?;
+        }
+        for index in 0..self.journals.len() {
+            if let Err(error) = self.check_table(index) {
+                self.subscriptions.fail(index, error);
+            }
+        }
+        self.stage = Stage::Streaming;
         self.wal.target_lsn = wal_end(&self.database)?;
         Ok(())
     }
 
+    fn unsubscribe(&mut self, subscriber: usize) {
+        self.subscriptions.remove(subscriber);
+    }
+
+    fn start_copy(&mut self) -> Result<Option<StartedCopy>> {
+        if matches!(self.stage, Stage::Streaming)
+            && self.wal.is_at_target()
+            && let Some(&first) = self.subscriptions.needing_copy().first()
+        {
+            self.begin_snapshot(first)?;
+        }
+        let Stage::Copying(snapshot) = &mut self.stage else { return Ok(None) };
+        // Blocks and failures that are queued come before a copy's.
+        if !self.wal.is_at_target() || self.subscriptions.has_ready() {
+            return Ok(None);
+        }
+        let started = snapshot.start_table(&mut self.database, &mut self.subscriptions)?;
+        if started.is_none() {
+            self.stage = Stage::Copied;
+            self.database.end()?;
+        }
+        Ok(started)
+    }
+
     fn next(&mut self, wants_pause: bool) -> Result<Option<(usize, Result<RawBlock>)>> {
         while !self.subscriptions.has_ready() {
-            if self.has_snapshot_work() {
-                // Half a table has no position to commit with.
-                let can_pause = !self.snapshot.as_ref().is_some_and(InitialSnapshot::is_within_a_table);
-                if wants_pause && can_pause {
-                    break;
-                }
-                self.advance_snapshot()?;
+            // Half a table has no position to commit with, so a copy does not pause.
+            if let Stage::Copying(snapshot) = &mut self.stage
+                && snapshot.is_within_a_table()
+            {
+                snapshot.read_block(&self.database, &mut self.subscriptions)?;
             } else if self.read_wal(wants_pause)? == Stop::AtCommitPoint {
                 break;
             }
+        }
+        if self.wal.is_at_target() && !self.subscriptions.has_ready() {
+            self.subscriptions.accept_additions();
         }
         Ok(self.subscriptions.pop_ready())
     }
 
     fn is_caught_up(&self) -> bool {
-        !self.has_snapshot_work() && self.wal.is_at_target()
+        match self.stage {
+            Stage::Streaming => self.wal.is_at_target() && self.subscriptions.needing_copy().is_empty(),
+            Stage::Opened | Stage::Copying(_) => false,
+            Stage::Copied => true,
+        }
     }
 
     fn position(&self, subscriber: usize) -> Option<SourcePosition> {
         let subscription = self.subscriptions.get(subscriber)?;
         Some(SourcePosition::Slot(SlotPosition {
-            origin: self.identity_of(&subscription.table),
-            lsn: subscription.start_lsn?.max(self.wal.reached_lsn),
+            origin: TableIdentity { system_id: self.status.system_id, table_oid: subscription.table.oid },
+            lsn: subscription.lsn(self.wal.reached_lsn)?,
+            shape: subscription.shape.clone(),
+            reader: Some(SlotReader::of(&self.status, &self.journals[subscriber])),
         }))
     }
 
@@ -238,8 +277,8 @@ impl LiveSource for Slot {
             _ => 0,
         });
         let Some(lowest_lsn) = committed_lsns.min() else { return Ok(()) };
-        let lsn = lowest_lsn.min(self.wal.reached_lsn).max(self.confirmed_lsn.unwrap_or(0));
-        self.confirmed_lsn = Some(lsn);
+        let lsn = lowest_lsn.min(self.wal.reached_lsn).max(self.status.confirmed_lsn.unwrap_or(0));
+        self.status.confirmed_lsn = Some(lsn);
         client.update_applied_lsn(Lsn(lsn));
         Ok(())
     }
@@ -249,7 +288,7 @@ impl LiveSource for Slot {
             return Ok(());
         }
         let began = Instant::now();
-        while confirmed_lsn(&self.database, &self.replication.slot)? < self.confirmed_lsn {
+        while confirmed_lsn(&self.database, &self.status.name)? < self.status.confirmed_lsn {
             if began.elapsed() > ACKNOWLEDGE_TIMEOUT {
                 return Err(Error::storage("the slot has not advanced yet; the next load moves it"));
             }
@@ -257,14 +296,4 @@ impl LiveSource for Slot {
         }
         Ok(())
     }
-}
-
-/// The name goes into replication commands as it is, so it must need no quotes.
-fn slot_name(options: &Postgres) -> Result<String> {
-    let name = options.slot.clone().unwrap_or_default().expand()?;
-    if !name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_')) {
-        return Err(Error::usage(format!("{name:?} cannot name a slot"))
-            .with_hint("use only lower-case letters, digits and _"));
-    }
-    Ok(name)
 }

@@ -1,10 +1,11 @@
 //! The requests that logical replication makes of the server: where its log and a slot stand, creating
-//! a slot, and streaming from one. Nothing here keeps any state.
+//! a slot, and streaming from one.
 
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use pgwire_replication::{Lsn, PgWireError, ReplicationClient, ReplicationConfig, ReplicationEvent};
+use tokio_postgres::types::Type;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::source::postgres::database::Database;
@@ -16,7 +17,7 @@ const RECEIVE_TIMEOUT: Duration = Duration::from_secs(120);
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(10);
 
 // PostgreSQL's error codes.
-const DUPLICATE_OBJECT: &str = "42710";
+const UNDEFINED_OBJECT: &str = "42704";
 const OBJECT_IN_USE: &str = "55006";
 
 pub fn check_wal_level(database: &Database) -> Result<()> {
@@ -39,8 +40,8 @@ pub fn wal_end(database: &Database) -> Result<u64> {
 /// The slot's `confirmed_flush_lsn`, or `None` if there is no such slot.
 pub fn confirmed_lsn(database: &Database, slot: &str) -> Result<Option<u64>> {
     let sql = "SELECT (confirmed_flush_lsn - '0/0')::bigint, plugin = 'pgoutput' AND database = current_database(), \
-               wal_status = 'lost' FROM pg_replication_slots WHERE slot_name = $1::text";
-    let Some(row) = database.row(sql, &[&slot])? else { return Ok(None) };
+               wal_status = 'lost' FROM pg_replication_slots WHERE slot_name = $1";
+    let Some(row) = database.row(sql, &[(&slot, Type::TEXT)])? else { return Ok(None) };
     let is_usable: Option<bool> = row.try_get(1)?;
     if is_usable != Some(true) {
         return Err(Error::usage(format!("the slot {slot} is of another database or plugin"))
@@ -61,41 +62,43 @@ pub fn confirmed_lsn(database: &Database, slot: &str) -> Result<Option<u64>> {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum SlotKind {
-    /// The slot that the configuration names.
-    Permanent,
-    /// One that is made only for its snapshot, and goes with its connection.
-    Temporary,
+/// A slot that is made for its snapshot, and that goes with its connection.
+pub struct TemporarySlot {
+    name: String,
+    /// Where it starts. Its snapshot shows the database as of there.
+    pub lsn: u64,
+    /// No change after the snapshot has an earlier time.
+    pub time: i64,
+    pub snapshot_name: String,
+    /// The snapshot can be imported only while this is open.
+    _connection: ReplicationClient,
 }
 
-/// Creates a slot, and calls `use_snapshot` with the name of the snapshot that it exports, which shows the
-/// database as of the slot's start. Returns the LSN of that start.
-pub fn create_slot(
-    config: &ReplicationConfig,
-    kind: SlotKind,
-    use_snapshot: impl FnOnce(&str) -> Result<()>,
-) -> Result<u64> {
-    let slot = match kind {
-        SlotKind::Permanent => config.slot.clone(),
-        SlotKind::Temporary => format!("scd_copy_{} TEMPORARY", uuid::Uuid::new_v4().simple()),
-    };
-    // The snapshot can be imported only while this connection is open.
-    let mut connection = block_on(ReplicationClient::connect_gated(config.clone()))?;
-    let command = format!("CREATE_REPLICATION_SLOT {slot} LOGICAL pgoutput EXPORT_SNAPSHOT");
-    let rows = match block_on(connection.simple_query(&command)) {
-        Ok(rows) => rows,
-        Err(error) if has_code(&error, DUPLICATE_OBJECT) => return Err(slot_is_being_created(&slot)),
-        Err(error) => return Err(error.into()),
-    };
-    let field = |index: usize| {
-        String::from_utf8_lossy(rows.first().and_then(|row| row.get(index)?.as_deref()).unwrap_or_default())
-    };
-    let consistent_point = field(1);
-    let snapshot_name = field(2);
-    let start = Lsn::parse(&consistent_point).map_err(|error| Error::storage(error.to_string()))?;
-    use_snapshot(&snapshot_name)?;
-    Ok(start.0)
+impl TemporarySlot {
+    /// Waits for the transactions that are writing to end.
+    pub fn create(database: &Database, config: &ReplicationConfig) -> Result<Self> {
+        let time = database.now()?;
+        let name = format!("scd_copy_{}", uuid::Uuid::new_v4().simple());
+        let mut connection = block_on(ReplicationClient::connect_gated(config.clone()))?;
+        let command = format!("CREATE_REPLICATION_SLOT {name} TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT");
+        let rows = block_on(connection.simple_query(&command))?;
+        let field = |index: usize| {
+            let bytes = rows.first().and_then(|row| row.get(index)?.as_deref()).unwrap_or_default();
+            String::from_utf8_lossy(bytes).into_owned()
+        };
+        let consistent_point = Lsn::parse(&field(1)).map_err(|error| Error::storage(error.to_string()))?;
+        Ok(Self { name, lsn: consistent_point.0, time, snapshot_name: field(2), _connection: connection })
+    }
+
+    /// Makes a lasting slot that starts where this one does. Unlike one that is created directly, its start
+    /// is known before it exists.
+    pub fn keep_as(&self, database: &Database, name: &str) -> Result<()> {
+        let sql = "SELECT FROM pg_copy_logical_replication_slot($1::name, $2::name, false)";
+        let Err(error) = database.rows(sql, &[(&self.name, Type::TEXT), (&name, Type::TEXT)]) else {
+            return Ok(());
+        };
+        if confirmed_lsn(database, name)?.is_some() { Err(slot_is_being_created(name)) } else { Err(error) }
+    }
 }
 
 /// Starts to stream from `start_lsn`, while the slot stays at `acknowledged_lsn`.
@@ -143,13 +146,18 @@ pub fn receive(client: &mut ReplicationClient) -> Result<ReplicationEvent> {
     received?.ok_or_else(stream_stopped)
 }
 
+/// Whether streaming has come to a change from a time when the publication did not exist.
+pub fn is_missing_publication(error: &Error) -> bool {
+    error.message().contains(UNDEFINED_OBJECT)
+}
+
 fn has_code(error: &PgWireError, code: &str) -> bool {
     matches!(error, PgWireError::Server(text) if text.contains(code))
 }
 
 fn slot_is_being_created(slot: &str) -> Error {
     Error::new(ErrorKind::Conflict, format!("another load is making the slot {slot}"))
-        .with_hint("that waits for the database's open transactions; load again when it is done")
+        .with_hint("load again when it is done")
 }
 
 fn stream_stopped() -> Error {

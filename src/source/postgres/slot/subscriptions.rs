@@ -1,49 +1,16 @@
 //! The feeds that share a slot, and the queue of blocks that are ready for them.
 //!
-//! The initial snapshot and the log reader both put their results here, and [`Slot`](super::Slot) hands
+//! The snapshot and the log reader both put their results here, and [`Slot`](super::Slot) hands
 //! them to the load. One feed can fail while the others go on.
 
 use std::collections::VecDeque;
 
 use bytes::Bytes;
+use itertools::Itertools;
 
-use super::publication::PublishedTable;
+use super::subscription::Subscription;
 use crate::error::{Error, Result};
-use crate::source::raw_block::{Columns, CommitStamp, Payload, RawBlock, WalChange};
-
-/// One feed's share of the slot.
-pub struct Subscription {
-    pub table: PublishedTable,
-    pub journal_has_changes: bool,
-    /// It takes the transactions that commit from here on. `None` until its table has been copied.
-    pub start_lsn: Option<u64>,
-    /// As the log last described them.
-    columns: Columns,
-    /// The changes that are in no block yet.
-    buffered: Vec<WalChange>,
-}
-
-impl Subscription {
-    pub fn new(table: PublishedTable, journal_has_changes: bool, start_lsn: Option<u64>) -> Self {
-        Self { table, journal_has_changes, start_lsn, columns: Columns::default(), buffered: Vec::new() }
-    }
-
-    pub fn needs_snapshot(&self) -> bool {
-        self.start_lsn.is_none()
-    }
-
-    pub fn block(&self, payload: Payload) -> RawBlock {
-        RawBlock { origin: self.table.name.as_str().into(), payload }
-    }
-
-    fn take_buffered(&mut self) -> Option<RawBlock> {
-        if self.buffered.is_empty() {
-            return None;
-        }
-        let changes = std::mem::take(&mut self.buffered);
-        Some(self.block(Payload::WalChanges { columns: self.columns.clone(), changes }))
-    }
-}
+use crate::source::raw_block::{Columns, CommitStamp, RawBlock, WalChange};
 
 #[derive(Default)]
 pub struct Subscriptions {
@@ -71,39 +38,62 @@ impl Subscriptions {
         self.ready.push_back((index, Err(error)));
     }
 
+    pub fn remove(&mut self, index: usize) {
+        self.entries[index] = None;
+    }
+
     pub fn get(&self, index: usize) -> Option<&Subscription> {
         self.entries[index].as_ref()
     }
 
-    /// Those that have not failed.
-    pub fn active(&self) -> impl Iterator<Item = &Subscription> {
-        self.entries.iter().flatten()
+    pub fn get_mut(&mut self, index: usize) -> Option<&mut Subscription> {
+        self.entries[index].as_mut()
     }
 
-    /// The index of the first one whose table is still to be copied.
-    pub fn first_needing_snapshot(&self) -> Option<usize> {
-        self.entries.iter().position(|entry| entry.as_ref().is_some_and(Subscription::needs_snapshot))
+    /// The indices of those whose tables are to be copied.
+    pub fn needing_copy(&self) -> Vec<usize> {
+        self.entries.iter().positions(|entry| entry.as_ref().is_some_and(Subscription::needs_copy)).collect()
     }
 
-    pub fn set_start_lsn(&mut self, index: usize, lsn: u64) {
-        if let Some(subscription) = &mut self.entries[index] {
-            subscription.start_lsn = Some(lsn);
-        }
+    pub fn accept_additions(&mut self) {
+        self.entries.iter_mut().flatten().for_each(Subscription::accept_additions);
     }
 
     /// Where streaming must start, or `None` if no feed is ready for it.
     pub fn lowest_start_lsn(&self) -> Option<u64> {
-        self.active().filter_map(|subscription| subscription.start_lsn).min()
+        self.entries.iter().flatten().filter_map(Subscription::streaming_lsn).min()
     }
 
-    /// Buffers a change for each feed that reads one of these tables and does not have it yet.
-    pub fn buffer_change(&mut self, table_oids: &[u32], stamp: CommitStamp, message: &Bytes) {
+    /// Whether any of them can do without the log from `reached_lsn` on, and now does.
+    pub fn pass_over_unreadable_log(&mut self, reached_lsn: u64) -> bool {
+        let mut has_passed = false;
+        for subscription in self.entries.iter_mut().flatten() {
+            has_passed |= subscription.pass_over_unreadable_log(reached_lsn);
+        }
+        has_passed
+    }
+
+    /// Buffers a change for each feed that reads one of these tables and does not have it yet. The log names
+    /// a `partition` only with its first change.
+    pub fn buffer_change(
+        &mut self,
+        table_oids: &[u32],
+        partition: Option<u32>,
+        stamp: CommitStamp,
+        message: &Bytes,
+    ) {
         let commit_lsn = stamp.commit as u64;
         for subscription in self.entries.iter_mut().flatten() {
-            if table_oids.contains(&subscription.table.oid)
-                && subscription.start_lsn.is_none_or(|start_lsn| start_lsn <= commit_lsn)
+            if !table_oids.contains(&subscription.table.oid)
+                || subscription.streaming_lsn().is_none_or(|start_lsn| commit_lsn < start_lsn)
             {
-                subscription.buffered.push(WalChange { stamp, message: message.clone() });
+                continue;
+            }
+            subscription.buffered.push(WalChange { stamp, message: message.clone() });
+            if let Some(partition) = partition
+                && let Some(shape) = &mut subscription.shape
+            {
+                shape.note_partition(partition);
             }
         }
     }

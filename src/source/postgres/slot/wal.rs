@@ -24,6 +24,9 @@ pub struct WalReader {
     pub target_lsn: u64,
     /// The open transaction. Its `step` is the number of its changes so far.
     transaction: Option<CommitStamp>,
+    /// The table that was last described, if no change has come since. Before its first change a partition
+    /// is described, right after the table that it is published as.
+    last_described: Option<u32>,
 }
 
 /// Why [`WalReader::read`] returned.
@@ -35,6 +38,11 @@ pub enum Stop {
 }
 
 impl WalReader {
+    /// For a new connection that streams from `lsn`.
+    pub fn restart_at(&mut self, lsn: u64) {
+        *self = Self { reached_lsn: lsn, target_lsn: self.target_lsn, ..Self::default() };
+    }
+
     pub fn is_at_target(&self) -> bool {
         self.reached_lsn >= self.target_lsn
     }
@@ -92,7 +100,9 @@ impl WalReader {
     ) -> Result<()> {
         // An insert, update or delete starts with its letter and the id of its table.
         if let Some(([b'I' | b'U' | b'D', table_oid @ ..], _)) = message.split_first_chunk::<5>() {
-            self.add_change(&[u32::from_be_bytes(*table_oid)], message, subscriptions);
+            let table_oid = u32::from_be_bytes(*table_oid);
+            let partition = self.last_described.take().filter(|&described| described != table_oid);
+            self.add_change(&[table_oid], partition, message, subscriptions);
             return Ok(());
         }
         let parsed = LogicalReplicationParser::with_protocol_version(1)
@@ -100,7 +110,8 @@ impl WalReader {
             .map_err(|error| Error::storage(format!("PostgreSQL's log: {error}")))?;
         match parsed.message {
             LogicalReplicationMessage::Truncate { relation_ids, .. } => {
-                self.add_change(&relation_ids, message, subscriptions);
+                self.last_described = None;
+                self.add_change(&relation_ids, None, message, subscriptions);
             }
             LogicalReplicationMessage::Relation { relation_id, columns, .. } => {
                 let mut described = Vec::new();
@@ -109,16 +120,23 @@ impl WalReader {
                     described.push((column.name.to_string(), database.type_name(type_id)?));
                 }
                 subscriptions.set_columns(relation_id, &described.into());
+                self.last_described = Some(relation_id);
             }
             _ => {}
         }
         Ok(())
     }
 
-    fn add_change(&mut self, table_oids: &[u32], message: &Bytes, subscriptions: &mut Subscriptions) {
+    fn add_change(
+        &mut self,
+        table_oids: &[u32],
+        partition: Option<u32>,
+        message: &Bytes,
+        subscriptions: &mut Subscriptions,
+    ) {
         if let Some(transaction) = &mut self.transaction {
             transaction.step += 1;
-            subscriptions.buffer_change(table_oids, *transaction, message);
+            subscriptions.buffer_change(table_oids, partition, *transaction, message);
         }
     }
 }

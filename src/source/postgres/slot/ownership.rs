@@ -1,0 +1,85 @@
+//! A slot belongs to one warehouse, since what one reader confirms is gone for every other.
+//!
+//! The server records no owner, so a warehouse must show that an existing slot is its own. One of its journals
+//! has a position that it took from that slot, that it did not get by being copied, and that the slot has not
+//! passed. Or, until there is such a position, it has the claim that it wrote before it made the slot.
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::status::SlotStatus;
+use crate::error::{Error, Result};
+use crate::source::position::{SlotPosition, SlotReader, SourcePosition};
+use crate::storage::Location;
+
+impl SlotReader {
+    pub(super) fn of(slot: &SlotStatus, journal: &Location) -> Self {
+        Self { slot: slot.name.clone(), journal: journal.to_string(), inode: inode_of(journal) }
+    }
+
+    /// A folder keeps its inode when it is moved, and a copy gets another.
+    fn is_same_journal(&self, other: &Self) -> bool {
+        self.journal == other.journal || (self.inode.is_some() && self.inode == other.inode)
+    }
+}
+
+/// Records that the slot which is about to begin at `lsn` is this journal's.
+pub fn claim(slot: &SlotStatus, lsn: u64, journal: &Location) -> Result<()> {
+    journal.write(&claim_file(slot, lsn, journal), slot.name.clone().into_bytes())
+}
+
+/// Fails if the slot exists, and none of these journals, each with its position, shows that it is theirs.
+pub fn check_owner(slot: &SlotStatus, journals: &[(&Location, Option<&SourcePosition>)]) -> Result<()> {
+    let Some(confirmed_lsn) = slot.confirmed_lsn else { return Ok(()) };
+    let mut reason = "this warehouse has not read it before".to_owned();
+    for &(journal, position) in journals {
+        if let Some(SourcePosition::Slot(position)) = position {
+            match find_doubt(slot, journal, position) {
+                None => return Ok(()),
+                Some(doubt) => reason = doubt,
+            }
+        }
+    }
+    for (journal, _) in journals {
+        if journal.find(&claim_file(slot, confirmed_lsn, journal))?.is_some() {
+            return Ok(());
+        }
+    }
+    Err(Error::storage(format!("the slot {} may be another warehouse's: {reason}", slot.name)).with_hint(
+        "give this warehouse a `slot` of its own; only if no other reads this one, load once with --take-over",
+    ))
+}
+
+/// Why the journal's position does not show that the slot is its own.
+fn find_doubt(slot: &SlotStatus, journal: &Location, position: &SlotPosition) -> Option<String> {
+    let is_other_slot = position.reader.as_ref().is_some_and(|reader| reader.slot != slot.name);
+    if is_other_slot || position.origin.system_id != slot.system_id {
+        return Some("this warehouse has read another slot so far".into());
+    }
+    if let Some(reader) = &position.reader
+        && !reader.is_same_journal(&SlotReader::of(slot, journal))
+    {
+        return Some(format!("this journal was copied or moved from {}", reader.journal));
+    }
+    if slot.confirmed_lsn > Some(position.lsn) {
+        return Some("it was made anew or read by another since this warehouse's last load".into());
+    }
+    None
+}
+
+fn claim_file(slot: &SlotStatus, lsn: u64, journal: &Location) -> String {
+    let claim = format!("{} {} {lsn} {journal}", slot.system_id, slot.name);
+    format!("_scd/slot-{:016x}", xxh3_64(claim.as_bytes()))
+}
+
+#[cfg(unix)]
+fn inode_of(journal: &Location) -> Option<(u64, u64)> {
+    use std::os::unix::fs::MetadataExt;
+
+    let metadata = journal.local_path()?.metadata().ok()?;
+    Some((metadata.dev(), metadata.ino()))
+}
+
+#[cfg(not(unix))]
+fn inode_of(_journal: &Location) -> Option<(u64, u64)> {
+    None
+}

@@ -1,0 +1,135 @@
+//! One feed's share of a slot: how far it has come, and whether its table must be copied.
+
+use super::publication::PublishedTable;
+use crate::error::{Error, ErrorKind, Result};
+use crate::source::position::{SlotPosition, TableShape};
+use crate::source::postgres::database::Database;
+use crate::source::raw_block::{Columns, Payload, RawBlock, WalChange};
+
+pub struct Subscription {
+    /// As of the start of the round.
+    pub table: PublishedTable,
+    pub journal_has_changes: bool,
+    /// It takes the transactions that commit from here on. `None` until its table has been copied.
+    start_lsn: Option<u64>,
+    /// The table that the journal's rows are those of. A journal of 0.1.0 does not say.
+    pub shape: Option<TableShape>,
+    /// A need to copy the table that the `shape` does not show.
+    copy: Option<CopyReason>,
+    /// As the log last described them.
+    pub columns: Columns,
+    /// The changes that are in no block yet.
+    pub buffered: Vec<WalChange>,
+}
+
+#[derive(PartialEq)]
+enum CopyReason {
+    Requested,
+    FilledAddition(String),
+    /// The server cannot decode the log that comes next, so the feed reads none until the copy.
+    UnreadableLog,
+}
+
+impl Subscription {
+    pub fn new(table: PublishedTable, journal_has_changes: bool, position: Option<&SlotPosition>) -> Self {
+        Self {
+            table,
+            journal_has_changes,
+            start_lsn: position.map(|position| position.lsn),
+            shape: position.and_then(|position| position.shape.clone()),
+            copy: None,
+            columns: Columns::default(),
+            buffered: Vec::new(),
+        }
+    }
+
+    pub fn request_copy(&mut self) {
+        self.copy = Some(CopyReason::Requested);
+    }
+
+    /// Takes the table as it is at the start of a later round.
+    pub fn update_table(&mut self, table: PublishedTable) -> Result<()> {
+        if table.oid != self.table.oid {
+            // The next attempt opens the slot again, and explains the gap.
+            return Err(Error::new(ErrorKind::Conflict, format!("{} was made anew", table.name)));
+        }
+        self.table = table;
+        Ok(())
+    }
+
+    /// Looks into the table's new columns and partitions. That must come before the round's end is set, so
+    /// that the round's log has whatever went into them before the look.
+    pub fn check_additions(&mut self, database: &Database) -> Result<()> {
+        if let Some(shape) = &self.shape
+            && !self.needs_copy()
+        {
+            self.copy = shape.find_filled_addition(database, &self.table)?.map(CopyReason::FilledAddition);
+        }
+        Ok(())
+    }
+
+    /// Takes the table's new columns and partitions into the shape, if the round's log has shown them harmless.
+    pub fn accept_additions(&mut self) {
+        if !self.needs_copy() {
+            self.shape = Some(TableShape::of(&self.table));
+        }
+    }
+
+    pub fn needs_copy(&self) -> bool {
+        self.copy.is_some()
+            || self.shape.as_ref().is_none_or(|shape| shape.find_alteration(&self.table).is_some())
+    }
+
+    /// Explains a copy that the user does not expect.
+    pub fn copy_warning(&self) -> Option<String> {
+        self.start_lsn?;
+        let reason = match (&self.copy, &self.shape) {
+            (Some(CopyReason::Requested), _) => return None,
+            (Some(CopyReason::FilledAddition(reason)), _) => reason,
+            (Some(CopyReason::UnreadableLog), _) => {
+                "its publication did not exist for a time; its changes since then are dated by the copy"
+            }
+            (None, Some(shape)) => shape.find_alteration(&self.table)?,
+            (None, None) => "scd 0.1.0 did not watch for changes that the log lacks",
+        };
+        Some(format!("{} was copied again, because {reason}", self.table.name))
+    }
+
+    /// Goes on from a copy of the `table` at `lsn`.
+    pub fn start_from_copy(&mut self, table: PublishedTable, lsn: u64) {
+        self.shape = Some(TableShape::of(&table));
+        self.table = table;
+        self.start_lsn = Some(lsn);
+        self.journal_has_changes = true;
+        self.copy = None;
+    }
+
+    /// From where it takes the log's transactions, or `None` if it waits for a copy.
+    pub fn streaming_lsn(&self) -> Option<u64> {
+        if self.copy == Some(CopyReason::UnreadableLog) { None } else { self.start_lsn }
+    }
+
+    /// How far it has come, if the log has been read up to `reached_lsn`.
+    pub fn lsn(&self, reached_lsn: u64) -> Option<u64> {
+        self.streaming_lsn().map(|lsn| lsn.max(reached_lsn)).or(self.start_lsn)
+    }
+
+    /// Notes that the stream broke off at `reached_lsn`, where the server cannot decode the log. If the table
+    /// is to be copied anyway, it passes over the rest, and the result is true.
+    pub fn pass_over_unreadable_log(&mut self, reached_lsn: u64) -> bool {
+        self.start_lsn = self.lsn(reached_lsn);
+        if self.streaming_lsn().is_none() || !self.needs_copy() {
+            return false;
+        }
+        self.copy = Some(CopyReason::UnreadableLog);
+        true
+    }
+
+    pub fn take_buffered(&mut self) -> Option<RawBlock> {
+        if self.buffered.is_empty() {
+            return None;
+        }
+        let changes = std::mem::take(&mut self.buffered);
+        Some(self.table.block(Payload::WalChanges { columns: self.columns.clone(), changes }))
+    }
+}
