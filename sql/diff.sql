@@ -1,14 +1,14 @@
 -- What differs between $1 and $2: one row for each key and column.
 -- A version that holds at both times is no difference, so it is dropped before the join.
 WITH earlier AS (
-    SELECT * FROM {dimension} AS version WHERE valid_at(version, $1) AND NOT valid_at(version, $2)
+    SELECT * FROM {dimension} AS version WHERE {is_alive} AND valid_at(version, $1) AND NOT valid_at(version, $2)
 ),
 later AS (
-    SELECT * FROM {dimension} AS version WHERE valid_at(version, $2) AND NOT valid_at(version, $1)
+    SELECT * FROM {dimension} AS version WHERE {is_alive} AND valid_at(version, $2) AND NOT valid_at(version, $1)
 ),
 cells AS (
     SELECT
-        CASE WHEN earlier.scd_id IS NULL THEN 'added' WHEN later.scd_id IS NULL THEN 'removed' ELSE 'changed' END
+        CASE WHEN earlier.{id} IS NULL THEN 'added' WHEN later.{id} IS NULL THEN 'removed' ELSE 'changed' END
             AS _change,
         {either_key},
         unnest([{positions}]) AS _position,

@@ -7,17 +7,15 @@ use itertools::Itertools;
 use tempfile::TempDir;
 
 use crate::config::Config;
-use crate::dimension::{DimensionTable, read_range};
+use crate::dimension::{DimensionState, DimensionTable, read_range};
 use crate::error::{Error, Result};
 use crate::load::{self, LoadContext, LoadOptions};
-use crate::model::arrays::{column, integers};
 use crate::model::budget::MemoryBudget;
 use crate::model::change::HIDDEN_PREFIX;
 use crate::model::order::encode_keys;
 use crate::model::sorted::KeyRange;
 use crate::model::text::{ColumnFormatter, markdown_cell};
 use crate::model::time::MICROS_PER_DAY;
-use crate::rules::{SCD_ID, VALID_FROM};
 use crate::warehouse::CommandContext;
 
 /// The first load of a case happens on 2100-01-01 and each further one a day later, so that no
@@ -104,7 +102,7 @@ impl<'a> Scratch<'a> {
         for (name, _) in inputs.iter().flat_map(|input| self.config.dimensions_of(&input.feed)) {
             let dimension = DimensionTable::open(&self.config.dimension_location(name)?)?;
             let table = match dimension.state() {
-                Some(state) => markdown(&dimension, &state.key)?,
+                Some(state) => markdown(&dimension, state)?,
                 None => "No rows.\n".into(),
             };
             sections.push(format!("## {name}\n\n{table}"));
@@ -128,15 +126,17 @@ fn copy_into(path: &Path, folder: &Path) -> std::io::Result<()> {
     Ok(())
 }
 
-fn markdown(dimension: &DimensionTable, key: &[String]) -> Result<String> {
+fn markdown(dimension: &DimensionTable, state: &DimensionState) -> Result<String> {
+    let key = &state.key;
+    let added = state.rules.added_columns();
     let rows = read_range(dimension, key, &KeyRange::default())?;
     let keys = encode_keys(&rows, key)?;
-    let starts = integers(column(&rows, VALID_FROM)?)?;
+    let starts = added.starts(&rows)?;
     let order: Vec<_> =
         (0..rows.num_rows()).sorted_by_key(|&row| (keys.value(row), starts.value(row))).collect();
     let mut columns = Vec::new();
     for (field, array) in rows.schema_ref().fields().iter().zip(rows.columns()) {
-        if field.name() != SCD_ID && !field.name().starts_with(HIDDEN_PREFIX) {
+        if *field.name() != added.id && !field.name().starts_with(HIDDEN_PREFIX) {
             let texts = ColumnFormatter::of(array)?;
             let cells = order.iter().map(|&row| markdown_cell(texts.get(row).as_deref()));
             columns.push(

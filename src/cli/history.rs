@@ -5,7 +5,7 @@
 use std::io::Write;
 
 use anstyle::Style;
-use arrow::array::{Array, AsArray, RecordBatch, StringArray};
+use arrow::array::{Array, AsArray, Int64Array, RecordBatch, StringArray};
 use itertools::Itertools;
 
 use super::log::note;
@@ -13,10 +13,10 @@ use super::output::Output;
 use super::table::{Cell, Table, cut};
 use super::terminal::{BOLD, DIM, GREEN, RED, Terminal, YELLOW};
 use crate::Result;
-use crate::model::arrays::{column, integers, value_at};
+use crate::model::arrays::{column, value_at};
 use crate::model::text::printable;
-use crate::query::CHANGED;
-use crate::rules::{IS_CURRENT, SCD_ID, VALID_FROM, VALID_TO};
+use crate::query::{CHANGED, History};
+use crate::rules::AddedColumns;
 
 const TIMELINE_WIDTH: usize = 12;
 /// Long text, such as a description, would push the columns that change off the screen.
@@ -33,7 +33,8 @@ const UP_TO_SECONDS: usize = "2026-03-01T09:30:00".len();
 const UP_TO_MILLIS: usize = "2026-03-01T09:30:00.000".len();
 const UP_TO_MICROS: usize = "2026-03-01T09:30:00.000000".len();
 
-pub fn print(output: &mut Output, dimension: &str, key: &[String], rows: RecordBatch) -> Result<()> {
+pub fn print(output: &mut Output, dimension: &str, key: &[String], history: History) -> Result<()> {
+    let History { rows, added } = history;
     note_if_unknown(dimension, key, &rows);
     if !output.is_for_reading() {
         return output.rows(rows);
@@ -44,10 +45,11 @@ pub fn print(output: &mut Output, dimension: &str, key: &[String], rows: RecordB
     let terminal = output.terminal;
     let mut table = Table::of(&rows)?;
     let title = format!("{dimension}: {}", take_key(&mut table, key.len()));
-    let zone = if column(&rows, VALID_FROM)?.data_type().is_temporal() { "  (times in UTC)" } else { "" };
+    let zone =
+        if column(&rows, &added.valid_from)?.data_type().is_temporal() { "  (times in UTC)" } else { "" };
     writeln!(output, "{}{}", terminal.paint(BOLD, &title), terminal.paint(DIM, zone))?;
 
-    let versions = Versions::new(table, &rows)?;
+    let versions = Versions::new(table, &rows, &added)?;
     let table = versions.to_table()?;
     if table.fits(terminal) {
         table.write(terminal, output)?;
@@ -77,6 +79,7 @@ fn take_key(table: &mut Table, key_length: usize) -> String {
 /// A key's versions as cells, oldest first.
 struct Versions<'a> {
     rows: &'a RecordBatch,
+    added: &'a AddedColumns,
     ids: Vec<Cell>,
     starts: Vec<Cell>,
     /// Empty if the rows have no `valid_to`.
@@ -88,31 +91,34 @@ struct Versions<'a> {
 
 impl<'a> Versions<'a> {
     /// `table` has the cells of `rows`, without the key.
-    fn new(mut table: Table, rows: &'a RecordBatch) -> Result<Self> {
-        table.remove(IS_CURRENT);
+    fn new(mut table: Table, rows: &'a RecordBatch, added: &'a AddedColumns) -> Result<Self> {
         table.remove(CHANGED);
-        let ids = table.remove(SCD_ID);
-        let mut starts = table.remove(VALID_FROM);
-        let mut ends = table.remove(VALID_TO);
-        shorten_times(starts.iter_mut().chain(&mut ends));
-        for end in &mut ends {
-            if end.is_null() {
-                *end = Cell::new("current", CURRENT_STYLE);
+        let ids = table.remove(&added.id);
+        let mut starts = table.remove(&added.valid_from);
+        let mut ends = Vec::new();
+        if let Some(times) = added.ends(rows)? {
+            table.remove(&added.is_current);
+            ends = table.remove(&added.valid_to);
+            for (end, time) in ends.iter_mut().zip(&times) {
+                if time.is_none() {
+                    *end = Cell::new("current", CURRENT_STYLE);
+                }
             }
         }
+        shorten_times(starts.iter_mut().chain(&mut ends));
         let changed = column(rows, CHANGED)?.as_string::<i32>();
         cut_and_mark_values(&mut table, changed);
-        Ok(Self { rows, ids, starts, ends, changed, values: table })
+        Ok(Self { rows, added, ids, starts, ends, changed, values: table })
     }
 
     fn to_table(&self) -> Result<Table> {
         let mut table = self.values.clone();
         table.align_left();
-        table.insert(0, SCD_ID, self.ids.clone());
-        table.insert(1, VALID_FROM, self.starts.clone());
-        if !self.ends.is_empty() {
-            table.insert(2, VALID_TO, self.ends.clone());
-            table.insert(0, "timeline", timeline(self.rows)?);
+        table.insert(0, &self.added.id, self.ids.clone());
+        table.insert(1, &self.added.valid_from, self.starts.clone());
+        if let Some(ends) = self.added.ends(self.rows)? {
+            table.insert(2, &self.added.valid_to, self.ends.clone());
+            table.insert(0, "timeline", timeline(&self.added.starts(self.rows)?, &ends));
         }
         Ok(table)
     }
@@ -210,16 +216,14 @@ fn shortest_length(times: &[String]) -> usize {
 }
 
 /// A bar for each version, which shows where it lies between the key's first change and its last.
-fn timeline(rows: &RecordBatch) -> Result<Vec<Cell>> {
-    let starts = integers(column(rows, VALID_FROM)?)?;
-    let ends = integers(column(rows, VALID_TO)?)?;
+fn timeline(starts: &Int64Array, ends: &Int64Array) -> Vec<Cell> {
     let first = starts.value(0);
-    let last = starts.iter().chain(&ends).flatten().max().unwrap_or(0);
+    let last = starts.iter().chain(ends).flatten().max().unwrap_or(0);
     let span = u128::from(last.abs_diff(first)).max(1);
     // Two places are left for a current version that starts at the last change: its bar and its arrow.
     let place = |time: i64| (u128::from(time.abs_diff(first)) * (TIMELINE_WIDTH as u128 - 2) / span) as usize;
-    let bars = (0..rows.num_rows()).map(|row| bar(place(starts.value(row)), value_at(&ends, row).map(place)));
-    Ok(bars.collect())
+    let bars = (0..starts.len()).map(|row| bar(place(starts.value(row)), value_at(ends, row).map(place)));
+    bars.collect()
 }
 
 fn bar(start: usize, end: Option<usize>) -> Cell {

@@ -146,7 +146,7 @@ fn run_command(arguments: &Arguments, output: &mut Output) -> Result<u8> {
             sql::query(&project()?, output, sql.as_deref(), file.as_deref(), target.as_deref())?
         }
         Command::History { dimension, key } => {
-            history::print(output, dimension, key, project()?.history(dimension, key)?)?
+            history::print(output, dimension, key, project()?.history_to_show(dimension, key)?)?
         }
         Command::AsOf { dimension, time, key, known_at } => {
             output.rows(project()?.as_of(dimension, time, key, known_at.as_deref())?)?

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use super::{Feed, Template, dotted_pairs};
 use crate::error::Result;
 use crate::model::names::Names;
-use crate::rules::{DimensionType, Rules};
+use crate::rules::{ColumnNames, DimensionType, Rules};
 use crate::storage::Properties;
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -55,6 +55,8 @@ impl Dimension {
             apply_when: self.apply_when.clone(),
             unknown_member: self.unknown_member,
             steering: feed.steering_columns()?.canonical(),
+            names: ColumnNames::default(),
+            open_end: None,
         })
     }
 }

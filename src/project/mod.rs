@@ -166,6 +166,10 @@ impl Project {
 
     /// One key's versions, oldest first. The last column, `_changed`, lists what each one changed.
     pub fn history(&self, dimension: &str, key: &[String]) -> Result<RecordBatch> {
+        Ok(self.history_to_show(dimension, key)?.rows)
+    }
+
+    pub(crate) fn history_to_show(&self, dimension: &str, key: &[String]) -> Result<query::History> {
         query::history(&self.config, dimension, key)
     }
 

@@ -19,8 +19,8 @@ use crate::journal::{Journal, rejects_schema};
 use crate::model::arrays::{column_names, field, find_column, same_name};
 use crate::model::change::{HIDDEN_PREFIX, OLD_ID, source_fields};
 use crate::model::number::has_leading_zero;
-use crate::model::sql_template::{fill, list, same_key};
-use crate::rules::VALID_TO;
+use crate::model::sql_template::{fill, list, quote, same_key};
+use crate::rules::AddedColumns;
 use crate::storage::{Location, block_on, load_delta};
 
 type Provider = Arc<dyn TableProvider>;
@@ -133,6 +133,12 @@ impl Catalog {
         Ok(Some(table))
     }
 
+    /// As the table has them, which is not as the configuration says while a rebuild is due.
+    pub fn added_columns(&self, dimension: &str) -> Result<AddedColumns> {
+        let table = DimensionTable::open(&self.config.dimension_location(dimension)?)?;
+        Ok(loaded(&table, dimension)?.rules.added_columns())
+    }
+
     fn open(&self, schema: SqlSchema, name: &str) -> Result<Provider> {
         let config = &self.config;
         match schema {
@@ -175,14 +181,18 @@ impl Catalog {
                     .with_hint("`id` in `bootstrap` names it, before the first load")
             })?;
         let versions = self.open(SqlSchema::Public, name)?;
-        let holds = match find_column(&versions.schema(), VALID_TO) {
-            Some(_) => super::shorthand::valid_at("later", "earlier._time"),
-            None => "true".into(),
+        let added = self.added_columns(name)?;
+        let holds = if added.keeps_history {
+            super::shorthand::valid_at(&added, "later", "earlier._time")
+        } else {
+            "true".into()
         };
         let blanks = [
             ("earlier_key", &*list(&key, ", ", |name| format!("earlier.{name}"))),
             ("same_key", &same_key(&key)),
             ("holds", &holds),
+            ("id", &quote(&added.id)),
+            ("valid_from", &quote(&added.valid_from)),
         ];
         self.view(
             &fill(include_str!("../../sql/old_ids.sql"), &blanks),

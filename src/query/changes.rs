@@ -16,10 +16,10 @@ use super::past::visible_columns;
 use super::verify::whole_rows;
 use crate::config::Config;
 use crate::error::{Error, Result};
-use crate::model::arrays::{batch_of, column, integers};
+use crate::model::arrays::batch_of;
 use crate::model::budget::MemoryBudget;
 use crate::model::types::timestamp;
-use crate::rules::SCD_ID;
+use crate::rules::AddedColumns;
 
 /// The rows, and the name of the load that they lead up to. `since` is such a name, or the time of a load.
 pub fn changes(config: &Config, budget: MemoryBudget, name: &str, since: &str) -> Result<(Rows, String)> {
@@ -58,10 +58,10 @@ pub fn changes(config: &Config, budget: MemoryBudget, name: &str, since: &str) -
     let end = LoadName { last_change_id: state.last_change_id, generation: state.generation };
     let replay = replay.until(state.last_change_id);
     let no_rows = RecordBatch::new_empty(replay.layout().schema.clone());
-    let schema = differences(&no_rows, &no_rows, end)?.schema();
+    let schema = differences(&no_rows, &no_rows, &dimension.added, end)?.schema();
     let batches = replay.ranges(budget)?.into_iter().map(move |range| {
         let (before, after) = replay.rows_changed_since(start.last_change_id, &range)?;
-        differences(&before, &after, end)
+        differences(&before, &after, &replay.layout().added, end)
     });
     Ok((Rows::new(schema, batches), end.to_string()))
 }
@@ -91,9 +91,14 @@ impl fmt::Display for LoadName {
 }
 
 /// Rows are matched by `scd_id`. Deletes come first, so that a consumer can apply them by key too.
-fn differences(before: &RecordBatch, after: &RecordBatch, load: LoadName) -> Result<RecordBatch> {
-    let old_ids = integers(column(before, SCD_ID)?)?;
-    let new_ids = integers(column(after, SCD_ID)?)?;
+fn differences(
+    before: &RecordBatch,
+    after: &RecordBatch,
+    added: &AddedColumns,
+    load: LoadName,
+) -> Result<RecordBatch> {
+    let old_ids = added.ids(before)?;
+    let new_ids = added.ids(after)?;
     let mut unmatched: HashMap<_, _> = old_ids.values().iter().zip(whole_rows(before)?).collect();
 
     // Rows are numbered through `before` and on through `after`.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
+use arrow::array::{Array, ArrayRef, RecordBatch, StringArray};
 use arrow::compute::interleave;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use itertools::{EitherOrBoth, Itertools};
@@ -21,7 +21,7 @@ use crate::model::fingerprint::fingerprints;
 use crate::model::order::is_keyless;
 use crate::model::sorted::{KeyRange, KeySample, KeySelection, SortedBatch, cuts};
 use crate::model::text::ColumnFormatter;
-use crate::rules::{IS_CURRENT, Layout, Role, VALID_FROM};
+use crate::rules::{Layout, Role};
 use crate::source::{TableCopy, discover};
 use crate::warehouse::CommandContext;
 
@@ -44,8 +44,8 @@ const TABLE_LABELS: Labels =
 /// One row for each key that only one side has, and for each column that differs. Columns that the
 /// other side lacks, and `fixed` ones, are not compared. Without a `path`, that side is the feed's table.
 pub fn compare(config: &Config, budget: MemoryBudget, name: &str, path: Option<&str>) -> Result<Rows> {
-    let LoadedDimension { name, table, state, .. } = LoadedDimension::open(config, name)?;
-    let axis = table.schema().field_with_name(VALID_FROM)?.data_type().clone();
+    let LoadedDimension { name, table, state, added, .. } = LoadedDimension::open(config, name)?;
+    let axis = table.schema().field_with_name(&added.valid_from)?.data_type().clone();
     let mut appender = read_extract(config, budget, &config.dimension(name)?.1.feed, path, axis)?;
     let extract = appender.flush()?;
 
@@ -71,9 +71,12 @@ pub fn compare(config: &Config, budget: MemoryBudget, name: &str, path: Option<&
             // The files that the extract has spilled to go when the appender does.
             let _ = &appender;
             let stored = SortedBatch::sort(read_range(&table, &key, &range)?, &key)?;
-            let flags = stored.batch.column_by_name(IS_CURRENT).map(|flags| flags.as_boolean());
+            let flags = added.current_flags(&stored.batch);
+            let deleted = added.deleted_flags(&stored.batch);
             let current = stored.filter(|row| {
-                flags.is_none_or(|flags| flags.value(row)) && !is_keyless(stored.keys.value(row))
+                flags.is_none_or(|flags| flags.value(row))
+                    && deleted.is_none_or(|deleted| !deleted.value(row))
+                    && !is_keyless(stored.keys.value(row))
             })?;
             let in_file = extract.read(&shared, KeySelection::Range(&range))?;
             differences(&current.with_columns(&shared)?, &in_file, key.len(), &schema, labels)

@@ -14,7 +14,7 @@ use crate::model::change::HIDDEN_PREFIX;
 use crate::model::order;
 use crate::model::time::parse_instant;
 use crate::model::types::type_name;
-use crate::rules::{DimensionType, IS_CURRENT, SCD_ID, VALID_FROM, VALID_TO};
+use crate::rules::{AddedColumns, DimensionType};
 
 /// A dimension that has been loaded, as the commands need it.
 pub(super) struct LoadedDimension<'a> {
@@ -22,13 +22,15 @@ pub(super) struct LoadedDimension<'a> {
     pub name: &'a str,
     pub table: DimensionTable,
     pub state: DimensionState,
+    pub added: AddedColumns,
 }
 
 impl<'a> LoadedDimension<'a> {
     pub fn open(config: &'a Config, name: &str) -> Result<Self> {
         let name = config.dimension(name)?.0;
         let table = DimensionTable::open(&config.dimension_location(name)?)?;
-        Ok(Self { config, name, state: loaded(&table, name)?.clone(), table })
+        let state = loaded(&table, name)?.clone();
+        Ok(Self { config, name, added: state.rules.added_columns(), state, table })
     }
 
     /// The key given as one text for each of its columns, encoded.
@@ -46,7 +48,7 @@ impl<'a> LoadedDimension<'a> {
     }
 
     pub fn time(&self, text: &str) -> Result<ScalarValue> {
-        let axis = self.table.schema().field_with_name(VALID_FROM)?.data_type();
+        let axis = self.table.schema().field_with_name(&self.added.valid_from)?.data_type();
         let time = Int64Array::from(vec![parse_time(self.config, self.name, text, axis)?]);
         Ok(ScalarValue::try_from_array(&from_integers(time, axis)?, 0)?)
     }
@@ -54,9 +56,7 @@ impl<'a> LoadedDimension<'a> {
     /// The columns that hold values, as opposed to the key and the bookkeeping.
     pub fn value_columns(&self) -> Vec<String> {
         let is_value = |name: &String| {
-            !self.state.key.contains(name)
-                && !name.starts_with(HIDDEN_PREFIX)
-                && ![SCD_ID, VALID_FROM, VALID_TO, IS_CURRENT].contains(&&**name)
+            !self.state.key.contains(name) && !name.starts_with(HIDDEN_PREFIX) && !self.added.contains(name)
         };
         column_names(self.table.schema()).into_iter().filter(is_value).collect()
     }

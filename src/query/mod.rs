@@ -1,5 +1,6 @@
 //! Questions about the warehouse: SQL through DataFusion, and the commands that ask about the past.
 
+mod aliases;
 mod audit;
 mod catalog;
 mod changes;
@@ -25,7 +26,7 @@ pub use corrections::aggregate_functions;
 pub use functions::all as functions;
 pub use loaded_dimension::parse_key;
 pub use noise::{ColumnNoise, NoiseReport, noise};
-pub use past::{CHANGED, as_of, diff, history};
+pub use past::{CHANGED, History, as_of, diff, history};
 pub use rows::Rows;
 pub use session::Session;
 pub use status::{recent_loads, status};

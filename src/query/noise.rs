@@ -7,6 +7,7 @@ use itertools::Itertools;
 
 use super::loaded_dimension::{LoadedDimension, needs_history};
 use super::session::Session;
+use super::shorthand::is_alive;
 use crate::config::Config;
 use crate::error::Result;
 use crate::model::arrays::{integers, value_at};
@@ -52,7 +53,7 @@ pub fn noise(config: &Config, budget: MemoryBudget, name: &str) -> Result<NoiseR
     if names.is_empty() {
         return Ok(NoiseReport { versions: 0, columns: Vec::new(), suggestion: Vec::new() });
     }
-    let sql = counting_sql(dimension.name, &dimension.state.key, &names);
+    let sql = counting_sql(&dimension, &names);
     let result = Session::new(config, budget)?.query_with(&sql, Vec::new())?.into_batch()?;
     let count =
         |index: usize| -> Result<i64> { Ok(value_at(&integers(result.column(index))?, 0).unwrap_or(0)) };
@@ -78,7 +79,8 @@ pub fn noise(config: &Config, budget: MemoryBudget, name: &str) -> Result<NoiseR
 }
 
 /// Its one row has the number of versions, and then `changed` and `alone` for each of the `columns`.
-fn counting_sql(dimension: &str, key: &[String], columns: &[&str]) -> String {
+fn counting_sql(dimension: &LoadedDimension, columns: &[&str]) -> String {
+    let added = &dimension.added;
     let mut differences = Vec::new();
     let mut flags = Vec::new();
     let mut counts = Vec::new();
@@ -92,8 +94,13 @@ fn counting_sql(dimension: &str, key: &[String], columns: &[&str]) -> String {
     fill(
         include_str!("../../sql/noise.sql"),
         &[
-            ("dimension", &quote(dimension)),
-            ("same_key", &same_key(key)),
+            ("dimension", &quote(dimension.name)),
+            ("same_key", &same_key(&dimension.state.key)),
+            ("valid_from", &quote(&added.valid_from)),
+            ("valid_to", &quote(&added.valid_to)),
+            ("is_current", &quote(&added.is_current)),
+            ("earlier_is_alive", &is_alive(added, "earlier")),
+            ("later_is_alive", &is_alive(added, "later")),
             ("differences", &differences.join(", ")),
             ("total", &flags.join(" + ")),
             ("counts", &counts.join(", ")),

@@ -12,32 +12,38 @@ use datafusion::common::ScalarValue;
 use itertools::Itertools;
 
 use super::loaded_dimension::{LoadedDimension, needs_history, parse_time};
+use super::shorthand::is_alive;
 use super::{Rows, Session};
 use crate::config::Config;
 use crate::dimension::read_range;
 use crate::error::Result;
-use crate::model::arrays::{batch_of, column, column_names, field, integers, value_at};
+use crate::model::arrays::{batch_of, column, column_names, field, value_at};
 use crate::model::budget::MemoryBudget;
 use crate::model::change::HIDDEN_PREFIX;
 use crate::model::fingerprint::fingerprints;
 use crate::model::sorted::KeyRange;
 use crate::model::sql_template::{fill, list, quote, same_key};
 use crate::model::types::timestamp;
-use crate::rules::{VALID_FROM, VALID_TO};
+use crate::rules::AddedColumns;
 
 /// The column of a history that lists what each version changed.
 pub const CHANGED: &str = "_changed";
 
 /// One key's versions in order, each with the columns in which it differs from the one before.
-pub fn history(config: &Config, name: &str, key: &[String]) -> Result<RecordBatch> {
+pub struct History {
+    pub rows: RecordBatch,
+    pub added: AddedColumns,
+}
+
+pub fn history(config: &Config, name: &str, key: &[String]) -> Result<History> {
     let dimension = LoadedDimension::open(config, name)?;
     let rows = read_range(&dimension.table, &dimension.state.key, &KeyRange::of(&dimension.key(key)?))?;
-    let rows = take_record_batch(&rows, &sort_to_indices(column(&rows, VALID_FROM)?, None, None)?)?;
+    let rows = take_record_batch(&rows, &sort_to_indices(&dimension.added.starts(&rows)?, None, None)?)?;
 
-    let changed: ArrayRef = Arc::new(changed_columns(&rows, &dimension.value_columns())?);
+    let changed: ArrayRef = Arc::new(changed_columns(&rows, &dimension)?);
     let mut columns = visible_columns(&rows);
     columns.push((CHANGED.to_owned(), changed));
-    batch_of(columns)
+    Ok(History { rows: batch_of(columns)?, added: dimension.added })
 }
 
 /// The columns that users see, with their names.
@@ -46,15 +52,17 @@ pub(super) fn visible_columns(rows: &RecordBatch) -> Vec<(String, ArrayRef)> {
     columns.filter(|(name, _)| !name.starts_with(HIDDEN_PREFIX)).collect()
 }
 
-/// Which of the `names` each version changed. It is NULL for one that does not start where another ends.
-fn changed_columns(versions: &RecordBatch, names: &[String]) -> Result<StringArray> {
+/// Which columns each version changed. It is NULL for one that does not start where another ends.
+fn changed_columns(versions: &RecordBatch, dimension: &LoadedDimension) -> Result<StringArray> {
+    let mut names = dimension.value_columns();
+    names.extend(dimension.added.deleted.clone());
     let count = versions.num_rows();
     let mut columns = Vec::new();
-    for name in names {
+    for name in &names {
         columns.push((name, fingerprints(count, [("", column(versions, name)?)])?));
     }
-    let starts = integers(column(versions, VALID_FROM)?)?;
-    let ends = versions.column_by_name(VALID_TO).map(|ends| integers(ends)).transpose()?;
+    let starts = dimension.added.starts(versions)?;
+    let ends = dimension.added.ends(versions)?;
     let changed_in = |row: usize| {
         let previous = row.checked_sub(1)?;
         if value_at(ends.as_ref()?, previous)? != starts.value(row) {
@@ -134,7 +142,7 @@ pub fn diff(config: &Config, budget: MemoryBudget, name: &str, from: &str, to: &
     }
     let mut parameters = vec![dimension.time(from)?, dimension.time(to)?];
     parameters.extend(columns.iter().map(|name| ScalarValue::from(name.as_str())));
-    let sql = diff_sql(dimension.name, key, &columns);
+    let sql = diff_sql(&dimension, &columns);
     let rows = Session::new(config, budget)?.query_with(&sql, parameters)?;
 
     let mut fields = Vec::new();
@@ -150,7 +158,8 @@ pub fn diff(config: &Config, budget: MemoryBudget, name: &str, from: &str, to: &
 }
 
 /// Its parameters are the two times, and then the names of the `columns`.
-fn diff_sql(dimension: &str, key: &[String], columns: &[String]) -> String {
+fn diff_sql(dimension: &LoadedDimension, columns: &[String]) -> String {
+    let key = &dimension.state.key;
     let mut either_key = Vec::new();
     let mut named_key = Vec::new();
     for (index, name) in key.iter().enumerate() {
@@ -163,7 +172,9 @@ fn diff_sql(dimension: &str, key: &[String], columns: &[String]) -> String {
     fill(
         include_str!("../../sql/diff.sql"),
         &[
-            ("dimension", &quote(dimension)),
+            ("dimension", &quote(dimension.name)),
+            ("id", &quote(&dimension.added.id)),
+            ("is_alive", &is_alive(&dimension.added, "version")),
             ("key", &list(key, ", ", str::to_owned)),
             ("either_key", &either_key.join(", ")),
             ("named_key", &named_key.join(", ")),

@@ -110,7 +110,7 @@ impl Session {
 
     fn plan(&self, mut statement: Statement) -> Result<LogicalPlan> {
         if let Some(sql) = plain_sql(&mut statement) {
-            shorthand::expand(sql, &self.catalog.config)?;
+            shorthand::expand(sql, &self.catalog)?;
             corrections::correct_statement(sql);
         }
         let state = self.context.state();

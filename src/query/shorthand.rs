@@ -7,13 +7,15 @@ use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Statement, TableAlias, TableFactor,
-    VisitMut, VisitorMut, visit_expressions_mut,
+    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Query, Select, Statement, TableAlias,
+    TableFactor, VisitMut, VisitorMut, visit_expressions_mut,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use itertools::Itertools;
 
+use super::aliases::Aliases;
+use super::catalog::Catalog;
 use super::loaded_dimension::{needs_history, parse_time, zone_of};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
@@ -21,14 +23,43 @@ use crate::model::arrays::same_name;
 use crate::model::sql_template::{fill, quote};
 use crate::model::time::format_micros;
 use crate::model::types::timestamp;
+use crate::rules::{AddedColumns, FixedTime};
 
 /// The condition that a version in `table` held at `time`. Both are SQL.
-pub fn valid_at(table: &str, time: &str) -> String {
-    fill(include_str!("../../sql/valid_at.sql"), &[("table", table), ("time", &format!("({time})"))])
+pub fn valid_at(added: &AddedColumns, table: &str, time: &str) -> String {
+    let valid_from = format!("{table}.{}", quote(&added.valid_from));
+    let valid_to = format!("{table}.{}", quote(&added.valid_to));
+    let has_no_end = match added.open_end {
+        None => format!("{valid_to} IS NULL"),
+        Some(FixedTime::Number(number)) => format!("{valid_to} = {number}"),
+        Some(FixedTime::Instant(micros)) => format!("{valid_to} = {}", instant_literal(micros)),
+    };
+    fill(
+        include_str!("../../sql/valid_at.sql"),
+        &[
+            ("valid_from", &valid_from),
+            ("valid_to", &valid_to),
+            ("has_no_end", &has_no_end),
+            ("time", &format!("({time})")),
+        ],
+    )
 }
 
-pub fn expand(statement: &mut Statement, config: &Config) -> Result<()> {
-    match statement.visit(&mut Expander { config }) {
+/// The condition that a row of `table` does not stand for the time after a delete.
+pub fn is_alive(added: &AddedColumns, table: &str) -> String {
+    match &added.deleted {
+        Some(deleted) => format!("(NOT {table}.{})", quote(deleted)),
+        None => "true".into(),
+    }
+}
+
+fn instant_literal(micros: i64) -> String {
+    format!("arrow_cast('{}', 'Timestamp(Microsecond, Some(\"UTC\"))')", format_micros(micros))
+}
+
+pub fn expand(statement: &mut Statement, catalog: &Catalog) -> Result<()> {
+    let config = &catalog.config;
+    match statement.visit(&mut Expander { config, catalog, aliases: Aliases::new(config) }) {
         ControlFlow::Continue(()) => Ok(()),
         ControlFlow::Break(error) => Err(error),
     }
@@ -77,6 +108,8 @@ fn string_in(expression: &Expr) -> Option<String> {
 
 struct Expander<'a> {
     config: &'a Config,
+    catalog: &'a Catalog,
+    aliases: Aliases<'a>,
 }
 
 impl Expander<'_> {
@@ -86,7 +119,7 @@ impl Expander<'_> {
         let (name, _) = self.config.dimension(&name)?;
         needs_history(self.config, name)?;
         let table = quote(name);
-        let condition = valid_at("version", &self.time(time, &[name])?);
+        let condition = valid_at(&self.catalog.added_columns(name)?, "version", &self.time(time, &[name])?);
         let alias = alias.map_or_else(|| table.clone(), |alias| alias.to_string());
         let sql = format!("(SELECT * FROM {table} AS version WHERE {condition}) {alias}");
         parser(&sql)?.parse_table_factor().map_err(syntax_error)
@@ -97,8 +130,31 @@ impl Expander<'_> {
         let [alias, time] = two_arguments(arguments, usage)?;
         // The alias could stand for any dimension, so all must agree on what the time means.
         let dimensions: Vec<_> = self.config.dimensions.keys().collect();
-        let sql = valid_at(&alias.to_string(), &self.time(time, &dimensions)?);
+        let sql = self.condition_for(alias, &self.time(time, &dimensions)?)?;
         parser(&sql)?.parse_expr().map_err(syntax_error)
+    }
+
+    /// In the names of the dimension that `alias` stands for. Any other table is taken to have the usual ones.
+    fn condition_for(&self, alias: &Expr, time: &str) -> Result<String> {
+        let table = alias.to_string();
+        let name = match alias {
+            Expr::Identifier(name) => &name.value,
+            Expr::CompoundIdentifier(parts) => parts.last().map_or(&table, |name| &name.value),
+            _ => &table,
+        };
+        let mut conditions = BTreeSet::new();
+        for dimension in self.aliases.dimensions_behind(name) {
+            let added = self.catalog.added_columns(&dimension)?;
+            if added.keeps_history {
+                conditions.insert(valid_at(&added, &table, time));
+            }
+        }
+        if conditions.len() > 1 {
+            let message = format!("`{table}` reads dimensions that differ in `names` or `open_end`");
+            return Err(Error::new(ErrorKind::Query, message)
+                .with_hint("call valid_at on the alias of one dimension, or write the condition out"));
+        }
+        Ok(conditions.pop_first().unwrap_or_else(|| valid_at(&AddedColumns::default(), &table, time)))
     }
 
     /// SQL for `time` as the feeds of the `dimensions` would read it.
@@ -132,7 +188,7 @@ impl Expander<'_> {
             let message = format!("{text:?} names no zone, and the feeds have different ones");
             return Err(Error::new(ErrorKind::Query, message).with_hint("add one, such as Z or +01:00"));
         };
-        Ok(format!("arrow_cast('{}', 'Timestamp(Microsecond, Some(\"UTC\"))')", format_micros(instant)))
+        Ok(instant_literal(instant))
     }
 }
 
@@ -148,6 +204,26 @@ fn replace<T>(node: &mut T, expanded: Result<T>) -> ControlFlow<Error> {
 
 impl VisitorMut for Expander<'_> {
     type Break = Error;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        self.aliases.enter_query(query);
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, _: &mut Query) -> ControlFlow<Error> {
+        self.aliases.leave();
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        self.aliases.enter_select(select);
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_select(&mut self, _: &mut Select) -> ControlFlow<Error> {
+        self.aliases.leave();
+        ControlFlow::Continue(())
+    }
 
     fn post_visit_table_factor(&mut self, node: &mut TableFactor) -> ControlFlow<Error> {
         if let TableFactor::Table { name, args: Some(arguments), alias, .. } = node

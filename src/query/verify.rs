@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::array::{Array, RecordBatch};
 use itertools::Itertools;
 use rayon::prelude::*;
 
@@ -11,13 +11,13 @@ use crate::config::{Config, FeedSelection};
 use crate::dimension::{self, DimensionTable, Replay, read_range};
 use crate::error::{Error, ErrorKind, Result};
 use crate::journal::{Failure, Journal};
-use crate::model::arrays::{column, integers, value_at};
+use crate::model::arrays::{integers, value_at};
 use crate::model::budget::MemoryBudget;
 use crate::model::change::CHANGE_ID;
 use crate::model::fingerprint::fingerprints;
 use crate::model::order::describe;
 use crate::model::sorted::{SortedBatch, key_groups};
-use crate::rules::{IS_CURRENT, SCD_ID, UNKNOWN_MEMBER_ID, VALID_FROM, VALID_TO};
+use crate::rules::{AddedColumns, UNKNOWN_MEMBER_ID};
 use crate::storage::RowSelection;
 
 /// An erasure deletes the files of the version that is being checked. The check then starts over.
@@ -184,6 +184,7 @@ fn check_rows(
     let state = super::loaded_dimension::loaded(table, name)?;
     dimension::check(table, name, &journal.snapshot(), &state.rules)?;
     let replay = Replay::of_journal(journal, &state.rules, None)?.until(state.last_change_id);
+    let added = &replay.layout().added;
     let mut current = Faults::default();
     let mut overlaps = Faults::default();
     let mut unlike = Faults::default();
@@ -192,13 +193,13 @@ fn check_rows(
         let compared = ranges.par_iter().map(|range| {
             let stored = SortedBatch::sort(read_range(table, &state.key, range)?, &state.key)?;
             let replayed = SortedBatch::sort(replay.rows(range)?, &state.key)?;
-            let ids = integers(column(&stored.batch, SCD_ID)?)?;
+            let ids = added.ids(&stored.batch)?;
             let stored = stored.filter(|row| ids.value(row) != UNKNOWN_MEMBER_ID)?;
             Ok((unlike_keys(&stored, &replayed)?, stored))
         });
         for (keys, stored) in compared.collect::<Result<Vec<_>>>()? {
-            check_versions(&stored, &mut current, &mut overlaps)?;
-            ids.extend_from_slice(integers(column(&stored.batch, SCD_ID)?)?.values());
+            check_versions(&stored, added, &mut current, &mut overlaps)?;
+            ids.extend_from_slice(added.ids(&stored.batch)?.values());
             for key in keys {
                 unlike.add(|| format!("key {}", describe(&key)));
             }
@@ -207,15 +208,20 @@ fn check_rows(
     Ok(vec![
         ("one current row per key", current),
         ("no overlaps", overlaps),
-        ("unique ids", Faults::of_repeats(ids, SCD_ID)),
+        ("unique ids", Faults::of_repeats(ids, &added.id)),
         ("equals its journal's replay", unlike),
     ])
 }
 
-fn check_versions(rows: &SortedBatch, current: &mut Faults, overlaps: &mut Faults) -> Result<()> {
-    let starts = integers(column(&rows.batch, VALID_FROM)?)?;
-    let ends = rows.batch.column_by_name(VALID_TO).map(|ends| integers(ends)).transpose()?;
-    let flags = rows.batch.column_by_name(IS_CURRENT).map(|flags| flags.as_boolean());
+fn check_versions(
+    rows: &SortedBatch,
+    added: &AddedColumns,
+    current: &mut Faults,
+    overlaps: &mut Faults,
+) -> Result<()> {
+    let starts = added.starts(&rows.batch)?;
+    let ends = added.ends(&rows.batch)?;
+    let flags = added.current_flags(&rows.batch);
     let end = |row| ends.as_ref().and_then(|ends| value_at(ends, row));
     let mut spans = Vec::new();
     for key_rows in key_groups(&rows.keys) {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
+use super::added_columns::{AddedColumns, SCD_ID, VALID_FROM, VALID_TO};
 use super::column_options::ColumnOptions;
 use super::options::{DimensionType, Rules};
 use super::order::ChangeOrder;
@@ -17,10 +18,6 @@ use crate::model::arrays::{field, find_column, same_name};
 use crate::model::change::{self, ChangeColumns, source_fields};
 use crate::model::expression::Expression;
 
-pub const SCD_ID: &str = "scd_id";
-pub const VALID_FROM: &str = "valid_from";
-pub const VALID_TO: &str = "valid_to";
-pub const IS_CURRENT: &str = "is_current";
 /// The fingerprint of the tracked columns.
 pub const HASH: &str = "_scd_hash";
 pub const UNKNOWN_MEMBER_ID: i64 = -1;
@@ -100,6 +97,7 @@ pub struct Layout {
     /// One for each column of `schema`.
     pub roles: Vec<Role>,
     pub key: Vec<String>,
+    pub added: AddedColumns,
     /// Whether closed versions are kept, as in Type 2.
     pub keeps_history: bool,
     /// The source columns that have a `previous_` column.
@@ -117,19 +115,23 @@ impl Layout {
         let options = ColumnOptions::new(rules, key, &source_columns)?;
         let time_type = journal.field_with_name(change::TIME)?.data_type();
         let keeps_history = rules.kind == DimensionType::Two;
+        let added = rules.added_columns();
+        if let Some(open_end) = added.open_end {
+            open_end.check_axis("open_end", time_type)?;
+        }
 
         let mut columns = SchemaBuilder::default();
-        columns.add(field(SCD_ID, DataType::Int64), Role::Id);
+        columns.add(field(&added.id, DataType::Int64), Role::Id);
         for name in key {
             columns.add(journal.field_with_name(name)?.clone(), Role::Key);
         }
         for source in source_fields(journal).filter(|source| !key.contains(source.name())) {
             columns.add_source_column(source, &options, time_type)?;
         }
-        columns.add(field(VALID_FROM, time_type.clone()), Role::ValidFrom);
+        columns.add(field(&added.valid_from, time_type.clone()), Role::ValidFrom);
         if keeps_history {
-            columns.add(field(VALID_TO, time_type.clone()), Role::ValidTo);
-            columns.add(field(IS_CURRENT, DataType::Boolean), Role::IsCurrent);
+            columns.add(field(&added.valid_to, time_type.clone()), Role::ValidTo);
+            columns.add(field(&added.is_current, DataType::Boolean), Role::IsCurrent);
         }
         columns.add(field(HASH, DataType::Int64), Role::Hash);
         columns.refuse_name_clashes()?;
@@ -144,6 +146,7 @@ impl Layout {
             schema: Arc::new(Schema::new(columns.fields)),
             roles: columns.roles,
             key: key.to_vec(),
+            added,
             keeps_history,
             previous: columns.previous,
             apply_when,

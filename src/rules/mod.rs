@@ -17,11 +17,13 @@
 //! versions against what is stored, and [`rows`] builds the rows that differ. Start reading at
 //! [`merge()`], or at the examples in `tests/`.
 
+mod added_columns;
 mod column_options;
 mod commits;
 mod compare;
 mod counts;
 mod diff;
+mod fixed_time;
 mod fold;
 mod groups;
 mod input;
@@ -43,11 +45,13 @@ mod timeline;
 mod tombstones;
 mod version;
 
+pub use added_columns::{AddedColumns, ColumnNames, IS_CURRENT, SCD_ID, VALID_FROM, VALID_TO};
 pub use counts::Counts;
 pub use diff::Edit;
+pub use fixed_time::FixedTime;
 pub use fold::Outcome;
 pub use input::{MergeInput, MergeScope, ReplayedKeys};
-pub use layout::{ColumnGroups, IS_CURRENT, Layout, Role, SCD_ID, UNKNOWN_MEMBER_ID, VALID_FROM, VALID_TO};
+pub use layout::{ColumnGroups, Layout, Role, UNKNOWN_MEMBER_ID};
 pub use merge::{MergeOutput, merge};
 pub use moves::{NEW_ID, OLD_ID};
 pub use noise::NoiseColumns;

@@ -15,7 +15,7 @@ use arrow::array::{Int64Array, RecordBatch};
 
 use super::counts::Counts;
 use super::groups::{KeyGroup, KeyGroups};
-use super::layout::{Layout, VALID_FROM, VALID_TO};
+use super::layout::Layout;
 use super::rows::fetch_values;
 use super::version::{RowRef, Version};
 use crate::error::Result;
@@ -147,8 +147,8 @@ impl<'a> IdChanges<'a> {
             |number_of: fn(&Move) -> Option<i64>| self.moves.iter().map(number_of).collect::<Int64Array>();
         let starts = numbers(|moved| (moved.from != OPEN_START).then_some(moved.from));
         let ends = numbers(|moved| (moved.to != OPEN_END).then_some(moved.to));
-        columns.push((VALID_FROM, from_integers(starts, self.layout.axis())?));
-        columns.push((VALID_TO, from_integers(ends, self.layout.axis())?));
+        columns.push((&self.layout.added.valid_from, from_integers(starts, self.layout.axis())?));
+        columns.push((&self.layout.added.valid_to, from_integers(ends, self.layout.axis())?));
         columns.push((OLD_ID, Arc::new(numbers(|moved| moved.old_id))));
         columns.push((NEW_ID, Arc::new(numbers(|moved| moved.new_id))));
         batch_of(columns).map(Some)

@@ -6,6 +6,8 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::added_columns::{AddedColumns, ColumnNames};
+use super::fixed_time::FixedTime;
 use crate::model::names::Names;
 use crate::model::template::Template;
 
@@ -57,9 +59,26 @@ pub struct Rules {
     pub unknown_member: bool,
     /// The columns that only steer the feed, such as its time and sequence. `keep` brings them in.
     pub steering: Names,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub names: ColumnNames,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub open_end: Option<FixedTime>,
+}
+
+/// An option that is not used is not stored, so that earlier versions can still read the table.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl Rules {
+    pub fn added_columns(&self) -> AddedColumns {
+        AddedColumns {
+            keeps_history: self.kind == DimensionType::Two,
+            open_end: self.open_end,
+            ..AddedColumns::named(self.names.clone())
+        }
+    }
+
     /// Each option that differs, as `name: old -> new`.
     pub fn changes_from(&self, old: &Self) -> Vec<String> {
         let Ok(Value::Object(old)) = serde_json::to_value(old) else { return Vec::new() };

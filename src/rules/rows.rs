@@ -66,7 +66,10 @@ impl RowBuilder<'_> {
             Role::ValidFrom => {
                 numbers(Int64Array::from_iter_values(versions.iter().map(|version| version.valid_from)))
             }
-            Role::ValidTo => numbers(versions.iter().map(|version| version.valid_to).collect()),
+            Role::ValidTo => {
+                let ends = versions.iter().map(|version| version.valid_to).collect();
+                numbers(self.layout.added.with_open_end(ends))
+            }
             Role::Hash => {
                 numbers(Int64Array::from_iter_values(versions.iter().map(|version| version.hash as i64)))
             }

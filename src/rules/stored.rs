@@ -2,7 +2,8 @@
 
 use arrow::array::{Int64Array, RecordBatch};
 
-use super::layout::{HASH, Layout, Role, SCD_ID, VALID_FROM, VALID_TO};
+use super::added_columns::{SCD_ID, VALID_FROM, VALID_TO};
+use super::layout::{HASH, Layout, Role};
 use super::version::{Previous, RowRef, Version};
 use crate::error::Result;
 use crate::model::arrays::{column, integers, value_at};

@@ -55,6 +55,8 @@ impl Dimension {
             apply_when: None,
             unknown_member: false,
             steering: Names::default(),
+            names: ColumnNames::default(),
+            open_end: None,
         };
         let format = JournalFormat { city_type: DataType::Utf8 };
         Self { rules, format, journal: Vec::new(), loads: 0, rows: Vec::new(), output: None }
