@@ -111,15 +111,7 @@ fn latest_states() -> Rules {
     Rules {
         kind: DimensionType::One,
         steering: Names(vec![SCD_ID.into(), VALID_FROM.into()]),
-        noise: Names::default(),
-        untracked: Names::default(),
-        overwrite: Names::default(),
-        fixed: Names::default(),
-        previous: Names::default(),
-        current: Names::default(),
-        keep: Names::default(),
-        apply_when: None,
-        unknown_member: false,
+        ..Rules::default()
     }
 }
 

@@ -11,12 +11,13 @@ use super::fixed_time::FixedTime;
 use crate::model::names::Names;
 use crate::model::template::Template;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "u8", into = "u8")]
 pub enum DimensionType {
     /// The current row of each key.
     One = 1,
     /// Every version of each key.
+    #[default]
     Two = 2,
     /// The current row, with the value before the latest change of some columns.
     Three = 3,
@@ -43,7 +44,7 @@ impl From<DimensionType> for u8 {
 
 /// A dimension stores the rules that it was built under, so these names are part of the format. A table with a
 /// rule from a later version is refused, since this one would continue it under other rules.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Rules {
     #[serde(rename = "type")]
