@@ -25,6 +25,7 @@ pub struct Dimension {
     unknown_member: bool,
     pub location: Option<Template>,
     properties: toml::Table,
+    deletion_vectors: Option<bool>,
 }
 
 impl Dimension {
@@ -39,7 +40,11 @@ impl Dimension {
             toml::Value::String(text) => (name, text.clone()),
             other => (name, other.to_string()),
         });
-        Properties::from_config(pairs).map_err(|error| error.at("`properties`"))
+        let mut properties = Properties::from_config(pairs).map_err(|error| error.at("`properties`"))?;
+        if let Some(is_enabled) = self.deletion_vectors {
+            properties.set_deletion_vectors(is_enabled);
+        }
+        Ok(properties)
     }
 
     pub fn rules(&self, feed: &Feed) -> Result<Rules> {

@@ -37,9 +37,7 @@ pub fn can_compare(plan: &MergePlan) -> bool {
             Err(_) => true,
         };
     let has_same_key = plan.table.state().is_some_and(|state| state.key == plan.layout.key);
-    has_same_key
-        && !plan.table.has_deletion_vectors()
-        && plan.table.schema().fields().iter().all(stays_readable)
+    has_same_key && plan.table.schema().fields().iter().all(stays_readable)
 }
 
 /// The rows of the `wanted` keys in some of our `files`, and in any `foreign` ones.

@@ -2,6 +2,7 @@
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::state::FileKind;
 use super::{DimensionState, DimensionTable};
 use crate::error::{Error, Result};
 use crate::journal::JournalSnapshot;
@@ -91,12 +92,19 @@ pub(super) fn changed_rules(state: &DimensionState, rules: &Rules) -> Result<Vec
     Ok(changes)
 }
 
-/// Whether writing the table anew would make it much tidier: many rows lie outside their sorted
-/// place, or its history is in many small files.
+/// Whether writing the table anew would make it much tidier: many rows are marked or lie outside their
+/// sorted place, or it has many small files.
 pub fn is_scattered(table: &DimensionTable) -> bool {
-    let stats = || table.files().iter().map(|file| &file.stats);
-    let rows: usize = stats().map(|stats| stats.rows).sum();
-    let appended: usize = stats().map(|stats| stats.appended).sum();
-    let fullest = stats().map(|stats| stats.rows).max().unwrap_or(1).max(1);
-    10 * appended > rows || table.files().len() > 3 * rows.div_ceil(fullest)
+    let mut rows = 0;
+    let mut misplaced = 0;
+    let mut fullest = 1;
+    for file in table.files() {
+        rows += file.unmarked_rows();
+        misplaced += file.stats.appended + file.file.marked_rows();
+        if file.stats.kind == FileKind::Recent {
+            misplaced += file.unmarked_rows();
+        }
+        fullest = fullest.max(file.stats.rows);
+    }
+    10 * misplaced > rows || table.files().len() > 3 * rows.div_ceil(fullest)
 }

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::plan::MergePlan;
 use super::rewrite::{FileRewrite, OldFile, RowEdit};
 use super::shard_merge::ShardResult;
+use super::shard_write::ShardWrite;
 use super::shards::Shard;
 use super::stored::RowFile;
 use crate::error::Result;
@@ -53,39 +54,44 @@ pub fn edit_history_files(
     let rewritten = by_file.into_par_iter().map(|(index, parts)| {
         let file = &plan.table.files()[index];
         let fresh = concat_batches(&plan.layout.schema, parts.iter().map(|part| &part.fresh.0))?;
-        let mut rewrite = FileRewrite::new(plan, uploads, Some(OldFile::open(plan.table, file)?), &fresh);
+        let mut rewrite = FileRewrite::new(plan, uploads, Some(OldFile::open(plan.table, file)?), &fresh)?;
         rewrite.edits = parts.into_iter().flat_map(|part| part.edits).collect();
         // Each part has one fresh row for each of its updates, in their order.
         for (row, update) in rewrite.edits.iter_mut().filter_map(|edit| edit.update.as_mut()).enumerate() {
             update.fresh_row = row as u32;
         }
         let added = rewrite.write_history()?.into_iter().collect();
-        Ok(ShardResult { added, replaced: Some(file.name().into()), ..ShardResult::default() })
+        Ok(ShardResult { added, replaced: vec![file.name().into()], ..ShardResult::default() })
     });
     rewritten.collect()
 }
 
-/// Copies the rows of each unchanged shard whose live file another shard has replaced.
-pub fn copy_unchanged_shards(
+/// Compacts the shards that had no edits, and yet need it: because another shard has replaced their live
+/// file, or because it is their turn in a table with deletion vectors.
+pub fn compact_unchanged_shards(
     plan: &MergePlan,
     shards: &[Shard],
     results: &[ShardResult],
     uploads: &Uploads,
 ) -> Result<Vec<ShardResult>> {
-    let replaced: HashSet<_> = results.iter().filter_map(|result| result.replaced.as_deref()).collect();
-    let mut left_behind = Vec::new();
+    if results.iter().all(|result| result.edits == 0) {
+        return Ok(Vec::new());
+    }
+    let replaced: HashSet<_> =
+        results.iter().flat_map(|result| &result.replaced).map(String::as_str).collect();
+    let mut unchanged = Vec::new();
     for (shard, result) in shards.iter().zip(results) {
         if let Some(file) = &shard.live_file
-            && result.replaced.is_none()
-            && replaced.contains(file.name())
+            && result.replaced.is_empty()
+            && (replaced.contains(file.name()) || (plan.settings.marks_rows && shard.compacts))
         {
-            left_behind.push((shard, file));
+            unchanged.push((shard, file));
         }
     }
-    let no_rows = RecordBatch::new_empty(plan.layout.schema.clone());
-    let copied = left_behind.into_par_iter().map(|(shard, file)| {
-        let rewrite = FileRewrite::new(plan, uploads, Some(OldFile::open(plan.table, file)?), &no_rows);
-        Ok(ShardResult { added: rewrite.write_live(shard)?, ..ShardResult::default() })
+    let compacted = unchanged.into_par_iter().map(|(shard, file)| {
+        let mut result = ShardResult::default();
+        ShardWrite::new(plan, shard, Some(OldFile::open(plan.table, file)?)).compact(uploads, &mut result)?;
+        Ok(result)
     });
-    copied.collect()
+    compacted.collect()
 }

@@ -5,20 +5,28 @@
 //! as a row group at its end. Now and then it compacts the file instead, and moves the closed rows to
 //! a *history* file, which changes that come in order never touch again.
 //!
+//! With deletion vectors, a load can instead leave the live file as it is and [`marks`] the rows that it
+//! replaces. Their successors go to [`new_rows`]: current ones to a *recent* file, where they stay until
+//! their live file is compacted.
+//!
 //! [`prepare_update`] is the way in. It makes a [`plan`], which divides the keys into [`shards`]. Each
-//! [`shard_merge`] runs the rules and has [`rewrite`] write the files that they change.
+//! [`shard_merge`] runs the rules, and its [`shard_write`] marks rows or has [`rewrite`] write the files.
 
 mod change_feed;
 mod check;
 mod history;
 mod in_order;
+mod marks;
 mod moves;
+mod new_rows;
+mod open_files;
 mod plan;
 mod purge;
 mod replay;
 mod rewrite;
 mod row_pool;
 mod shard_merge;
+mod shard_write;
 mod shards;
 mod state;
 mod stored;

@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::DimensionTable;
 use super::in_order::{MergedChanges, MergedUpTo};
+use super::new_rows::write_new_rows;
+use super::open_files::OpenFiles;
 use super::shard_merge::{ShardMerge, ShardResult};
-use super::shards::{self, FileSizes, Shard, range_of, windows};
+use super::shards::{self, FileSizes, KeySamples, Shard, range_of, windows};
 use crate::error::Result;
 use crate::journal::JournalSnapshot;
 use crate::model::budget::MemoryBudget;
@@ -36,6 +38,8 @@ pub struct MergeSettings {
     pub(super) sizes: FileSizes,
     /// Whether each shard is to list the keys that it has merged, for the Change Data Feed.
     pub(super) lists_keys: bool,
+    /// Whether rows may be marked in deletion vectors.
+    pub(super) marks_rows: bool,
 }
 
 /// Merges shards in other processes.
@@ -55,6 +59,7 @@ pub struct MergePlan<'a> {
     pub journal: &'a JournalSnapshot,
     pub settings: MergeSettings,
     pub(super) layout: Layout,
+    pub(super) open_files: OpenFiles<'a>,
     /// Whether every key starts from nothing, as in a rebuild or after a late truncate.
     pub(super) replays_all: bool,
     /// The changes to apply.
@@ -94,10 +99,12 @@ impl<'a> MergePlan<'a> {
             Some(first_sequence) => earlier.keys_inheriting_since(first_sequence)?,
             None => Vec::new(),
         };
+        let layout = Layout::new(&settings.rules, journal.key(), journal.schema())?;
         Ok(Self {
             table,
             journal,
-            layout: Layout::new(&settings.rules, journal.key(), journal.schema())?,
+            open_files: OpenFiles::new(table, &layout)?,
+            layout,
             settings,
             replays_all,
             incoming,
@@ -116,7 +123,10 @@ impl<'a> MergePlan<'a> {
     pub(super) fn shards(&self) -> Result<Vec<Shard>> {
         let files = if self.settings.strategy == Strategy::Patch { self.table.files() } else { &[] };
         let sizes = self.settings.sizes;
-        Ok(shards::divide(files, &self.incoming.sample_keys(sizes.most_rows())?, sizes))
+        let changes = self.incoming.sample_keys(sizes.most_rows())?;
+        let recent =
+            if self.settings.marks_rows { Some(self.open_files.sample_recent_keys()?) } else { None };
+        Ok(shards::divide(files, &KeySamples { changes, recent }, sizes))
     }
 
     /// What the shard's new changes take in memory.
@@ -139,8 +149,12 @@ impl<'a> MergePlan<'a> {
             let keys_to_replay = self.merged.keys_to_replay(&self.layout, &new, &range)?;
             // The whole past of the late keys is read too, so they may need smaller steps.
             let bytes_per_key = self.bytes_per_key(&keys_to_replay);
-            let past_bytes = |shard: &Shard| shard.range.rows_of(&keys_to_replay).len() * bytes_per_key;
-            for step in windows(window, budget.small_read_bytes(), past_bytes) {
+            let bytes_held = |shard: &Shard| {
+                let past_bytes = shard.range.rows_of(&keys_to_replay).len() * bytes_per_key;
+                // Where rows are marked, their successors wait for the end of the step.
+                past_bytes + if self.settings.marks_rows { self.bytes_of(shard) } else { 0 }
+            };
+            for step in windows(window, budget.small_read_bytes(), bytes_held) {
                 let keys = range_of(step).slice(&keys_to_replay);
                 let old = self.merged.changes.read_parts(&self.layout.input, KeySelection::Keys(&keys))?;
                 let merged = step.par_iter().with_max_len(1).map(|shard| {
@@ -151,7 +165,14 @@ impl<'a> MergePlan<'a> {
                     on_done();
                     result
                 });
-                results.extend(merged.collect::<Result<Vec<_>>>()?);
+                let mut merged = merged.collect::<Result<Vec<_>>>()?;
+                let new_rows: Vec<_> =
+                    merged.iter_mut().filter_map(|result| result.new_rows.take()).collect();
+                if let Some(uploads) = uploads {
+                    merged[0].added.extend(write_new_rows(self, new_rows, uploads)?);
+                }
+                results.extend(merged);
+                self.open_files.close_up_to(&range_of(step));
             }
         }
         Ok(results)
@@ -159,8 +180,12 @@ impl<'a> MergePlan<'a> {
 
     /// About what one key's journaled changes take in memory.
     fn bytes_per_key(&self, keys_to_replay: &BinaryArray) -> usize {
-        let living_keys: usize =
-            self.table.files().iter().map(|file| file.stats.rows - file.stats.closed).sum();
+        let living_keys: usize = self
+            .table
+            .files()
+            .iter()
+            .map(|file| file.unmarked_rows().saturating_sub(file.stats.closed))
+            .sum();
         self.journal.bytes() / living_keys.max(keys_to_replay.len()).max(1)
     }
 }

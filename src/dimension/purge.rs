@@ -2,20 +2,18 @@
 
 use std::sync::Arc;
 
-use arrow::array::AsArray;
 use arrow::datatypes::SchemaRef;
 use rayon::prelude::*;
 
 use super::state::{DimensionFile, FileKind, FileStats};
-use super::stored::read_rows;
+use super::stored::{read_rows, write_file};
 use super::{DimensionTable, moves};
 use crate::error::Result;
 use crate::journal::{ForgottenKeys, JournalSnapshot};
 use crate::model::arrays::{column, integers};
-use crate::model::bounds::Bounds;
 use crate::model::sorted::{KeyRange, KeySelection, SortedBatch};
-use crate::rules::{IS_CURRENT, SCD_ID, VALID_FROM};
-use crate::storage::{FileRef, FileWriter, Operation, Scrubbed, Uploads};
+use crate::rules::{SCD_ID, VALID_FROM};
+use crate::storage::{FileRef, Operation, Scrubbed, Uploads};
 
 #[derive(Default)]
 pub struct Purged {
@@ -83,7 +81,9 @@ impl FilePurge<'_> {
         let names = self.key.iter().map(String::as_str).chain([SCD_ID, VALID_FROM]);
         let identity =
             schema.project(&names.map(|name| schema.index_of(name)).collect::<Result<Vec<_>, _>>()?)?;
-        let (_, erased_rows) = self.remaining_rows(file, &Arc::new(identity))?;
+        // A row that is only marked as deleted is still in the file.
+        let without_marks = FileRef::new(&file.name, file.size);
+        let (_, erased_rows) = self.remaining_rows(&without_marks, &Arc::new(identity))?;
         // The log has a file's bounds, which can outlast the row that they came from.
         let is_forgotten = |key: &[u8]| self.forgotten.reach(key).is_some();
         let has_forgotten_bound =
@@ -91,9 +91,10 @@ impl FilePurge<'_> {
         if erased_rows == 0 && !has_forgotten_bound {
             return Ok(None);
         }
-        let (rows, _) = self.remaining_rows(file, schema)?;
+        let (rows, erased_rows) = self.remaining_rows(file, schema)?;
         let kind = stats.map_or(FileKind::History, |stats| stats.kind);
-        let successor = if rows.len() == 0 { None } else { Some(self.write(&rows, kind)?) };
+        let successor =
+            if rows.len() == 0 { None } else { Some(write_file(&rows.batch, self.key, kind, self.uploads)?) };
         Ok(Some(PurgedFile { erased_rows, successor }))
     }
 
@@ -113,18 +114,5 @@ impl FilePurge<'_> {
         })?;
         let erased_rows = rows.len() - remaining.len();
         Ok((remaining, erased_rows))
-    }
-
-    fn write(&self, rows: &SortedBatch, kind: FileKind) -> Result<DimensionFile> {
-        let stats = FileStats {
-            kind,
-            keys: Bounds { min: rows.keys.value(0).into(), max: rows.keys.value(rows.len() - 1).into() },
-            rows: rows.len(),
-            closed: rows.batch.column_by_name(IS_CURRENT).map_or(0, |flags| flags.as_boolean().false_count()),
-            appended: 0,
-        };
-        let mut writer = FileWriter::new(rows.batch.schema_ref(), self.key, 0)?;
-        writer.add_batch(&rows.batch)?;
-        writer.finish()?.upload(self.uploads, stats)
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::DimensionTable;
 use super::plan::MergePlan;
 use super::row_pool::RowPool;
-use super::shards::{FileSizes, Shard};
+use super::shards::FileSizes;
 use super::state::{DimensionFile, FileKind, FileStats};
 use super::stored::RowAddress;
 use crate::error::Result;
@@ -75,9 +75,13 @@ impl<'a> FileRewrite<'a> {
         uploads: &'a Uploads,
         old: Option<OldFile<'a>>,
         fresh: &'a RecordBatch,
-    ) -> Self {
+    ) -> Result<Self> {
         let sizes = plan.settings.sizes;
-        Self {
+        let old = match old {
+            Some(old) => Some(OldFile { data: old.data.fetch_whole()?, ..old }),
+            None => None,
+        };
+        Ok(Self {
             layout: &plan.layout,
             uploads,
             sizes,
@@ -86,33 +90,32 @@ impl<'a> FileRewrite<'a> {
             edits: Vec::new(),
             added: Vec::new(),
             reusable: None,
-        }
+        })
     }
 
     fn writer(&self, size: usize) -> Result<FileWriter<'_>> {
         FileWriter::new(&self.layout.schema, &self.layout.key, size)
     }
 
-    /// The successors of a shard's live file.
-    pub fn write_live(&self, shard: &Shard) -> Result<Vec<DimensionFile>> {
-        let Some(old) = &self.old else { return self.compact(&shard.range) };
+    /// The successors of a live file that has no marked rows and no keys outside `range`.
+    pub fn write_live(&self, range: &KeyRange) -> Result<Vec<DimensionFile>> {
+        let Some(old) = &self.old else { return self.compact(range) };
         let stats = self.stats_after(&old.entry.stats)?;
         // Taking a row out of a group means encoding all of it, which is most of a compaction.
         let loses_rows = self.edits.iter().any(|edit| edit.update.is_none() && edit.address.group == 0);
         let groups = old.data.groups().end;
         let extends_last_group =
             !self.added.is_empty() && old.data.rows(groups - 1) < self.sizes.open_group_rows();
-        if shard.compacts
-            || loses_rows
+        if loses_rows
             || stats.misplaced_rows() > self.sizes.most_misplaced_rows()
             || (extends_last_group && groups == 1)
         {
-            return self.compact(&shard.range);
+            return self.compact(range);
         }
         let kept_groups = if extends_last_group { groups - 1 } else { groups };
         let mut writer = self.patch_groups(old, 0..kept_groups)?;
         let mut tail = RowPool::new(self, kept_groups..groups);
-        let (rows, _) = tail.rows_in_key_order(&shard.range)?;
+        let (rows, _) = tail.rows_in_key_order(range)?;
         if !rows.is_empty() {
             tail.write(&mut writer, &rows)?;
         }
@@ -161,7 +164,7 @@ impl<'a> FileRewrite<'a> {
     }
 
     /// Sorts all rows in `range` into new files, the closed ones apart if there are enough of them.
-    fn compact(&self, range: &KeyRange) -> Result<Vec<DimensionFile>> {
+    pub fn compact(&self, range: &KeyRange) -> Result<Vec<DimensionFile>> {
         let mut pool = RowPool::new(self, self.old.as_ref().map_or(0..0, |old| old.data.groups()));
         let (rows, keys) = pool.rows_in_key_order(range)?;
         let is_closed = pool.closed_flags(&rows)?;

@@ -33,13 +33,16 @@ impl<'a> RowPool<'a> {
     pub fn new(rewrite: &'a FileRewrite<'a>, groups: Range<usize>) -> Self {
         let mut group_starts = Vec::new();
         let mut old_rows = 0;
+        let mut edits = Vec::new();
         if let Some(old) = &rewrite.old {
             for group in groups.clone() {
                 group_starts.push(old_rows);
                 old_rows += old.data.rows(group) as u32;
             }
+            let first_row = old.data.first_row(groups.start);
+            let marked = old.data.marked().range(first_row..first_row + old_rows);
+            edits.extend(marked.map(|row| (row - first_row, None)));
         }
-        let mut edits = Vec::new();
         for edit in &rewrite.edits {
             let group = edit.address.group as usize;
             if groups.contains(&group) {

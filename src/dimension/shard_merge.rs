@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BinaryArray};
+use arrow::array::{ArrayRef, BinaryArray, RecordBatch};
 use serde::{Deserialize, Serialize};
 
 use super::history::HistoryEdits;
+use super::marks::NewMarks;
 use super::plan::{MergePlan, Strategy};
-use super::rewrite::{FileRewrite, OldFile, ReusableChunks, RowEdit, RowUpdate};
+use super::rewrite::{OldFile, ReusableChunks};
+use super::shard_write::ShardWrite;
 use super::shards::Shard;
 use super::state::{DimensionFile, FileKind};
 use super::stored::{RowAddress, RowFile, RowFinder};
@@ -15,9 +17,7 @@ use crate::error::Result;
 use crate::model::arrays::batch_of;
 use crate::model::ipc::IpcBatch;
 use crate::model::sorted::{KeySelection, SortedBatch, key_set};
-use crate::rules::{
-    self, Counts, Edit, MergeInput, MergeOutput, MergeScope, ReplayedKeys, UnsentValues, VALID_TO,
-};
+use crate::rules::{self, Counts, MergeInput, MergeScope, ReplayedKeys, UnsentValues};
 use crate::storage::Uploads;
 
 pub struct ShardMerge<'a> {
@@ -30,9 +30,15 @@ pub struct ShardMerge<'a> {
 #[derive(Default, Serialize, Deserialize)]
 pub struct ShardResult {
     pub(super) counts: Counts,
+    /// How many rows are added, changed or removed.
+    pub(super) edits: usize,
     pub added: Vec<DimensionFile>,
-    /// The name of the file that those replace.
-    pub(super) replaced: Option<String>,
+    /// The names of the files that those replace.
+    pub(super) replaced: Vec<String>,
+    pub(super) marks: NewMarks,
+    /// The rows that go into no live file, until they are written along with those of other shards.
+    #[serde(skip)]
+    pub(super) new_rows: Option<RecordBatch>,
     /// History files span several shards, so they are edited once all are done.
     pub(super) history_edits: Option<HistoryEdits>,
     pub(super) moves: Option<IpcBatch>,
@@ -77,6 +83,7 @@ impl ShardMerge<'_> {
 
         let mut result = ShardResult {
             counts: output.counts,
+            edits: output.edits.len(),
             moves: output.moves.clone().map(IpcBatch),
             ..ShardResult::default()
         };
@@ -84,8 +91,16 @@ impl ShardMerge<'_> {
             let keys: ArrayRef = Arc::new(self.shard.range.slice(&changes.keys));
             result.keys = Some(IpcBatch(batch_of([("key", keys)])?));
         }
-        if let Some(uploads) = self.uploads {
-            self.write(uploads, live_file, &input, &addresses, &output, &mut result)?;
+        if let Some(uploads) = self.uploads
+            && !output.edits.is_empty()
+        {
+            let mut write =
+                ShardWrite::new(plan, self.shard, live_file).with_edits(output, &stored.batch, &addresses);
+            if self.shard.live_file.is_none() {
+                let journal_file = plan.incoming.file_with_arrays_of(&changes.batch)?;
+                write.reusable = journal_file.map(|file| ReusableChunks { file, changes: &changes.batch });
+            }
+            write.run(uploads, &mut result)?;
         }
         Ok(result)
     }
@@ -117,72 +132,29 @@ impl ShardMerge<'_> {
             finder.search(&live_file.data, RowFile::Live, merged_keys)?;
         }
         // Closed rows change only for a replayed key, unless a column follows the life's latest value.
-        let wanted = if self.plan.replays_all || layout.rewrites_past() {
+        let closed_keys = if self.plan.replays_all || layout.rewrites_past() {
             merged_keys
         } else {
             KeySelection::Keys(replayed_keys)
         };
         for (index, file) in table.files().iter().enumerate() {
-            if (strategy == Strategy::Replace || file.stats.kind == FileKind::History)
-                && file.stats.may_hold(wanted)
-            {
-                finder.search(&table.open_file(&file.file)?, RowFile::Listed(index), wanted)?;
+            let wanted = match file.stats.kind {
+                FileKind::Live if strategy == Strategy::Patch => continue,
+                FileKind::Recent => merged_keys,
+                _ => closed_keys,
+            };
+            if !file.stats.may_hold(wanted) {
+                continue;
+            }
+            let file = self.plan.open_files.get(index)?;
+            if file.may_hold(wanted) {
+                finder.search(&file.data, RowFile::Listed(index), wanted)?;
             }
         }
         for file in table.foreign_files() {
-            finder.search(&table.open_file(file)?, RowFile::Foreign, wanted)?;
+            finder.search(&table.open_file(file)?, RowFile::Foreign, closed_keys)?;
         }
         finder.finish()
-    }
-
-    fn write(
-        &self,
-        uploads: &Uploads,
-        live_file: Option<OldFile>,
-        input: &MergeInput,
-        addresses: &[RowAddress],
-        output: &MergeOutput,
-        result: &mut ShardResult,
-    ) -> Result<()> {
-        let mut rewrite = FileRewrite::new(self.plan, uploads, live_file, &output.fresh);
-        let mut history_edits = Vec::new();
-        let ends = input.stored.batch.column_by_name(VALID_TO);
-        for edit in &output.edits {
-            let (stored, update) = match *edit {
-                Edit::Add { fresh } => {
-                    rewrite.added.push(fresh);
-                    continue;
-                }
-                Edit::Change { stored, fresh, groups } => {
-                    (stored as usize, Some(RowUpdate { fresh_row: fresh, columns: groups }))
-                }
-                Edit::Remove { stored } => (stored as usize, None),
-            };
-            let edit = RowEdit {
-                address: addresses[stored],
-                update,
-                was_closed: ends.is_some_and(|ends| ends.is_valid(stored)),
-            };
-            if edit.address.file == RowFile::Live {
-                rewrite.edits.push(edit);
-            } else {
-                history_edits.push(edit);
-            }
-        }
-        if !history_edits.is_empty() {
-            result.history_edits = Some(HistoryEdits::new(history_edits, &output.fresh)?);
-        }
-        if rewrite.added.is_empty() && rewrite.edits.is_empty() {
-            return Ok(());
-        }
-        if self.shard.live_file.is_none() {
-            let changes = &input.changes.batch;
-            rewrite.reusable =
-                self.plan.incoming.file_with_arrays_of(changes)?.map(|file| ReusableChunks { file, changes });
-        }
-        result.added = rewrite.write_live(self.shard)?;
-        result.replaced = self.shard.live_file.as_ref().map(|file| file.name().to_owned());
-        Ok(())
     }
 }
 

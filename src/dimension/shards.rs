@@ -8,7 +8,7 @@ use super::state::{DimensionFile, FileKind};
 use crate::model::sorted::{KeyRange, KeySample, KeySelection, cuts};
 
 /// Each load compacts at most one live file in this many, so that none takes much longer than the rest.
-const COMPACTION_ROUNDS: usize = 8;
+pub const COMPACTION_ROUNDS: usize = 8;
 
 /// The sizes that follow from how many rows a file should hold.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -49,25 +49,36 @@ pub struct Shard {
     pub(super) compacts: bool,
 }
 
+/// How the rows that matter to a merge are spread over the keys. Both lists are sorted.
+pub struct KeySamples {
+    pub changes: Vec<KeySample>,
+    /// The rows in recent files. `None` for a table without deletion vectors.
+    pub recent: Option<Vec<KeySample>>,
+}
+
+fn samples_in<'a>(samples: &'a [KeySample], range: &KeyRange) -> &'a [KeySample] {
+    let start = samples.partition_point(|sample| sample.key < range.start);
+    &samples[start..samples.partition_point(|sample| range.ends_after(&sample.key))]
+}
+
+fn rows_of(samples: &[KeySample]) -> usize {
+    samples.iter().map(|sample| sample.rows).sum()
+}
+
 /// One shard for each live file, or several where more changes come than one should take.
-pub fn divide(files: &[DimensionFile], changes: &[KeySample], sizes: FileSizes) -> Vec<Shard> {
+pub fn divide(files: &[DimensionFile], samples: &KeySamples, sizes: FileSizes) -> Vec<Shard> {
     let mut live_files: Vec<_> = files.iter().filter(|file| file.stats.kind == FileKind::Live).collect();
     live_files.sort_by_key(|file| &file.stats.keys);
-    let due = due_for_compaction(&live_files, sizes);
-    let samples_in = |range: &KeyRange| {
-        let start = changes.partition_point(|sample| sample.key < range.start);
-        &changes[start..changes.partition_point(|sample| range.ends_after(&sample.key))]
-    };
-    let rows_of = |samples: &[KeySample]| samples.iter().map(|sample| sample.rows).sum::<usize>();
-
     let file_ranges =
         KeyRange::between(live_files.iter().skip(1).map(|file| file.stats.keys.min.clone()).collect());
+    let due = due_for_compaction(&live_files, &file_ranges, samples, sizes);
+
     let mut shards = Vec::new();
     for (index, file_range) in file_ranges.iter().enumerate() {
         let file = live_files.get(index).copied();
-        let samples = samples_in(file_range);
-        let is_crowded = file.is_none() || rows_of(samples) > 2 * sizes.file_rows;
-        for range in file_range.split(if is_crowded { cuts(samples, sizes.file_rows) } else { Vec::new() }) {
+        let changes = samples_in(&samples.changes, file_range);
+        let is_crowded = file.is_none() || rows_of(changes) > 2 * sizes.file_rows;
+        for range in file_range.split(if is_crowded { cuts(changes, sizes.file_rows) } else { Vec::new() }) {
             let live_file = file.filter(|file| file.stats.may_hold(KeySelection::Range(&range)));
             let compacts = live_file.is_some_and(|file| {
                 let is_inside = range.contains(&file.stats.keys.min) && range.contains(&file.stats.keys.max);
@@ -75,7 +86,7 @@ pub fn divide(files: &[DimensionFile], changes: &[KeySample], sizes: FileSizes) 
             });
             shards.push(Shard {
                 live_file: live_file.cloned(),
-                changes: rows_of(samples_in(&range)),
+                changes: rows_of(samples_in(changes, &range)),
                 compacts,
                 range,
             });
@@ -84,13 +95,30 @@ pub fn divide(files: &[DimensionFile], changes: &[KeySample], sizes: FileSizes) 
     shards
 }
 
-/// The names of the files whose turn it is.
-fn due_for_compaction<'a>(live_files: &[&'a DimensionFile], sizes: FileSizes) -> Vec<&'a str> {
-    let mut worst_first = live_files.to_vec();
-    worst_first.sort_by_key(|file| (Reverse(file.stats.misplaced_rows()), file.name()));
-    worst_first.truncate(live_files.len().div_ceil(COMPACTION_ROUNDS));
-    worst_first.retain(|file| file.stats.misplaced_rows() >= sizes.history_rows());
-    worst_first.into_iter().map(DimensionFile::name).collect()
+/// The names of the live files whose turn it is. `ranges` has the keys that belong in each.
+fn due_for_compaction<'a>(
+    live_files: &[&'a DimensionFile],
+    ranges: &[KeyRange],
+    samples: &KeySamples,
+    sizes: FileSizes,
+) -> Vec<&'a str> {
+    let mut worst_first = Vec::new();
+    for (file, range) in live_files.iter().zip(ranges) {
+        let recent_rows = rows_of(samples_in(samples.recent.as_deref().unwrap_or_default(), range));
+        let misplaced_rows = file.stats.misplaced_rows() + recent_rows.max(file.file.marked_rows());
+        if misplaced_rows >= sizes.history_rows() {
+            worst_first.push((Reverse(misplaced_rows), file.name()));
+        }
+    }
+    worst_first.sort_unstable();
+
+    let mut turns = live_files.len().div_ceil(COMPACTION_ROUNDS);
+    // A load that marks rows is to cost what its batch costs. It compacts enough to keep up with that batch.
+    if samples.recent.is_some() {
+        turns = turns.min(rows_of(&samples.changes).div_ceil(sizes.history_rows()));
+    }
+    let overdue = worst_first.partition_point(|(Reverse(rows), _)| *rows > sizes.most_misplaced_rows());
+    worst_first.into_iter().take(turns.max(overdue)).map(|(_, name)| name).collect()
 }
 
 /// Groups neighbouring shards into windows that each take at most `limit` bytes, or are a single shard.

@@ -33,6 +33,9 @@ pub struct DimensionState {
     /// Rises when the table changes other than through new changes: by other rules, a retraction or an erasure.
     #[serde(default)]
     pub generation: u64,
+    /// Whether a load has said that deletion vectors would save it much copying.
+    #[serde(default)]
+    pub has_suggested_vectors: bool,
 }
 
 impl HasSidecars for DimensionState {
@@ -46,17 +49,26 @@ impl HasSidecars for DimensionState {
 pub enum FileKind {
     Live,
     History,
+    /// Holds current rows that belong in live files. Only a table with deletion vectors has any.
+    Recent,
     /// Holds only the row for facts that match no version.
     UnknownMember,
 }
 
 pub type DimensionFile = TableFile<FileStats>;
 
+impl DimensionFile {
+    pub fn unmarked_rows(&self) -> usize {
+        self.stats.rows.saturating_sub(self.file.marked_rows())
+    }
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct FileStats {
     pub kind: FileKind,
     /// No key in the file is outside these.
     pub keys: Bounds<OrderedBytes>,
+    /// These counts include the rows that a deletion vector marks.
     pub rows: usize,
     pub closed: usize,
     /// The rows after the first row group.

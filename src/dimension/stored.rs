@@ -1,14 +1,19 @@
-//! Reads a dimension's stored rows by key.
+//! Reads a dimension's stored rows by key, and writes rows that are in key order.
 
-use arrow::array::RecordBatch;
+use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::DimensionTable;
-use crate::error::Result;
+use super::state::{DimensionFile, FileKind, FileStats};
+use crate::error::{Error, Result};
+use crate::model::arrays::byte_size;
+use crate::model::bounds::Bounds;
+use crate::model::order::encode_keys;
 use crate::model::sorted::{KeyRange, KeySelection, SortedBatch, merge_keys};
-use crate::storage::{DataFile, FileRef, Location};
+use crate::rules::IS_CURRENT;
+use crate::storage::{DataFile, FileRef, FileWriter, Location, Uploads};
 
 /// Which file a stored row lies in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -21,11 +26,17 @@ pub enum RowFile {
     Foreign,
 }
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct RowAddress {
     pub file: RowFile,
     pub group: u32,
     pub row: u32,
+}
+
+impl RowAddress {
+    pub fn is_in_group_of(self, other: Self) -> bool {
+        self.file == other.file && self.group == other.group
+    }
 }
 
 /// Collects the rows of some keys from several files, and remembers where each lies.
@@ -75,13 +86,42 @@ pub fn read_rows(
     key: &[String],
     wanted: KeySelection,
 ) -> Result<SortedBatch> {
-    let parts = files.par_iter().map(|file| {
-        let data = DataFile::open(location, file)?;
-        data.groups().map(|group| Ok(data.find(group, schema, key, wanted)?.0)).collect()
-    });
-    let mut parts = parts.collect::<Result<Vec<Vec<_>>>>()?.concat();
+    let parts =
+        files.par_iter().map(|file| rows_in_file(&DataFile::open(location, file)?, schema, key, wanted));
+    SortedBatch::merge(schema, &parts.collect::<Result<Vec<_>>>()?.concat())
+}
+
+/// The same for one file, as one part for each row group that has any.
+pub fn rows_in_file(
+    data: &DataFile,
+    schema: &SchemaRef,
+    key: &[String],
+    wanted: KeySelection,
+) -> Result<Vec<SortedBatch>> {
+    let parts = data.groups().map(|group| Ok(data.find(group, schema, key, wanted)?.0));
+    let mut parts = parts.collect::<Result<Vec<_>>>()?;
     parts.retain(|part| part.len() > 0);
-    SortedBatch::merge(schema, &parts)
+    Ok(parts)
+}
+
+/// Writes `rows`, which are in key order and not empty, as a file with one row group.
+pub fn write_file(
+    rows: &RecordBatch,
+    key: &[String],
+    kind: FileKind,
+    uploads: &Uploads,
+) -> Result<DimensionFile> {
+    let key_at = |row: usize| Ok::<_, Error>(encode_keys(&rows.slice(row, 1), key)?.value(0).into());
+    let stats = FileStats {
+        kind,
+        keys: Bounds { min: key_at(0)?, max: key_at(rows.num_rows() - 1)? },
+        rows: rows.num_rows(),
+        closed: rows.column_by_name(IS_CURRENT).map_or(0, |flags| flags.as_boolean().false_count()),
+        appended: 0,
+    };
+    let mut writer = FileWriter::new(rows.schema_ref(), key, byte_size(rows) / 2)?;
+    writer.add_batch(rows)?;
+    writer.finish()?.upload(uploads, stats)
 }
 
 /// Every row of the table in `range`. `key` names the key's columns.

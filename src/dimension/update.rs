@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, new_null_array};
 
 use super::check::{changed_rules, hash_of_variables};
-use super::history::{copy_unchanged_shards, edit_history_files};
+use super::history::{compact_unchanged_shards, edit_history_files};
+use super::marks::MarkedFiles;
+use super::new_rows::merge_files;
 use super::plan::{MergePlan, MergeSettings, ShardRunner, Strategy};
 use super::shard_merge::ShardResult;
 use super::shards::{FileSizes, Shard};
@@ -48,6 +50,8 @@ pub struct PendingUpdate {
     pub counts: Counts,
     /// The damage that a rebuild has repaired.
     pub damage: Vec<Error>,
+    /// Whether to tell the user about deletion vectors, which happens only once.
+    pub suggests_vectors: bool,
 }
 
 /// Merges the journal's changes and writes the new files. `None` if the table is up to date.
@@ -97,9 +101,14 @@ fn settings(
     let source = journal.state();
     let layout = Layout::new(rules, &source.key, journal.schema())?;
     let state = table.state().filter(|state| state.journal_id == source.id);
+    let properties = table.next_properties();
+    // Without deletion vectors, a load expects every current row in a live file, and none of them marked.
+    let has_marked_before =
+        table.has_deletion_vectors() || table.files().iter().any(|file| file.stats.kind == FileKind::Recent);
     let can_patch = |state: &DimensionState| {
         options.mode == UpdateMode::CatchUp
             && !table.was_altered()
+            && (properties.has_deletion_vectors() || !has_marked_before)
             && state.revision == source.revision
             && state.erasures == source.erasures.count
             && keeps_its_columns(table, &layout)
@@ -121,7 +130,8 @@ fn settings(
         strategy,
         last_change_id,
         sizes: FileSizes { file_rows: options.budget.file_rows(journal.rows(), journal.bytes()) },
-        lists_keys: table.next_properties().has_change_feed(),
+        lists_keys: properties.has_change_feed(),
+        marks_rows: strategy == Strategy::Patch && properties.has_deletion_vectors(),
     }))
 }
 
@@ -161,20 +171,25 @@ fn write_update(plan: &MergePlan, old_rows: OldRowsFrom, options: UpdateOptions)
         }
         _ => merge_here(plan, &shards, Some(&uploads), options)?,
     };
-    results.extend(copy_unchanged_shards(plan, &shards, &results, &uploads)?);
+    results.extend(compact_unchanged_shards(plan, &shards, &results, &uploads)?);
     results.extend(edit_history_files(plan, &results, &uploads)?);
+    if plan.settings.marks_rows && results.iter().any(|result| result.edits > 0) {
+        results.extend(apply_marks(plan, &results, &uploads)?);
+    }
 
     let replaces_all = plan.settings.strategy != Strategy::Patch;
     let is_erasure =
         plan.table.state().is_some_and(|state| state.erasures != plan.journal.state().erasures.count);
     let mut damage = Vec::new();
     let mut state = next_state(plan, options.now)?;
+    let suggests_vectors = !state.has_suggested_vectors && would_gain_from_vectors(plan, &results);
+    state.has_suggested_vectors |= suggests_vectors;
     state.moves = kept_moves(plan, is_erasure, &uploads, &mut damage)?;
     let new_moves: Vec<_> = results.iter().filter_map(|result| Some(&result.moves.as_ref()?.0)).collect();
     moves::append_moves(&uploads, &mut state.moves, &plan.layout, &new_moves, options.now)?;
 
     let mut commit = Commit::new(operation(plan, options.mode), plan.layout.schema.clone(), state, uploads);
-    let replaced: HashSet<_> = results.iter().filter_map(|result| result.replaced.as_ref()).collect();
+    let replaced: HashSet<_> = results.iter().flat_map(|result| &result.replaced).collect();
     commit.removed = plan
         .table
         .all_files()
@@ -197,7 +212,30 @@ fn write_update(plan: &MergePlan, old_rows: OldRowsFrom, options: UpdateOptions)
             commit.operation = Operation::Optimize("no row has changed");
         }
     }
-    Ok(PendingUpdate { commit, counts: total(&results), damage })
+    Ok(PendingUpdate { commit, counts: total(&results), damage, suggests_vectors })
+}
+
+/// Merges the files that are due, and gives deletion vectors to the others in which `results` have marked rows.
+fn apply_marks(plan: &MergePlan, results: &[ShardResult], uploads: &Uploads) -> Result<Vec<ShardResult>> {
+    let marked = MarkedFiles::new(plan.table, results.iter().map(|result| &result.marks))?;
+    let mut merged = merge_files(plan, &marked, uploads)?;
+    let gone: HashSet<_> = merged.iter().flat_map(|result| &result.replaced).map(String::as_str).collect();
+    let replaced = marked.names().map(str::to_owned).collect();
+    let added = marked.write(|name| !gone.contains(name), uploads)?;
+    merged.push(ShardResult { added, replaced, ..ShardResult::default() });
+    Ok(merged)
+}
+
+/// Whether the load has copied a great deal for few changes.
+fn would_gain_from_vectors(plan: &MergePlan, results: &[ShardResult]) -> bool {
+    const LEAST_BYTES: u64 = 256_000_000;
+    const ROWS_PER_EDIT: usize = 100;
+    let written = || results.iter().flat_map(|result| &result.added);
+    let edits: usize = results.iter().map(|result| result.edits).sum();
+    plan.settings.strategy == Strategy::Patch
+        && !plan.settings.marks_rows
+        && written().map(|file| file.file.size).sum::<u64>() > LEAST_BYTES
+        && written().map(|file| file.stats.rows).sum::<usize>() > ROWS_PER_EDIT * edits
 }
 
 fn merge_here(
@@ -226,6 +264,11 @@ fn operation(plan: &MergePlan, mode: UpdateMode) -> Operation {
         UpdateMode::Compact => Operation::Optimize("scattered rows"),
         UpdateMode::CatchUp if plan.settings.strategy == Strategy::Patch => Operation::Merge,
         UpdateMode::CatchUp if plan.table.was_altered() => Operation::Overwrite("another engine's changes"),
+        UpdateMode::CatchUp
+            if plan.table.has_deletion_vectors() && !plan.table.next_properties().has_deletion_vectors() =>
+        {
+            Operation::Overwrite("deletion vectors were turned off")
+        }
         UpdateMode::CatchUp => Operation::Overwrite("the journal was rewritten"),
     }
 }
@@ -254,6 +297,7 @@ fn next_state(plan: &MergePlan, now: i64) -> Result<DimensionState> {
         moves: Vec::new(),
         erasures: source.erasures.count,
         generation,
+        has_suggested_vectors: plan.table.state().is_some_and(|old| old.has_suggested_vectors),
     })
 }
 

@@ -15,23 +15,17 @@ use crate::model::arrays::{byte_size, column, field, with_column};
 use crate::model::budget::MemoryBudget;
 use crate::model::change::{ChangeColumns, THINNED};
 use crate::model::sorted::SortedBatch;
+use crate::model::tiers::due_for_merge;
 use crate::rules::{ThinDecision, thin};
 use crate::storage::{Operation, RowSelection};
 
-/// Fewer small files than this are not worth a commit.
-const LEAST_FILES_TO_MERGE: usize = 12;
-
 impl Journal {
-    /// Merges small files once there are many, and says whether it did. None is merged again before it has doubled.
+    /// Merges small files once there are many, and says whether it did.
     pub fn merge_small_files(&mut self, budget: MemoryBudget) -> Result<bool> {
         let mut small: Vec<_> = self.table.files().iter().collect();
         small.retain(|file| file.stats.rows < budget.file_rows(file.stats.rows, file.stats.bytes) / 2);
-        small.sort_by_key(|file| file.stats.rows);
-        let mut total: usize = small.iter().map(|file| file.stats.rows).sum();
-        while let Some(largest) = small.pop_if(|largest| 2 * largest.stats.rows > total) {
-            total -= largest.stats.rows;
-        }
-        if small.len() < LEAST_FILES_TO_MERGE {
+        let small = due_for_merge(small, |file| file.stats.rows);
+        if small.is_empty() {
             return Ok(false);
         }
         let changes = self.snapshot().only_files(|name| small.iter().any(|file| file.name() == name));

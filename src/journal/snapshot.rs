@@ -263,7 +263,7 @@ impl JournalSnapshot {
                 && let Some(file) = &segment.file
                 && Arc::ptr_eq(column(&rows.batch, CHANGE_ID)?, ids)
             {
-                return DataFile::open(&self.location, file).map(Some);
+                return DataFile::open(&self.location, file)?.fetch_whole().map(Some);
             }
         }
         Ok(None)

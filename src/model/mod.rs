@@ -19,5 +19,6 @@ pub mod sorted;
 pub mod sql_template;
 pub mod template;
 pub mod text;
+pub mod tiers;
 pub mod time;
 pub mod types;

@@ -118,7 +118,7 @@ fn dimension_line(config: &Config, name: &str, feed: &Feed, journal: &Journal) -
         state,
         position: Some(position),
         lag: Some(lag),
-        rows: can_count_rows.then(|| table.files().iter().map(|file| file.stats.rows as i64).sum()),
+        rows: can_count_rows.then(|| table.files().iter().map(|file| file.unmarked_rows() as i64).sum()),
         files: Some(table.all_files().count() as i64),
         bytes: Some(table.all_files().map(|file| file.size as i64).sum()),
         updated_at: table.state().map(|state| state.updated_at),

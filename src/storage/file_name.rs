@@ -1,16 +1,20 @@
 //! The names of the files that this crate writes: `scd-<id>-<length>-<checksum>.<extension>`.
 //!
 //! The checksum is of the file's last `length` bytes. That is all of a sidecar, and the footer of a data
-//! file, which in turn has a checksum for each column chunk. So whoever knows a file's name can check
+//! file, which in turn has checksums for the column chunks. So whoever knows a file's name can check
 //! it. Names of storage format 1 end after the id.
 
 use xxhash_rust::xxh3::xxh3_64;
+
+use super::sidecar;
 
 const PREFIX: &str = "scd-";
 const ID_LENGTH: usize = 32;
 /// Starts the name of a local file that is still being written.
 pub const TEMPORARY_PREFIX: &str = ".scd-";
 pub const TEMPORARY_ID_LENGTH: usize = 24;
+/// Delta decides the names of files with deletion vectors. Ours are those among the sidecars.
+pub const VECTOR_PREFIX: &str = "deletion_vector_";
 const FORMAT_1_TEMPORARY_ID_LENGTH: usize = 6;
 
 /// What a file's name says of its last bytes.
@@ -45,7 +49,8 @@ pub fn new_name(extension: &str, tail: &[u8]) -> String {
 
 /// Whether this crate wrote the file. A name that merely starts with `scd-` may be a user's.
 pub fn is_own_file(name: &str) -> bool {
-    is_temporary(name) || after_id(name) == Some("") || TailChecksum::in_name(name).is_some()
+    let is_vector = name.strip_prefix(sidecar::FOLDER).is_some_and(|name| name.starts_with(VECTOR_PREFIX));
+    is_vector || is_temporary(name) || after_id(name) == Some("") || TailChecksum::in_name(name).is_some()
 }
 
 /// Its id is random letters and digits. A word, as in `.scd-backup`, is a user's choice.

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use deltalake::logstore::{LogStoreRef, StorageConfig, default_logstore};
+use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
@@ -112,6 +113,10 @@ impl Location {
         if self.url.scheme() == "file" { self.url.to_file_path().ok() } else { None }
     }
 
+    pub fn is_remote(&self) -> bool {
+        self.url.scheme() != "file"
+    }
+
     /// Whether `other` is this folder, or lies below it.
     pub fn contains(&self, other: &Self) -> bool {
         other.url.as_str().starts_with(self.url.as_str())
@@ -158,7 +163,7 @@ impl Location {
 
     /// Outside a runtime, local reads happen on this thread and not on another that it would wait for.
     fn wait_for<T>(&self, request: impl Future<Output = T>) -> T {
-        if self.url.scheme() == "file" { futures::executor::block_on(request) } else { block_on(request) }
+        if self.is_remote() { block_on(request) } else { futures::executor::block_on(request) }
     }
 
     fn get(&self, name: &str, options: GetOptions) -> object_store::Result<Bytes> {
@@ -175,6 +180,35 @@ impl Location {
     /// `None` if there is no such file.
     pub fn read_range(&self, name: &str, range: Range<u64>) -> Result<Option<Bytes>> {
         unless_missing(self.get(name, GetOptions::new().with_range(Some(range))))
+    }
+
+    /// A part of a file that a table relies on, which is damaged if it lacks that part.
+    pub(super) fn read_exact(&self, name: &str, range: Range<u64>) -> Result<Bytes> {
+        Ok(self.read_exact_ranges(name, &[range])?.remove(0))
+    }
+
+    /// The same for several parts. An object store gets a request for each, side by side.
+    pub(super) fn read_exact_ranges(&self, name: &str, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        let holder = self.holder_of(name);
+        let store = &holder.client.store;
+        let path = holder.path_of(name);
+        let parts = if holder.is_remote() {
+            block_on(try_join_all(ranges.iter().map(|range| store.get_range(&path, range.clone()))))
+        } else {
+            holder.wait_for(store.get_ranges(&path, ranges))
+        };
+        let is_whole = |(range, part): (&Range<u64>, &Bytes)| part.len() as u64 == range.end - range.start;
+        match unless_missing(parts) {
+            Ok(Some(parts)) if ranges.iter().zip(&parts).all(is_whole) => Ok(parts),
+            Ok(Some(_)) => Err(self.damaged(name, "it is cut short")),
+            Ok(None) => Err(self.damaged(name, "it is missing")),
+            Err(error) => match self.find(name) {
+                Ok(Some(found)) if ranges.iter().any(|range| range.end > found.size) => {
+                    Err(self.damaged(name, "it is cut short"))
+                }
+                _ => Err(error.at(format!("cannot read {self}/{name}"))),
+            },
+        }
     }
 
     /// `None` if the file is no longer the one with that ETag.

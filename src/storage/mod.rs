@@ -4,6 +4,7 @@
 //! with its writer's state. Its data files are written by a [`FileWriter`] and read as a [`DataFile`],
 //! and what does not fit into the state lies in [`sidecar`] files.
 
+mod deletion_vector;
 mod delta;
 mod file_name;
 mod local;
@@ -15,6 +16,7 @@ pub mod sidecar;
 mod stores;
 mod upload;
 
+pub use self::deletion_vector::DeletionVector;
 pub use self::delta::{Commit, HasSidecars, Operation, Properties, Scrubbed, Table, TableFile, load_delta};
 pub use self::file_name::is_own_file;
 pub use self::location::Location;

@@ -71,7 +71,7 @@ impl ReaderStore {
         Error::Generic { store: CHECKED_STORE, source: message.into() }
     }
 
-    /// The `wanted` part of `bytes`, which are the whole chunks that it touches.
+    /// The `wanted` part of `bytes`, which are the whole blocks that it touches.
     fn checked_part(
         &self,
         path: &Path,

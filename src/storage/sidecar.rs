@@ -38,9 +38,7 @@ pub fn read(location: &Location, name: &str) -> Result<Bytes> {
 /// Storage format 1 has no checksums, and a migration must not give one to a file that is plainly damaged.
 fn check_by_decoding(location: &Location, name: &str, bytes: &[u8]) -> Result<()> {
     match extension(name) {
-        "parquet" => {
-            DataFile::open(location, &FileRef { name: name.into(), size: bytes.len() as u64 })?.verify()
-        }
+        "parquet" => DataFile::open(location, &FileRef::new(name, bytes.len() as u64))?.verify(),
         "json.zst" => {
             let text = zstd::decode_all(bytes).map_err(|error| location.damaged(name, error))?;
             serde_json::from_slice::<IgnoredAny>(&text)

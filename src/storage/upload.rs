@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
 
+use super::DeletionVector;
 use super::file_name::new_name;
 use super::location::Location;
 use super::runtime::runtime;
@@ -23,6 +24,19 @@ const LEAST_FILE_KIB: usize = 256;
 pub struct FileRef {
     pub name: String,
     pub size: u64,
+    /// The rows of a data file that no longer count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deletion_vector: Option<DeletionVector>,
+}
+
+impl FileRef {
+    pub fn new(name: impl Into<String>, size: u64) -> Self {
+        Self { name: name.into(), size, deletion_vector: None }
+    }
+
+    pub fn marked_rows(&self) -> usize {
+        self.deletion_vector.as_ref().map_or(0, DeletionVector::rows)
+    }
 }
 
 /// Unless [`keep`](Self::keep) is called, dropping this deletes its files.
@@ -52,7 +66,11 @@ impl Uploads {
         tail_start: usize,
     ) -> Result<FileRef> {
         let name = format!("{folder}{}", new_name(extension, &bytes[tail_start..]));
-        let file = FileRef { name: name.clone(), size: bytes.len() as u64 };
+        self.start_named(name, bytes)
+    }
+
+    pub(super) fn start_named(&self, name: String, bytes: Bytes) -> Result<FileRef> {
+        let file = FileRef::new(&name, bytes.len() as u64);
         let kibibytes = (bytes.len() >> 10).clamp(LEAST_FILE_KIB, MOST_WAITING_KIB) as u32;
         let permit = futures::executor::block_on(self.room.clone().acquire_many_owned(kibibytes));
         let permit = permit.map_err(|error| Error::storage(error.to_string()))?;

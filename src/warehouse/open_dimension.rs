@@ -114,14 +114,23 @@ impl OpenDimension {
 
     /// Commits a merge, and cleans up after it. The journal must have committed its changes.
     pub(super) fn commit(&mut self, merged: MergedDimension, report: &mut FeedReport) -> Result<()> {
-        let Some(PendingUpdate { commit, counts, damage }) = merged.update? else { return Ok(()) };
-        let last_commit_bytes = commit.removed.iter().map(|file| file.size).sum();
+        let Some(PendingUpdate { commit, counts, damage, suggests_vectors }) = merged.update? else {
+            return Ok(());
+        };
+        let last_commit_bytes = commit.superseded_bytes();
         self.table.commit(commit)?;
         report.dimensions[self.index].counts += counts;
         for error in damage {
             report.warn(format!(
                 "{}; it has been replaced, and moves.{} may lack rows",
                 error.message(),
+                self.name
+            ));
+        }
+        if suggests_vectors {
+            report.warn(format!(
+                "this load copied over 100 rows of {} for each that changed; `deletion_vectors = true` avoids that, \
+                 if all that reads the table supports them",
                 self.name
             ));
         }

@@ -6,6 +6,7 @@ mod cluster;
 mod commands;
 mod content;
 mod damage;
+mod deletion_vectors;
 mod docs;
 mod engines;
 mod faults;

@@ -11,6 +11,7 @@ use super::commit::Commit;
 use super::properties::Properties;
 use super::table::{LogHead, Table};
 use crate::error::Result;
+use crate::storage::FileRef;
 
 /// The tag on an `add` action that has its writer's stats of the file.
 pub const STATS_TAG: &str = "scd";
@@ -65,8 +66,7 @@ pub fn log_entry<S, F: Serialize>(
 
     let data_change = commit.operation.changes_rows();
     // A file is known by its path together with its deletion vector.
-    let vectors: HashMap<_, _> =
-        table.foreign_files.iter().map(|foreign| (&foreign.file.name, &foreign.deletion_vector)).collect();
+    let vector_of = |file: &FileRef| file.deletion_vector.clone().map(|vector| vector.0);
     for file in &commit.removed {
         actions.push(serde_json::to_value(Action::Remove(Remove {
             path: file.name.clone(),
@@ -75,7 +75,7 @@ pub fn log_entry<S, F: Serialize>(
             extended_file_metadata: Some(true),
             partition_values: Some(HashMap::new()),
             size: Some(file.size as i64),
-            deletion_vector: vectors.get(&file.name).and_then(|&vector| vector.clone()),
+            deletion_vector: vector_of(file),
             ..Remove::default()
         }))?);
     }
@@ -87,6 +87,7 @@ pub fn log_entry<S, F: Serialize>(
             data_change,
             stats: added.delta_stats.clone(),
             tags: Some(HashMap::from([(STATS_TAG.into(), Some(serde_json::to_string(&added.stats)?))])),
+            deletion_vector: vector_of(&added.file),
             ..Add::default()
         }))?);
     }

@@ -78,7 +78,7 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
         Ok(expired.len() + log.delete_before(&self.location, first_kept.unwrap_or(0))?)
     }
 
-    /// The sidecars that no version within the retention names.
+    /// The sidecars and files of deletion vectors that no version within the retention names.
     fn expired_sidecars(&self, log: &LogListing, retention: Duration) -> Result<Vec<String>> {
         let now = Utc::now();
         let restorable = log.version_at(now - DELTAS_FILE_RETENTION);
@@ -88,13 +88,16 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
         // A later version names only the sidecars of this one, and younger ones.
         for (version, committed_at) in log.commits().rev().filter(|(version, _)| *version <= oldest_kept) {
             let actions = log::read_actions(&self.location, version)?;
-            let state = actions
-                .iter()
-                .find_map(|action| action["metaData"]["configuration"][properties::STATE].as_str());
+            let property = |name: &str| {
+                actions.iter().find_map(|action| action["metaData"]["configuration"][name].as_str())
+            };
             // Another engine's commit leaves the state as it was.
-            let Some(state) = state else { continue };
+            let Some(state) = property(properties::STATE) else { continue };
             let mut needed: HashSet<_> = self.referenced_names();
             needed.extend(serde_json::from_str::<S>(state)?.sidecars());
+            needed.extend(serde_json::from_str::<Vec<String>>(
+                property(properties::VECTOR_FILES).unwrap_or("[]"),
+            )?);
             let written_before = committed_at.min(now - retention.max(ORPHAN_RETENTION));
             let files = self.location.list_folder(sidecar::FOLDER)?.into_iter();
             let old_files = files.filter(|file| is_own_file(&file.name) && file.written_at < written_before);

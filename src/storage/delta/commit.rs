@@ -13,7 +13,7 @@ use super::log;
 use super::properties::{self, Properties};
 use super::protocol::Protocol;
 use super::schema::{DeltaSchema, has_timestamp_ntz};
-use super::table::{HasSidecars, LogHead, Table, TableFile, checksum_of_names};
+use super::table::{HasSidecars, LogHead, Table, TableFile, checksum_of_files, vector_files};
 use crate::error::{Error, ErrorKind, Result};
 use crate::storage::{FileRef, RowSelection, Uploads};
 
@@ -60,6 +60,7 @@ pub struct Commit<S, F> {
     pub operation: Operation,
     pub schema: SchemaRef,
     pub state: S,
+    /// A file that gets another deletion vector is both removed and added.
     pub added: Vec<TableFile<F>>,
     pub removed: Vec<FileRef>,
     /// For the Change Data Feed. Without any, it shows the added and removed files whole.
@@ -92,6 +93,12 @@ impl<S, F> Commit<S, F> {
             new_properties: Vec::new(),
         }
     }
+
+    /// The size of the data files that leave the table.
+    pub fn superseded_bytes(&self) -> u64 {
+        let added: HashSet<_> = self.added.iter().map(TableFile::name).collect();
+        self.removed.iter().filter(|file| !added.contains(&*file.name)).map(|file| file.size).sum()
+    }
 }
 
 impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
@@ -107,11 +114,8 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
         let removed: HashSet<_> = commit.removed.iter().map(|file| file.name.clone()).collect();
         let was_altered = self.was_altered && !commit.is_repair;
         let kept = self.files.iter().filter(|file| !removed.contains(file.name()));
-        let mut checksum = checksum_of_names(kept.chain(&commit.added).map(TableFile::name));
-        if was_altered {
-            checksum = "altered".into();
-        }
-        let head = self.head_after(&commit, checksum)?;
+        let next_files: Vec<_> = kept.chain(&commit.added).map(|file| &file.file).collect();
+        let head = self.head_after(&commit, &next_files, was_altered)?;
         commit.uploads.wait()?;
         self.check_rules_of_others(&commit, &head)?;
         let entry = log_entry(self, &commit, &head)?;
@@ -123,8 +127,8 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
             self.head = Some(head);
         }
         self.files.retain(|file| !removed.contains(file.name()));
-        self.foreign_files.retain(|foreign| !removed.contains(&foreign.file.name));
-        self.files.extend(commit.added.into_iter().map(|file| TableFile { delta_stats: None, ..file }));
+        self.foreign_files.retain(|file| !removed.contains(&file.name));
+        self.files.extend(commit.added);
         self.schema = commit.schema;
         self.state = Some(commit.state);
         self.was_altered = was_altered;
@@ -155,7 +159,7 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
         self.commit(commit)
     }
 
-    fn head_after(&self, commit: &Commit<S, F>, files_checksum: String) -> Result<LogHead> {
+    fn head_after(&self, commit: &Commit<S, F>, files: &[&FileRef], was_altered: bool) -> Result<LogHead> {
         let mut head = self.head.clone().unwrap_or_else(|| LogHead {
             version: 0,
             metadata: Metadata::of_new_table(),
@@ -171,7 +175,9 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
         let mut properties = self.next_properties();
         properties.set(properties::FORMAT, properties::STORAGE_FORMAT);
         properties.set(properties::STATE, serde_json::to_string(&commit.state)?);
-        properties.set(properties::FILES, files_checksum);
+        let checksum = if was_altered { "altered".into() } else { checksum_of_files(files.iter().copied()) };
+        properties.set(properties::FILES, checksum);
+        properties.set_vector_files(vector_files(files.iter().copied()));
         if commit.is_erasure {
             properties.set(properties::UNSCRUBBED, true);
         }
@@ -180,6 +186,9 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
         }
         if properties.has_change_feed() {
             head.protocol.require_change_feed();
+        }
+        if properties.has_deletion_vectors() {
+            head.protocol.require_deletion_vectors();
         }
         if has_timestamp_ntz(&commit.schema) {
             head.protocol.require_timestamp_ntz();
@@ -231,7 +240,8 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
 
     fn has_nulls(&self, files: &[TableFile<F>], schema: &SchemaRef, column: &str) -> Result<bool> {
         let field = schema.field_with_name(column)?;
-        for file in files {
+        // One with a deletion vector is not new.
+        for file in files.iter().filter(|file| file.file.deletion_vector.is_none()) {
             let data = self.open_file(&file.file)?;
             for group in data.groups() {
                 if data.column(group, field, RowSelection::All)?.logical_null_count() > 0 {

@@ -150,8 +150,7 @@ impl LogListing {
                     action.map_err(|error| location.damaged(&file.name, error))?;
                 }
             } else if file.name == checkpoint_name(*version) {
-                return DataFile::open(location, &FileRef { name: file.name.clone(), size: file.size })?
-                    .verify();
+                return DataFile::open(location, &FileRef::new(&file.name, file.size))?.verify();
             }
         }
         Ok(())

@@ -41,7 +41,7 @@ impl<S: HasSidecars + Sync, F: Serialize + DeserializeOwned + Clone + Send + Syn
         }
         let old_files: Vec<_> = self.files.iter().filter(|file| is_format_1(file.name())).collect();
         let encode_again = |old: &&TableFile<F>| {
-            let data = self.open_file(&old.file)?;
+            let data = self.open_file(&old.file)?.fetch_whole()?;
             let fields = self
                 .schema
                 .fields()

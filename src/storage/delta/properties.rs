@@ -1,6 +1,6 @@
 //! A table's properties: Delta's own, those that a user has set, and ours, which start with `scd.`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -11,18 +11,21 @@ use crate::error::{Error, Result};
 pub const STORAGE_FORMAT: u32 = 2;
 pub const FORMAT: &str = "scd.format";
 pub const STATE: &str = "scd.state";
-/// A checksum of the names of the data files, which shows whether another engine changed the set.
+/// A checksum of the data files' names and deletion vectors, which shows whether another engine changed them.
 pub const FILES: &str = "scd.files";
 /// `true` from an erasure's commit until the table's earlier versions are gone.
 pub const UNSCRUBBED: &str = "scd.unscrubbed";
 /// The first version that an erasure has left.
 pub const ERASED_BEFORE: &str = "scd.erasedBefore";
+/// The files that hold the deletion vectors, as a JSON array. Clean-up learns from it what a version needs.
+pub const VECTOR_FILES: &str = "scd.vectorFiles";
 /// The names of the properties that `scd.toml` has set, as a JSON array.
 const CONFIGURED: &str = "scd.properties";
 
 pub const FILE_RETENTION: &str = "delta.deletedFileRetentionDuration";
 pub const LOG_RETENTION: &str = "delta.logRetentionDuration";
 const CHANGE_FEED: &str = "delta.enableChangeDataFeed";
+const DELETION_VECTORS: &str = "delta.enableDeletionVectors";
 const LOG_CLEANUP: &str = "delta.enableExpiredLogCleanup";
 const CHECKPOINT_INTERVAL: &str = "delta.checkpointInterval";
 
@@ -36,7 +39,8 @@ const CHANGE_FEED_FILE_RETENTION: &str = "interval 7 days";
 const DEFAULT_CHECKPOINT_INTERVAL: u64 = 10;
 
 /// Delta's properties that `scd.toml` may set. The others call for table features that we cannot write.
-const SETTABLE: [(&str, ValueKind); 14] = [
+const SETTABLE: [(&str, ValueKind); 15] = [
+    (DELETION_VECTORS, ValueKind::Boolean),
     (CHANGE_FEED, ValueKind::Boolean),
     (LOG_CLEANUP, ValueKind::Boolean),
     (FILE_RETENTION, ValueKind::Interval),
@@ -149,6 +153,22 @@ impl Properties {
 
     pub fn has_change_feed(&self) -> bool {
         self.is_true(CHANGE_FEED)
+    }
+
+    pub fn has_deletion_vectors(&self) -> bool {
+        self.is_true(DELETION_VECTORS)
+    }
+
+    pub fn set_deletion_vectors(&mut self, is_enabled: bool) {
+        self.set(DELETION_VECTORS, is_enabled);
+    }
+
+    pub(super) fn set_vector_files(&mut self, names: BTreeSet<String>) {
+        if names.is_empty() {
+            self.0.remove(VECTOR_FILES);
+        } else {
+            self.set(VECTOR_FILES, serde_json::Value::from_iter(names));
+        }
     }
 
     /// Whether the table's files have other names for its columns.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 const CHANGE_FEED: &str = "changeDataFeed";
 const CHANGE_FEED_VERSION: u32 = 4;
 const COLUMN_MAPPING: &str = "columnMapping";
+const DELETION_VECTORS: &str = "deletionVectors";
 const TIMESTAMP_NTZ: &str = "timestampNtz";
 /// From these versions on, features are listed by name.
 const READER_FEATURES_VERSION: u32 = 3;
@@ -56,6 +57,14 @@ impl Protocol {
     }
 
     pub fn require_timestamp_ntz(&mut self) {
+        self.require_reader_feature(TIMESTAMP_NTZ);
+    }
+
+    pub fn require_deletion_vectors(&mut self) {
+        self.require_reader_feature(DELETION_VECTORS);
+    }
+
+    fn require_reader_feature(&mut self, required: &str) {
         if self.min_writer_version < WRITER_FEATURES_VERSION {
             for (version, feature) in IMPLIED_FEATURES {
                 if version <= self.min_writer_version {
@@ -70,8 +79,8 @@ impl Protocol {
         }
         self.min_reader_version = READER_FEATURES_VERSION;
         self.min_writer_version = WRITER_FEATURES_VERSION;
-        add_feature(&mut self.reader_features, TIMESTAMP_NTZ);
-        add_feature(&mut self.writer_features, TIMESTAMP_NTZ);
+        add_feature(&mut self.reader_features, required);
+        add_feature(&mut self.writer_features, required);
     }
 }
 

@@ -46,7 +46,7 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
         // A load that wrote any of those files began before this commit, and so cannot win its own.
         // It also replaces the log's tombstones, into which other engines copy statistics.
         let mut start = self.begin(Operation::VacuumStart)?;
-        start.removed = removed.into_iter().map(|name| FileRef { name, size: 0 }).collect();
+        start.removed = removed.into_iter().map(|name| FileRef::new(name, 0)).collect();
         self.commit(start)?;
         let first_kept = self.checkpoint()?;
 

@@ -1,13 +1,15 @@
 //! A table as of one version: its schema, its writer's state and its files.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
 use deltalake::DeltaTable;
+use deltalake::kernel::Add;
 use deltalake::kernel::transaction::PROTOCOL;
-use deltalake::kernel::{Add, DeletionVectorDescriptor};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::actions::{Metadata, STATS_TAG};
@@ -17,7 +19,7 @@ use super::protocol::Protocol;
 use super::schema::from_delta;
 use crate::error::{Error, Result};
 use crate::storage::file_name::is_own_file;
-use crate::storage::{DataFile, FileRef, Location, block_on, sidecar};
+use crate::storage::{DataFile, DeletionVector, FileRef, Location, block_on, sidecar};
 
 /// A writer's state, which may name sidecars.
 pub trait HasSidecars: Clone + Serialize + DeserializeOwned {
@@ -33,7 +35,7 @@ pub trait HasSidecars: Clone + Serialize + DeserializeOwned {
 pub struct TableFile<F> {
     pub file: FileRef,
     pub stats: F,
-    /// Delta's own statistics. They are needed only until the file is committed.
+    /// Delta's own statistics.
     pub(super) delta_stats: Option<String>,
 }
 
@@ -45,13 +47,20 @@ impl<F> TableFile<F> {
     pub fn name(&self) -> &str {
         &self.file.name
     }
-}
 
-/// A data file that another engine wrote, or put a deletion vector on.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct ForeignFile {
-    pub file: FileRef,
-    pub deletion_vector: Option<DeletionVectorDescriptor>,
+    /// The same file with another deletion vector. It has `rows` rows, marked ones included.
+    pub fn with_deletion_vector(&self, vector: DeletionVector, rows: usize) -> Result<Self>
+    where
+        F: Clone,
+    {
+        let mut stats: Map<String, Value> =
+            serde_json::from_str(self.delta_stats.as_deref().unwrap_or("{}"))?;
+        stats.insert("numRecords".into(), rows.into());
+        // The rows that gave the bounds may be among the marked ones.
+        stats.insert("tightBounds".into(), false.into());
+        let file = FileRef { deletion_vector: Some(vector), ..self.file.clone() };
+        Ok(Self::new(file, self.stats.clone(), Value::Object(stats).to_string()))
+    }
 }
 
 /// What the log says besides the files.
@@ -71,7 +80,7 @@ pub struct Table<S, F> {
     pub(super) schema: SchemaRef,
     pub(super) state: Option<S>,
     pub(super) files: Vec<TableFile<F>>,
-    pub(super) foreign_files: Vec<ForeignFile>,
+    pub(super) foreign_files: Vec<FileRef>,
     pub(super) was_altered: bool,
     pub(super) head: Option<LogHead>,
     /// The properties that each commit is to set, if its writer has any say.
@@ -107,20 +116,17 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
         self.schema = from_delta(&snapshot.schema())?;
         for file in snapshot.log_data().iter() {
             #[expect(deprecated, reason = "delta-rs has no other way to a file's tags")]
-            let Add { path, size, tags, deletion_vector, .. } = file.add_action();
-            let file = FileRef { name: path, size: size as u64 };
+            let Add { path, size, tags, deletion_vector, stats: delta_stats, .. } = file.add_action();
+            let deletion_vector = deletion_vector.map(DeletionVector);
+            let file = FileRef { name: path, size: size as u64, deletion_vector };
             match tags.and_then(|mut tags| tags.remove(STATS_TAG)).flatten() {
-                Some(stats) if deletion_vector.is_none() => {
-                    self.files.push(TableFile {
-                        file,
-                        stats: serde_json::from_str(&stats)?,
-                        delta_stats: None,
-                    });
+                Some(stats) => {
+                    self.files.push(TableFile { file, stats: serde_json::from_str(&stats)?, delta_stats })
                 }
-                _ => self.foreign_files.push(ForeignFile { file, deletion_vector }),
+                None => self.foreign_files.push(file),
             }
         }
-        let checksum = checksum_of_names(self.files.iter().map(TableFile::name));
+        let checksum = checksum_of_files(self.files.iter().map(|file| &file.file));
         self.was_altered = !self.foreign_files.is_empty()
             || metadata.configuration.get(properties::FILES) != Some(&checksum);
         self.head = Some(LogHead {
@@ -159,9 +165,9 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
         &self.files
     }
 
-    /// The files that another engine wrote or put deletion vectors on.
+    /// The files that another engine wrote.
     pub fn foreign_files(&self) -> impl Iterator<Item = &FileRef> {
-        self.foreign_files.iter().map(|foreign| &foreign.file)
+        self.foreign_files.iter()
     }
 
     pub fn all_files(&self) -> impl Iterator<Item = &FileRef> {
@@ -172,13 +178,13 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
         DataFile::open(&self.location, file)
     }
 
-    /// Whether another engine has changed the set of files since it was last repaired.
+    /// Whether another engine has changed the files or their deletion vectors since it was last repaired.
     pub fn was_altered(&self) -> bool {
         self.was_altered
     }
 
     pub fn has_deletion_vectors(&self) -> bool {
-        self.foreign_files.iter().any(|file| file.deletion_vector.is_some())
+        self.all_files().any(|file| file.deletion_vector.is_some())
     }
 
     /// As of this version; `None` before the first.
@@ -206,10 +212,11 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
         Ok(block_on(load_delta(&self.location))?.filter(|delta| delta.version() == self.version()))
     }
 
-    /// The names of the data files and sidecars of this version.
+    /// The names of the data files, sidecars and files of deletion vectors of this version.
     pub(super) fn referenced_names(&self) -> std::collections::HashSet<String> {
         let sidecars = self.state.iter().flat_map(S::sidecars);
-        self.all_files().map(|file| file.name.clone()).chain(sidecars).collect()
+        let vectors = vector_files(self.all_files());
+        self.all_files().map(|file| file.name.clone()).chain(sidecars).chain(vectors).collect()
     }
 
     /// Reads every data file and sidecar, and returns the error of each that cannot be read.
@@ -251,8 +258,19 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
     }
 }
 
-pub(super) fn checksum_of_names<'a>(names: impl Iterator<Item = &'a str>) -> String {
-    format!("{:016x}", names.fold(0, |sum, name| sum ^ xxh3_64(name.as_bytes())))
+/// Of their names and deletion vectors.
+pub(super) fn checksum_of_files<'a>(files: impl Iterator<Item = &'a FileRef>) -> String {
+    let mut checksum = 0;
+    for file in files {
+        let vector_id = file.deletion_vector.as_ref().map(DeletionVector::id).unwrap_or_default();
+        checksum ^= xxh3_64(format!("{}{vector_id}", file.name).as_bytes());
+    }
+    format!("{checksum:016x}")
+}
+
+/// The names of the files that hold the deletion vectors of these data files.
+pub(super) fn vector_files<'a>(files: impl Iterator<Item = &'a FileRef>) -> BTreeSet<String> {
+    files.filter_map(|file| file.deletion_vector.as_ref()?.file_name()).collect()
 }
 
 fn read_state<S: DeserializeOwned>(properties: &Properties) -> Result<S> {

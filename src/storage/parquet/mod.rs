@@ -1,12 +1,13 @@
 //! A table's Parquet files, handled one column chunk at a time.
 //!
 //! That is what makes a load cheap: a file's successor copies the chunks that did not change, byte for
-//! byte, and encodes only the others. Each chunk has a checksum, which is checked before it is decoded
-//! or copied.
+//! byte, and encodes only the others. A search for a few keys reads only their pages. Whatever is decoded
+//! or copied is first checked against the checksums in the footer.
 
 mod bytes;
 mod checksums;
 mod encode;
+mod find;
 mod read;
 mod stats;
 mod write;

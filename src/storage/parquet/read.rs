@@ -1,58 +1,91 @@
-//! Reads a table's Parquet file one column chunk at a time, and checks each before it is used.
+//! Reads a table's Parquet file one column at a time, and checks its bytes before they are used.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array, new_null_array};
-use arrow::datatypes::{Field, SchemaRef, TimeUnit};
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
+use arrow::datatypes::{Field, Schema, SchemaRef, TimeUnit};
 use datafusion::datasource::physical_plan::parquet::Int96Coercer;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
-    self, ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+    self, ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelectionPolicy,
 };
 use parquet::basic::Encoding;
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::page_index::column_index::ColumnIndexMetaData;
+use roaring::RoaringBitmap;
 
-use super::bytes::{FileBytes, Window};
-use super::checksums::{ChunkChecksums, byte_range};
+use super::bytes::{FileBytes, Windows, join_ranges};
+use super::checksums::{Checksum, ChunkChecksums, byte_range};
 use crate::error::{Error, Result};
 use crate::model::arrays::find_column;
 use crate::model::gather::gather;
-use crate::model::order::encode;
-use crate::model::sorted::{KeySelection, SortedBatch, sort_order};
 use crate::model::text::show;
 use crate::model::types::{cast_exactly, type_name};
-use crate::storage::file_name::{TailChecksum, is_own_file};
+use crate::storage::file_name::TailChecksum;
 use crate::storage::{FileRef, Location};
 
 /// Enough for the footer of most files, and for the whole of a small one.
 const FIRST_READ_BYTES: u64 = 32 << 10;
+const FIRST_REMOTE_READ_BYTES: u64 = 256 << 10;
+/// Another engine's file may be too large to hold.
+const MOST_WHOLE_BYTES: u64 = 128 << 20;
 /// Below one wanted row in this many, skipping rows is faster than decoding them all.
 const SPARSE: usize = 32;
 
-/// Which rows of a row group to read.
+/// Which rows of a row group to read, in rising order.
 #[derive(Debug, Clone, Copy)]
 pub enum RowSelection<'a> {
     All,
-    /// These rows, in rising order.
     Rows(&'a UInt32Array),
+    Ranges(&'a [Range<u32>]),
 }
 
-#[derive(Debug)]
+impl RowSelection<'_> {
+    /// How many of a group's `total` rows it selects.
+    fn count(self, total: usize) -> usize {
+        match self {
+            Self::All => total,
+            Self::Rows(rows) => rows.len(),
+            Self::Ranges(ranges) => ranges.iter().map(Range::len).sum(),
+        }
+    }
+
+    /// `None` if it is as fast to decode all `total` rows.
+    fn for_reader(self, total: usize) -> Option<arrow_reader::RowSelection> {
+        let stretches: Vec<_> = match self {
+            _ if self.count(total) == total => return None,
+            Self::Ranges(ranges) => {
+                ranges.iter().map(|rows| rows.start as usize..rows.end as usize).collect()
+            }
+            Self::Rows(rows) if rows.len() * SPARSE < total || are_consecutive(rows) => {
+                let stretches = rows.values().chunk_by(|row, next| row + 1 == *next);
+                stretches.map(|stretch| stretch[0] as usize..stretch[0] as usize + stretch.len()).collect()
+            }
+            Self::All | Self::Rows(_) => return None,
+        };
+        Some(arrow_reader::RowSelection::from_consecutive_ranges(stretches.into_iter(), total))
+    }
+}
+
+/// Cheap to clone.
+#[derive(Debug, Clone)]
 pub struct DataFile {
     bytes: FileBytes,
     metadata: ArrowReaderMetadata,
-    checksums: ChunkChecksums,
+    checksums: Arc<ChunkChecksums>,
+    marked: Arc<RoaringBitmap>,
 }
 
 /// A column's chunks as they are stored, ready to be appended to another file.
 pub(super) struct RawChunks {
-    pub bytes: Window,
-    /// One for each leaf of the column, with its checksum if it has one.
-    pub chunks: Vec<(ColumnCloseResult, Option<u64>)>,
+    pub bytes: Windows,
+    /// One for each leaf of the column, with its checksums if it has any.
+    pub chunks: Vec<(ColumnCloseResult, Option<Vec<Checksum>>)>,
 }
 
 /// How Arrow is to read a file. Spark's INT96 times come as microseconds, since nanoseconds reach
@@ -71,20 +104,21 @@ pub fn reader_metadata(
 
 impl DataFile {
     pub fn open(location: &Location, file: &FileRef) -> Result<Self> {
-        let bytes = FileBytes::new(location, file);
+        let mut bytes = FileBytes::new(location, file);
         let tail = TailChecksum::in_name(&file.name);
-        let mut end = bytes.last(tail.map_or(0, |tail| tail.length).max(FIRST_READ_BYTES))?;
+        let first_read = if location.is_remote() { FIRST_REMOTE_READ_BYTES } else { FIRST_READ_BYTES };
+        let mut end = bytes.keep_last(tail.map_or(0, |tail| tail.length).max(first_read))?;
         if tail.is_some_and(|tail| !tail.matches(&end)) {
             return Err(bytes.damaged("the checksum of its footer does not match"));
         }
-        let mut reader = ParquetMetaDataReader::new().with_offset_index_policy(PageIndexPolicy::Optional);
+        let mut reader = ParquetMetaDataReader::new().with_page_index_policy(PageIndexPolicy::Optional);
         loop {
             match without_panic(|| reader.try_parse_sized(&end, file.size)) {
                 Ok(()) => break,
                 Err(ParquetError::NeedMoreData(length))
                     if length > end.len() && length as u64 <= file.size =>
                 {
-                    end = bytes.last(length as u64)?;
+                    end = bytes.keep_last(length as u64)?;
                 }
                 Err(error) => return Err(bytes.damaged(error)),
             }
@@ -94,7 +128,34 @@ impl DataFile {
         let metadata = metadata.map_err(|error| bytes.damaged(error))?;
         // An engine that rewrites a file may carry the footer's entries over, where they no longer hold.
         let checksums = tail.map(|_| ChunkChecksums::of(metadata.metadata())).unwrap_or_default();
-        Ok(Self { bytes, metadata, checksums })
+        let marked = match &file.deletion_vector {
+            Some(vector) => vector.read(location, &file.name)?,
+            None => RoaringBitmap::new(),
+        };
+        Ok(Self { bytes, metadata, checksums: Arc::new(checksums), marked: Arc::new(marked) })
+    }
+
+    /// For a reader of most of the file. From an object store it then comes in one request.
+    pub fn fetch_whole(&self) -> Result<Self> {
+        let mut file = self.clone();
+        let all_bytes = 0..self.bytes.file().size;
+        if self.bytes.is_remote() && all_bytes.end <= MOST_WHOLE_BYTES {
+            file.bytes.keep(vec![all_bytes])?;
+        }
+        Ok(file)
+    }
+
+    /// For a reader of these columns and rows. From an object store their pages then come side by side.
+    pub fn fetch_pages(&self, group: usize, columns: &Schema, rows: RowSelection) -> Result<Cow<'_, Self>> {
+        if !self.bytes.is_remote() || rows.count(self.rows(group)) == 0 {
+            return Ok(Cow::Borrowed(self));
+        }
+        let selection = rows.for_reader(self.rows(group));
+        let roots = columns.fields().iter().filter_map(|field| find_column(self.schema(), field.name()));
+        let ranges = roots.flat_map(|root| self.byte_ranges(group, root, selection.as_ref()));
+        let mut file = self.clone();
+        file.bytes.keep(ranges.collect())?;
+        Ok(Cow::Owned(file))
     }
 
     /// Reads all of the file, and fails if any of it is damaged.
@@ -103,17 +164,41 @@ impl DataFile {
         if self.bytes.window(0..4)?.bytes != b"PAR1"[..] {
             return Err(self.bytes.damaged("it does not begin as a Parquet file"));
         }
-        let has_checksums = TailChecksum::in_name(&self.bytes.file().name).is_some();
+        let has_checksums = TailChecksum::in_name(self.name()).is_some();
+        let file = self.fetch_whole()?;
         for group in self.groups() {
             for (root, field) in self.metadata.schema().fields().iter().enumerate() {
                 if has_checksums {
-                    self.checked_chunks(group, root)?;
+                    file.checked_bytes(group, root, None)?;
                 } else {
-                    self.column(group, field, RowSelection::All)?;
+                    file.column(group, field, RowSelection::All)?;
                 }
             }
         }
         Ok(())
+    }
+
+    pub fn name(&self) -> &str {
+        &self.bytes.file().name
+    }
+
+    pub(super) fn footer(&self) -> &ParquetMetaData {
+        self.metadata.metadata()
+    }
+
+    /// The rows that its deletion vector marks, counted from the file's start.
+    pub fn marked(&self) -> &RoaringBitmap {
+        &self.marked
+    }
+
+    /// The file as it is with another deletion vector.
+    pub fn with_marked(self, marked: RoaringBitmap) -> Self {
+        Self { marked: Arc::new(marked), ..self }
+    }
+
+    /// How many rows come before the group.
+    pub fn first_row(&self, group: usize) -> u32 {
+        (0..group).map(|earlier| self.rows(earlier) as u32).sum()
     }
 
     /// The columns that the file itself has.
@@ -147,27 +232,50 @@ impl DataFile {
         (0..schema.num_columns()).filter(move |&leaf| schema.get_column_root_idx(leaf) == root)
     }
 
-    /// The bytes of one column in one row group.
-    fn checked_chunks(&self, group: usize, root: usize) -> Result<Window> {
-        let chunks = self.metadata.metadata().row_group(group);
-        let ranges = || self.leaves(root).map(|leaf| byte_range(chunks.column(leaf)));
-        let start = ranges().map(|range| range.start).min().unwrap_or(0);
-        let end = ranges().map(|range| range.end).max().unwrap_or(0);
-        let window = self.bytes.window(start..end)?;
-        if !self.checksums.matches(window.start, &window.bytes) {
+    /// Where the pages lie that hold the selected rows of one column, in whole blocks that can be checked.
+    fn byte_ranges(
+        &self,
+        group: usize,
+        root: usize,
+        selection: Option<&arrow_reader::RowSelection>,
+    ) -> Vec<Range<u64>> {
+        let mut ranges = Vec::new();
+        for leaf in self.leaves(root) {
+            let chunk = byte_range(self.footer().row_group(group).column(leaf));
+            let pages =
+                self.footer().offset_index().map_or(&[][..], |index| index[group][leaf].page_locations());
+            if let Some(selection) = selection
+                && let Some(first_page) = pages.first()
+            {
+                let dictionary = chunk.start..first_page.offset as u64;
+                if !dictionary.is_empty() {
+                    ranges.push(dictionary);
+                }
+                ranges.extend(selection.scan_ranges(pages));
+            } else {
+                ranges.push(chunk);
+            }
+        }
+        join_ranges(ranges.iter().map(|range| self.checksums.widen(range)).collect(), 0)
+    }
+
+    fn checked_bytes(
+        &self,
+        group: usize,
+        root: usize,
+        selection: Option<&arrow_reader::RowSelection>,
+    ) -> Result<Windows> {
+        let windows = self.bytes.windows(&self.byte_ranges(group, root, selection))?;
+        if !windows.iter().all(|window| self.checksums.matches(window.start, &window.bytes)) {
             let name = self.schema().field(root).name();
             return Err(self.bytes.damaged(format!("the checksum of column `{name}` does not match")));
         }
-        Ok(window)
+        Ok(Windows(windows))
     }
 
-    /// A column in the type of `field`. It is NULL if the file is older than the column.
-    pub fn column(&self, group: usize, field: &Field, selection: RowSelection) -> Result<ArrayRef> {
-        let rows = match selection {
-            RowSelection::Rows(rows) if rows.len() < self.rows(group) => Some(rows),
-            _ => None,
-        };
-        let count = rows.map_or(self.rows(group), |rows| rows.len());
+    /// A column in the type of `field`, marked rows included. It is NULL if the file is older than the column.
+    pub fn column(&self, group: usize, field: &Field, rows: RowSelection) -> Result<ArrayRef> {
+        let count = rows.count(self.rows(group));
         let stored = match find_column(self.schema(), field.name()) {
             Some(root) if count > 0 => self.decode(group, root, rows)?,
             _ => return Ok(new_null_array(field.data_type(), count)),
@@ -185,79 +293,37 @@ impl DataFile {
         ))
     }
 
-    /// `rows` must not be empty; `None` is all of them.
-    fn decode(&self, group: usize, root: usize, rows: Option<&UInt32Array>) -> Result<ArrayRef> {
+    /// `rows` must not be empty.
+    fn decode(&self, group: usize, root: usize, rows: RowSelection) -> Result<ArrayRef> {
         let total = self.rows(group);
-        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(
-            self.checked_chunks(group, root)?,
-            self.metadata.clone(),
-        )
-        .with_row_groups(vec![group])
-        .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), [root]))
-        .with_batch_size(total);
-        let mut expected = total;
-        let mut rows_to_pick = rows;
-        if let Some(rows) = rows
-            && (rows.len() * SPARSE < total || are_consecutive(rows))
-        {
-            let stretches = rows.values().chunk_by(|row, next| row + 1 == *next);
-            let stretches = stretches.map(|stretch| stretch[0] as usize..stretch[0] as usize + stretch.len());
-            let selection = arrow_reader::RowSelection::from_consecutive_ranges(stretches, total);
-            builder = builder.with_row_selection(selection).with_batch_size(rows.len());
-            expected = rows.len();
-            rows_to_pick = None;
+        let selection = rows.for_reader(total);
+        let bytes = self.checked_bytes(group, root, selection.as_ref())?;
+        let expected = if selection.is_some() { rows.count(total) } else { total };
+        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, self.metadata.clone())
+            .with_row_groups(vec![group])
+            .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), [root]))
+            .with_batch_size(expected);
+        if let Some(selection) = selection {
+            // The other policy would decode pages that were not fetched.
+            builder = builder
+                .with_row_selection(selection)
+                .with_row_selection_policy(RowSelectionPolicy::Selectors);
         }
         let parts = without_panic(|| builder.build()?.map(|batch| Ok(batch?.column(0).clone())).collect());
         let parts: Vec<ArrayRef> = parts.map_err(|error| self.bytes.damaged(error))?;
         if parts.iter().map(|part| part.len()).sum::<usize>() != expected {
             return Err(self.bytes.damaged("a column does not have as many rows as its footer says"));
         }
-        gather(&parts, rows_to_pick)
+        match rows {
+            RowSelection::Rows(rows) if rows.len() < expected => gather(&parts, Some(rows)),
+            _ => gather(&parts, None),
+        }
     }
 
-    pub fn batch(&self, group: usize, schema: &SchemaRef, selection: RowSelection) -> Result<RecordBatch> {
-        let columns = schema.fields().iter().map(|field| self.column(group, field, selection));
+    pub fn batch(&self, group: usize, schema: &SchemaRef, rows: RowSelection) -> Result<RecordBatch> {
+        let file = self.fetch_pages(group, schema, rows)?;
+        let columns = schema.fields().iter().map(|field| file.column(group, field, rows));
         Ok(RecordBatch::try_new(schema.clone(), columns.collect::<Result<_>>()?)?)
-    }
-
-    /// The rows of a row group that have the `wanted` keys, in key order and with the columns of
-    /// `schema`, and where in the group each lies.
-    pub fn find(
-        &self,
-        group: usize,
-        schema: &SchemaRef,
-        key: &[String],
-        wanted: KeySelection,
-    ) -> Result<(SortedBatch, UInt32Array)> {
-        let mut key_columns = Vec::new();
-        for name in key {
-            key_columns.push(self.column(group, schema.field_with_name(name)?, RowSelection::All)?);
-        }
-        let keys = encode(&key_columns)?;
-        // Another engine may have left the rows in any order.
-        let is_sorted = is_own_file(&self.bytes.file().name);
-        let rows = UInt32Array::from(if is_sorted {
-            wanted.rows_of(&keys)
-        } else {
-            (0..self.rows(group) as u32).filter(|&row| wanted.contains(keys.value(row as usize))).collect()
-        });
-        let picks = (rows.len() < self.rows(group)).then_some(&rows);
-        let mut columns = Vec::new();
-        for field in schema.fields() {
-            columns.push(match key.iter().position(|name| name == field.name()) {
-                Some(index) => gather(&key_columns[index..=index], picks)?,
-                None => self.column(group, field, RowSelection::Rows(&rows))?,
-            });
-        }
-        let found = SortedBatch {
-            batch: RecordBatch::try_new(schema.clone(), columns)?,
-            keys: gather(&[Arc::new(keys)], picks)?.as_binary().clone(),
-        };
-        if !is_sorted && let Some(order) = sort_order(&found.keys) {
-            let rows = order.values().iter().map(|&index| rows.value(index as usize)).collect();
-            return Ok((SortedBatch::merge(schema, &[found])?, rows));
-        }
-        Ok((found, rows))
     }
 
     pub(super) fn raw_chunks(&self, group: usize, name: &str) -> Result<RawChunks> {
@@ -265,18 +331,21 @@ impl DataFile {
         let metadata = self.metadata.metadata();
         let describe = |leaf| {
             let chunk = metadata.row_group(group).column(leaf);
+            let column_index = metadata.column_index().map(|index| &index[group][leaf]);
             let description = ColumnCloseResult {
                 bytes_written: chunk.compressed_size() as u64,
                 rows_written: self.rows(group) as u64,
                 metadata: chunk.clone(),
                 bloom_filter: None,
-                column_index: None,
+                column_index: column_index
+                    .filter(|index| !matches!(index, ColumnIndexMetaData::NONE))
+                    .cloned(),
                 offset_index: metadata.offset_index().map(|index| index[group][leaf].clone()),
             };
             (description, self.checksums.of_chunk(chunk))
         };
         Ok(RawChunks {
-            bytes: self.checked_chunks(group, root)?,
+            bytes: self.checked_bytes(group, root, None)?,
             chunks: self.leaves(root).map(describe).collect(),
         })
     }

@@ -10,9 +10,8 @@ use parquet::arrow::ArrowSchemaConverter;
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
-use xxhash_rust::xxh3::xxh3_64;
 
-use super::checksums::{byte_range, footer_entry};
+use super::checksums::{Checksum, byte_range, checksums_of, footer_entry};
 use super::encode::{ColumnOptions, IntegerEncoding, encode};
 use super::read::{DataFile, RowSelection};
 use super::stats::delta_stats;
@@ -39,7 +38,7 @@ pub struct FileWriter<'a> {
     integers: IntegerEncoding,
     writer: SerializedFileWriter<Vec<u8>>,
     /// The checksums that copied chunks have brought along, by row group and leaf.
-    known_checksums: HashMap<(usize, usize), u64>,
+    known_checksums: HashMap<(usize, usize), Vec<Checksum>>,
 }
 
 /// A whole Parquet file in memory.
@@ -79,10 +78,10 @@ impl<'a> FileWriter<'a> {
             let values = match source_of(field)? {
                 ColumnSource::Copy { file, group } if file.can_copy(group, field) => {
                     let raw = file.raw_chunks(group, field.name())?;
-                    for (chunk, checksum) in raw.chunks {
+                    for (chunk, checksums) in raw.chunks {
                         target.append_column(&raw.bytes, chunk)?;
-                        if let Some(checksum) = checksum {
-                            self.known_checksums.insert((number, leaf), checksum);
+                        if let Some(checksums) = checksums {
+                            self.known_checksums.insert((number, leaf), checksums);
                         }
                         leaf += 1;
                     }
@@ -113,8 +112,10 @@ impl<'a> FileWriter<'a> {
             for (leaf, chunk) in group.columns().iter().enumerate() {
                 let range = byte_range(chunk);
                 let bytes = &self.writer.inner()[range.start as usize..range.end as usize];
-                let known = self.known_checksums.get(&(number, leaf)).copied();
-                checksums.push(known.unwrap_or_else(|| xxh3_64(bytes)));
+                match self.known_checksums.get(&(number, leaf)) {
+                    Some(known) => checksums.extend(known),
+                    None => checksums.extend(checksums_of(bytes)),
+                }
             }
         }
         self.writer.append_key_value_metadata(footer_entry(&checksums));

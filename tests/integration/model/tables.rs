@@ -22,6 +22,7 @@ pub fn create_project(scratch: &Scratch, feed: Feed, dimensions: &[Dimension], r
             "[dimensions.d{number}]\nfeed = 'source'\ntype = {kind}\nnoise = {noise:?}\nuntracked = {untracked:?}\n\
              overwrite = {overwrite:?}\nfixed = {fixed:?}\nprevious = {previous:?}\ncurrent = {current:?}\n"
         );
+        config += &format!("deletion_vectors = {}\n", random.bool());
         if dimension.holds_back {
             config += "apply_when = \"status = 'x'\"\n";
         }

@@ -16,7 +16,7 @@ mod values;
 
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
+use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::{Field, Schema};
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, compute_leaves};
@@ -27,8 +27,11 @@ use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 use self::values::Values;
 use crate::error::Result;
 
-/// A lookup of one key decodes one page of each column.
-const PAGE_ROWS: usize = 8 << 10;
+/// Reading one row decodes one page of each column, so pages are small.
+const PAGE_BYTES: usize = 8 << 10;
+const MOST_PAGE_ROWS: usize = 8 << 10;
+/// The columns of a key have their pages begin at the same rows, so that their bounds can be combined.
+const KEY_PAGE_ROWS: usize = 1 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum IntegerEncoding {
@@ -41,8 +44,18 @@ pub enum IntegerEncoding {
 pub struct ColumnOptions {
     /// For integers that get no dictionary.
     pub integers: IntegerEncoding,
-    /// Text gets its bounds only in a key, as they are slow to find.
+    /// Only a key gets bounds for each page, and only there does text get any, as they are slow to find.
     pub is_key: bool,
+}
+
+impl ColumnOptions {
+    /// Bounds leave NULLs out, and a search must not. Floats have none, since readers disagree on NaN.
+    fn has_page_bounds(self, array: &ArrayRef) -> bool {
+        self.is_key
+            && array.null_count() == 0
+            && !array.data_type().is_floating()
+            && !array.data_type().is_nested()
+    }
 }
 
 type RowGroupWriter<'a> = SerializedRowGroupWriter<'a, Vec<u8>>;
@@ -54,19 +67,26 @@ pub fn encode(
     options: ColumnOptions,
     group: &mut RowGroupWriter,
 ) -> Result<usize> {
-    let Some(values) = Values::of(array)? else { return encode_with_library(field, array, group) };
+    let Some(values) = Values::of(array)? else { return encode_with_library(field, array, options, group) };
     let descriptor = ArrowSchemaConverter::new().convert(&Schema::new(vec![field.clone()]))?;
     let (bytes, chunk) = pages::write_chunk(descriptor.column(0), array, &values, options)?;
     group.append_column(&bytes, chunk)?;
     Ok(1)
 }
 
-fn encode_with_library(field: &Field, array: &ArrayRef, group: &mut RowGroupWriter) -> Result<usize> {
+fn encode_with_library(
+    field: &Field,
+    array: &ArrayRef,
+    options: ColumnOptions,
+    group: &mut RowGroupWriter,
+) -> Result<usize> {
     let schema = Arc::new(Schema::new(vec![field.clone()]));
     let descriptor = ArrowSchemaConverter::new().convert(&schema)?;
+    let statistics =
+        if options.has_page_bounds(array) { EnabledStatistics::Page } else { EnabledStatistics::Chunk };
     let properties = WriterProperties::builder()
-        .set_statistics_enabled(EnabledStatistics::Chunk)
-        .set_data_page_row_count_limit(PAGE_ROWS)
+        .set_statistics_enabled(statistics)
+        .set_data_page_row_count_limit(KEY_PAGE_ROWS)
         .set_dictionary_enabled(field.data_type().is_nested())
         .set_compression(Compression::SNAPPY)
         .build();

@@ -5,18 +5,18 @@ use bytes::Bytes;
 use parquet::basic::{Compression, Encoding};
 use parquet::column::page::{CompressedPage, Page, PageWriteSpec, PageWriter};
 use parquet::column::writer::ColumnCloseResult;
-use parquet::file::metadata::{ColumnChunkMetaData, OffsetIndexBuilder};
+use parquet::file::metadata::{ColumnChunkMetaData, ColumnIndexBuilder, OffsetIndexBuilder};
 use parquet::file::writer::{SerializedPageWriter, TrackedWrite};
 use parquet::schema::types::ColumnDescPtr;
 
 use super::bits::{push_indices, push_levels, width_of};
 use super::dictionary::Dictionary;
 use super::values::Values;
-use super::{ColumnOptions, IntegerEncoding, PAGE_ROWS};
+use super::{ColumnOptions, IntegerEncoding, KEY_PAGE_ROWS, MOST_PAGE_ROWS, PAGE_BYTES};
 use crate::error::{Error, Result};
 
-/// Long values make for fewer rows in a page.
-const PAGE_BYTES: usize = 1 << 20;
+/// No page is larger than this, unless a single value is.
+const MOST_PAGE_BYTES: usize = 1 << 20;
 
 /// The bytes of a column chunk, and what the file's writer needs to know of them.
 pub fn write_chunk(
@@ -45,7 +45,12 @@ pub fn write_chunk(
     }
     let first_data_page = pages.sink.bytes_written();
 
-    let page_rows = (PAGE_BYTES / (size / array.len().max(1)).max(1)).clamp(1, PAGE_ROWS);
+    let index_width =
+        dictionary.as_ref().map(|dictionary| width_of(dictionary.first_rows.len() as u64 - 1).max(1));
+    let row_bits = index_width.map_or(8 * size / array.len().max(1), |width| width as usize);
+    let page_rows = page_rows(row_bits.max(1), options);
+    let has_page_bounds = options.has_page_bounds(array);
+    let mut column_index = ColumnIndexBuilder::new(column.physical_type());
     let mut offset_index = OffsetIndexBuilder::new();
     let mut next_value = 0;
     for start in (0..array.len()).step_by(page_rows) {
@@ -56,12 +61,18 @@ pub fn write_chunk(
         next_value = page_values.end;
         let mut body = Vec::with_capacity(values.size(page_values.clone()) + rows + 64);
         push_levels(&mut body, nulls.as_ref(), rows);
-        match &dictionary {
-            Some(dictionary) => {
-                let width = width_of(dictionary.first_rows.len() as u64 - 1).max(1);
-                push_indices(&mut body, &dictionary.indices[page_values], width);
-            }
-            None => values.push(&mut body, page_values, encoding),
+        if has_page_bounds {
+            let bounds = values.statistics(page_values.clone(), 0, true);
+            let min = bounds.min_bytes_opt().unwrap_or_default();
+            let max = bounds.max_bytes_opt().unwrap_or_default();
+            column_index.append(false, min.to_vec(), max.to_vec(), 0);
+        }
+        if let Some(dictionary) = &dictionary
+            && let Some(width) = index_width
+        {
+            push_indices(&mut body, &dictionary.indices[page_values], width);
+        } else {
+            values.push(&mut body, page_values, encoding);
         }
         let written = pages.write_data(body, rows, encoding)?;
         offset_index.append_row_count(rows as i64);
@@ -77,22 +88,32 @@ pub fn write_chunk(
         .set_total_uncompressed_size(pages.uncompressed_size as i64)
         .set_dictionary_page_offset(dictionary.map(|_| 0))
         .set_data_page_offset(first_data_page as i64)
-        .set_statistics(values.statistics(array.null_count(), options.is_key))
+        .set_statistics(values.statistics(0..count, array.null_count(), options.is_key))
         .build()?;
     let chunk = ColumnCloseResult {
         bytes_written: bytes.len() as u64,
         rows_written: array.len() as u64,
         metadata,
         bloom_filter: None,
-        column_index: None,
+        column_index: if has_page_bounds { Some(column_index.build()?) } else { None },
         offset_index: Some(offset_index.build()),
     };
     Ok((bytes, chunk))
 }
 
+/// A power of two, so that the pages of different columns often begin at the same rows.
+fn page_rows(row_bits: usize, options: ColumnOptions) -> usize {
+    let rows = if options.is_key {
+        KEY_PAGE_ROWS.min(8 * MOST_PAGE_BYTES / row_bits)
+    } else {
+        MOST_PAGE_ROWS.min(8 * PAGE_BYTES / row_bits)
+    };
+    1 << rows.max(1).ilog2()
+}
+
 /// Compression is the slowest step of a rewrite, so it must save a third of the first values' bytes.
 fn compresses_well(values: &Values, count: usize) -> bool {
-    let mut sampled = count.min(PAGE_ROWS / 4);
+    let mut sampled = count.min(MOST_PAGE_ROWS);
     while sampled > 1 && values.size(0..sampled) > PAGE_BYTES {
         sampled /= 2;
     }

@@ -33,7 +33,8 @@ fn assert_agrees_with_library(array: &ArrayRef, integers: IntegerEncoding) {
     let column = field("c", array.data_type().clone());
     let options = ColumnOptions { integers, is_key: true };
     let (ours, our_chunk) = read_back(&column, |group| encode(&column, array, options, group));
-    let (theirs, their_chunk) = read_back(&column, |group| encode_with_library(&column, array, group));
+    let (theirs, their_chunk) =
+        read_back(&column, |group| encode_with_library(&column, array, options, group));
     assert_eq!(ours.column(0).to_data(), array.to_data(), "{column}");
     assert_eq!(ours.column(0).to_data(), theirs.column(0).to_data(), "{column}");
 
@@ -55,7 +56,7 @@ fn every_type_width_and_pattern_of_nulls() {
     use DataType::{Binary, Boolean, Date32, Float32, Float64, Int8, Int16, Int32, Utf8};
     let mut random = fastrand::Rng::with_seed(7);
     for bits in 0..=64_u32 {
-        let rows = [1, 2, 33, 129, 1000, PAGE_ROWS + 300][bits as usize % 6] + 3;
+        let rows = [1, 2, 33, 129, 1000, MOST_PAGE_ROWS + 300][bits as usize % 6] + 3;
         let distinct: Vec<i64> = (0..[3, 400, rows][random.usize(..3)])
             .map(|_| random.i64(..).checked_shr(64 - bits).unwrap_or(0))
             .collect();

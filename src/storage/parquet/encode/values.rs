@@ -81,22 +81,21 @@ impl Values {
         }
     }
 
-    pub fn statistics(&self, null_count: usize, is_key: bool) -> Statistics {
+    /// Of the values at `rows`.
+    pub fn statistics(&self, rows: Range<usize>, null_count: usize, is_key: bool) -> Statistics {
         let nulls = Some(null_count as u64);
         match self {
-            Self::Booleans(values) if values.is_empty() => {
-                Statistics::boolean(None, None, None, nulls, false)
-            }
+            Self::Booleans(_) if rows.is_empty() => Statistics::boolean(None, None, None, nulls, false),
             Self::Booleans(values) => {
-                let trues = values.count_set_bits();
-                Statistics::boolean(Some(trues == values.len()), Some(trues > 0), None, nulls, false)
+                let trues = values.slice(rows.start, rows.len()).count_set_bits();
+                Statistics::boolean(Some(trues == rows.len()), Some(trues > 0), None, nulls, false)
             }
             // Floats get no bounds, since readers disagree on where NaN sorts.
             Self::Floats { width: 4, .. } => Statistics::float(None, None, None, nulls, false),
             Self::Floats { .. } => Statistics::double(None, None, None, nulls, false),
             Self::Integers { values, width } => {
-                let min = values.iter().copied().min();
-                let max = values.iter().copied().max();
+                let min = values[rows.clone()].iter().copied().min();
+                let max = values[rows].iter().copied().max();
                 if *width == 4 {
                     Statistics::int32(
                         min.map(|min| min as i32),
@@ -110,6 +109,7 @@ impl Values {
                 }
             }
             Self::Bytes(values) if is_key => {
+                let values = values.slice(rows.start, rows.len());
                 let min = values.iter().flatten().min().map(Into::into);
                 let max = values.iter().flatten().max().map(Into::into);
                 Statistics::byte_array(min, max, None, nulls, false)

@@ -1,0 +1,220 @@
+//! Carries out one shard's edits: by writing its live file again or, with deletion vectors, by marking rows.
+
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::compute::concat_batches;
+use arrow::datatypes::Schema;
+
+use super::history::HistoryEdits;
+use super::marks::NewMarks;
+use super::plan::MergePlan;
+use super::rewrite::{FileRewrite, OldFile, ReusableChunks, RowEdit, RowUpdate};
+use super::shard_merge::ShardResult;
+use super::shards::Shard;
+use super::state::FileKind;
+use super::stored::{RowAddress, RowFile};
+use crate::error::{Error, Result};
+use crate::model::arrays::column;
+use crate::model::gather::gather;
+use crate::model::sorted::KeySelection;
+use crate::rules::{ColumnGroups, Edit, MergeOutput, Role, VALID_TO};
+use crate::storage::{DataFile, RowSelection, Uploads};
+
+/// Closing a version takes its whole old row. From one row in this many on, reading those rows costs
+/// more than copying the file.
+const COPY_FROM_ONE_IN: usize = 32;
+
+pub struct ShardWrite<'a> {
+    plan: &'a MergePlan<'a>,
+    shard: &'a Shard,
+    live_file: Option<OldFile<'a>>,
+    /// The rows that the edits and additions draw on.
+    fresh: RecordBatch,
+    /// The fresh rows to add, in key order.
+    added: Vec<u32>,
+    live_edits: Vec<RowEdit>,
+    /// To rows in recent and history files.
+    other_edits: Vec<RowEdit>,
+    pub reusable: Option<ReusableChunks<'a>>,
+}
+
+impl<'a> ShardWrite<'a> {
+    /// One that changes no row.
+    pub fn new(plan: &'a MergePlan<'a>, shard: &'a Shard, live_file: Option<OldFile<'a>>) -> Self {
+        Self {
+            plan,
+            shard,
+            live_file,
+            fresh: RecordBatch::new_empty(plan.layout.schema.clone()),
+            added: Vec::new(),
+            live_edits: Vec::new(),
+            other_edits: Vec::new(),
+            reusable: None,
+        }
+    }
+
+    /// `addresses` says where each of the `stored` rows lies.
+    pub fn with_edits(mut self, output: MergeOutput, stored: &RecordBatch, addresses: &[RowAddress]) -> Self {
+        let ends = stored.column_by_name(VALID_TO);
+        for edit in output.edits {
+            let (stored, update) = match edit {
+                Edit::Add { fresh } => {
+                    self.added.push(fresh);
+                    continue;
+                }
+                Edit::Change { stored, fresh, groups } => {
+                    (stored as usize, Some(RowUpdate { fresh_row: fresh, columns: groups }))
+                }
+                Edit::Remove { stored } => (stored as usize, None),
+            };
+            let was_closed = ends.is_some_and(|ends| ends.is_valid(stored));
+            let edit = RowEdit { address: addresses[stored], update, was_closed };
+            if edit.address.file == RowFile::Live {
+                self.live_edits.push(edit);
+            } else {
+                self.other_edits.push(edit);
+            }
+        }
+        Self { fresh: output.fresh, ..self }
+    }
+
+    pub fn run(mut self, uploads: &Uploads, result: &mut ShardResult) -> Result<()> {
+        let other_edits = std::mem::take(&mut self.other_edits);
+        let compacts = self.shard.compacts;
+        if !self.plan.settings.marks_rows {
+            if !other_edits.is_empty() {
+                result.history_edits = Some(HistoryEdits::new(other_edits, &self.fresh)?);
+            }
+            if self.added.is_empty() && self.live_edits.is_empty() {
+                return Ok(());
+            }
+            return self.rewrite_live_file(compacts, uploads, result);
+        }
+
+        let compacts = compacts || self.changes_most_rows();
+        if !compacts && !self.is_faster_to_copy() {
+            let edits = [other_edits, std::mem::take(&mut self.live_edits)].concat();
+            self.mark(edits, &mut result.marks)?;
+            result.new_rows = Some(self.fresh);
+            return Ok(());
+        }
+        self.added.extend(other_edits.iter().filter_map(|edit| Some(edit.update?.fresh_row)));
+        self.added.sort_unstable();
+        self.mark(other_edits, &mut result.marks)?;
+        if compacts {
+            self.take_in_recent_rows(&mut result.marks)?;
+        }
+        self.rewrite_live_file(compacts, uploads, result)
+    }
+
+    /// Writes the live file anew though none of its rows has changed.
+    pub fn compact(mut self, uploads: &Uploads, result: &mut ShardResult) -> Result<()> {
+        self.take_in_recent_rows(&mut result.marks)?;
+        self.rewrite_live_file(true, uploads, result)
+    }
+
+    fn changes_most_rows(&self) -> bool {
+        let living_rows = self.shard.live_file.as_ref().map_or(0, |file| file.unmarked_rows());
+        self.live_edits.len().max(self.added.len()) > living_rows / 2
+    }
+
+    fn is_faster_to_copy(&self) -> bool {
+        let Some(file) = &self.shard.live_file else { return false };
+        let only_closes =
+            |edit: &RowEdit| edit.update.is_some_and(|update| update.columns == ColumnGroups::END);
+        let closed_rows = self.live_edits.iter().filter(|edit| only_closes(edit)).count();
+        file.file.deletion_vector.is_none()
+            && closed_rows * COPY_FROM_ONE_IN >= self.plan.settings.sizes.file_rows.max(COPY_FROM_ONE_IN)
+            && closed_rows == self.live_edits.len()
+    }
+
+    fn rewrite_live_file(self, compacts: bool, uploads: &Uploads, result: &mut ShardResult) -> Result<()> {
+        let mut rewrite = FileRewrite::new(self.plan, uploads, self.live_file, &self.fresh)?;
+        rewrite.added = self.added;
+        rewrite.edits = self.live_edits;
+        rewrite.reusable = self.reusable;
+        let range = &self.shard.range;
+        result.added = if compacts { rewrite.compact(range)? } else { rewrite.write_live(range)? };
+        result.replaced.extend(self.shard.live_file.as_ref().map(|file| file.name().to_owned()));
+        Ok(())
+    }
+
+    fn file_of(&self, file: RowFile) -> Result<DataFile> {
+        match (file, &self.live_file) {
+            (RowFile::Live, Some(live_file)) => Ok(live_file.data.clone()),
+            (RowFile::Listed(index), _) => Ok(self.plan.open_files.get(index)?.data.clone()),
+            _ => Err(Error::storage("a row in another engine's file cannot be edited")),
+        }
+    }
+
+    /// Marks the rows of the `edits`. The fresh rows then replace them, so they get the values that they lack.
+    fn mark(&mut self, mut edits: Vec<RowEdit>, marks: &mut NewMarks) -> Result<()> {
+        let layout = &self.plan.layout;
+        // The rules leave these NULL in a row whose tracked values stay the same.
+        let may_be_lacking = layout.columns().filter(|(_, role)| matches!(role, Role::Key | Role::Tracked));
+        let lacking_columns =
+            Schema::new(may_be_lacking.map(|(field, _)| field.clone()).collect::<Vec<_>>()).into();
+
+        // The old rows are numbered after the fresh ones.
+        let mut sources: Vec<u32> = (0..self.fresh.num_rows() as u32).collect();
+        let mut next_source = sources.len() as u32;
+        let mut old_parts = Vec::new();
+        edits.sort_unstable_by_key(|edit| edit.address);
+        for edits in edits.chunk_by(|a, b| a.address.is_in_group_of(b.address)) {
+            let file = self.file_of(edits[0].address.file)?;
+            let group = edits[0].address.group as usize;
+            marks.add(&file, group, edits.iter().map(|edit| edit.address.row));
+            let mut old_rows = Vec::new();
+            for edit in edits {
+                if let Some(update) = edit.update
+                    && !update.columns.has(ColumnGroups::TRACKED)
+                {
+                    old_rows.push(edit.address.row);
+                    sources[update.fresh_row as usize] = next_source;
+                    next_source += 1;
+                }
+            }
+            if !old_rows.is_empty() {
+                old_parts.push(file.batch(group, &lacking_columns, RowSelection::Rows(&old_rows.into()))?);
+            }
+        }
+        if old_parts.is_empty() {
+            return Ok(());
+        }
+
+        let sources = UInt32Array::from(sources);
+        let mut columns = self.fresh.columns().to_vec();
+        for field in lacking_columns.fields() {
+            let parts =
+                [&self.fresh].into_iter().chain(&old_parts).map(|part| column(part, field.name()).cloned());
+            let values = gather(&parts.collect::<Result<Vec<_>>>()?, Some(&sources))?;
+            columns[layout.schema.index_of(field.name())?] = values;
+        }
+        self.fresh = RecordBatch::try_new(layout.schema.clone(), columns)?;
+        Ok(())
+    }
+
+    /// Moves the shard's rows out of the recent files, except those that are marked already.
+    fn take_in_recent_rows(&mut self, marks: &mut NewMarks) -> Result<()> {
+        let MergePlan { table, layout, open_files, .. } = self.plan;
+        if !self.plan.settings.marks_rows {
+            return Ok(());
+        }
+        let wanted = KeySelection::Range(&self.shard.range);
+        let mut parts = vec![self.fresh.clone()];
+        for (index, file) in table.files().iter().enumerate() {
+            if file.stats.kind != FileKind::Recent || !file.stats.may_hold(wanted) {
+                continue;
+            }
+            let data = marks.applied_to(&open_files.get(index)?.data);
+            let (found, rows) = data.find(0, &layout.schema, &layout.key, wanted)?;
+            marks.add(&data, 0, rows.values().iter().copied());
+            parts.push(found.batch);
+        }
+        if parts.len() > 1 {
+            let first_row = self.fresh.num_rows() as u32;
+            self.fresh = concat_batches(&layout.schema, &parts)?;
+            self.added.extend(first_row..self.fresh.num_rows() as u32);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,14 @@
+//! Chooses the small files to merge, such that each row is merged only a few times.
+
+/// Fewer small files than this are not worth merging.
+const LEAST_FILES_TO_MERGE: usize = 12;
+
+/// Those of the `small` files to merge now, or none. No file is merged again before that doubles it.
+pub fn due_for_merge<T>(mut small: Vec<T>, rows_of: impl Fn(&T) -> usize) -> Vec<T> {
+    small.sort_by_key(&rows_of);
+    let mut total: usize = small.iter().map(&rows_of).sum();
+    while let Some(largest) = small.pop_if(|largest| 2 * rows_of(largest) > total) {
+        total -= rows_of(&largest);
+    }
+    if small.len() < LEAST_FILES_TO_MERGE { Vec::new() } else { small }
+}
