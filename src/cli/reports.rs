@@ -17,9 +17,10 @@ use crate::{Counts, DimensionReport, Error, FeedReport, LoadReport, Result};
 
 pub const DRY_RUN: &str = "This was a dry run: nothing was changed.";
 
-const LOAD_COLUMNS: [CountColumn; 13] = [
+const LOAD_COLUMNS: [CountColumn; 14] = [
     CountColumn::new("files", InTable::Never, Count::Feed(|feed| feed.files)),
     CountColumn::new("read", InTable::Always, Count::Both(|feed| feed.read, |counts| counts.read)),
+    CountColumn::new("passed_over", InTable::UnlessZero, Count::Feed(|feed| feed.passed_over)),
     CountColumn::new("rejected", InTable::UnlessZero, Count::Feed(|feed| feed.rejected)),
     CountColumn::new("forgotten", InTable::UnlessZero, Count::Feed(|feed| feed.forgotten)),
     CountColumn::new("new_keys", InTable::Always, Count::Dimension(|counts| counts.new_keys)),

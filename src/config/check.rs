@@ -278,6 +278,13 @@ impl Csv {
             return Err(Error::usage("`csv.delimiter` must be one ASCII character")
                 .with_hint("write a tab as \"\\t\""));
         }
+        if self.escape.is_some_and(|escape| !escape.is_ascii_punctuation() || Some(escape) == self.delimiter)
+        {
+            return refuse(
+                "`csv.escape` must be one punctuation mark, other than the delimiter",
+                r#"write a backslash as "\\""#,
+            );
+        }
         if self.decimal.is_some_and(|mark| !".,".contains(mark)) {
             return Err(Error::usage("`csv.decimal` must be \".\" or \",\"")
                 .with_hint("name the mark before the fraction"));

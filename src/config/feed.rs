@@ -284,6 +284,7 @@ impl Feed {
             ("time", &self.time),
             ("delete_when", &self.delete_when),
             ("truncate_when", &self.truncate_when),
+            ("where", &self.filter),
         ];
         let named = named
             .into_iter()

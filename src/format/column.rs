@@ -154,11 +154,11 @@ impl ColumnBuilder {
         }
     }
 
-    /// The values so far. The column is then empty again.
+    /// The values so far. The column is then empty again, but keeps the type that it has inferred.
     pub fn finish(&mut self) -> Result<ArrayRef> {
         let empty = match &self.fixed_type {
             Some(column_type) => Self::new(column_type.clone()),
-            None => Self::inferring(None),
+            None => Self { buffer: self.buffer.emptied(), ..Self::inferring(None) },
         };
         let Self { fixed_type, buffer, rows, null_rows } = std::mem::replace(self, empty);
         let mut nulls = NullBufferBuilder::new_with_len(rows);
@@ -188,6 +188,18 @@ impl ValueBuffer {
                 Self::Lists { offsets: vec![0], items: Box::new(items) }
             }
             _ => Self::Bytes { offsets: vec![0], bytes: Vec::new() },
+        }
+    }
+
+    /// An empty buffer of the same kind. Lists are never inferred.
+    fn emptied(&self) -> Self {
+        match self {
+            Self::Untyped | Self::Lists { .. } => Self::Untyped,
+            Self::Booleans(_) => Self::Booleans(Vec::new()),
+            Self::Integers(_) => Self::Integers(Vec::new()),
+            Self::Floats(_) => Self::Floats(Vec::new()),
+            Self::Decimals(_) => Self::Decimals(Vec::new()),
+            Self::Bytes { .. } => Self::Bytes { offsets: vec![0], bytes: Vec::new() },
         }
     }
 

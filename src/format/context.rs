@@ -38,8 +38,7 @@ impl DecodeContext<'_> {
         if let Some(configured) = self.configured_type(name) {
             return Some(configured);
         }
-        let decoder = self.decoder;
-        if decoder.excludes(name) && !decoder.sequence.has(name) && !decoder.reads(name) {
+        if self.decoder.ignores(name) {
             // Any value fits in text, so a column that nothing uses cannot make a record bad.
             return Some(ColumnType::Text);
         }

@@ -4,12 +4,15 @@
 //! it what a column is called, which type it has, and what the feed's expressions do with it.
 
 use arrow::datatypes::DataType;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::filter::RecordFilter;
+use super::members::root_of;
 use super::normalize::HistoryEnds;
 use super::scalar::Dialect;
 use crate::config::{Csv, Feed, Format, OnError};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::arrays::same_name;
 use crate::model::expression::Expression;
 use crate::model::names::{Names, Patterns};
@@ -64,8 +67,15 @@ pub struct Decoder {
     pub(super) delete_when: Option<Expression>,
     pub(super) truncate_when: Option<Expression>,
     pub(super) actor: Option<Expression>,
+    pub(super) filter: Option<RecordFilter>,
+    pub(super) unwrap: Option<String>,
+    pub(super) sheet: Option<String>,
+    /// Every name that the feed's options read. One may be a path, or a member around an unwrapped row.
+    pub(super) read_names: Vec<String>,
+    pub(super) scope: Names,
+    /// Whether a date in the names of a file's folders is the time of its rows.
+    pub(super) is_dated_by_name: bool,
     pub(super) partial: bool,
-    pub(super) has_scope: bool,
     pub(super) table: Option<Patterns>,
     /// Whether `table` is a glob for the names of tables, and not just for their schemas.
     pub(super) takes_several_tables: bool,
@@ -99,7 +109,8 @@ impl Decoder {
         let format = if reading.is_changes() { feed.format() } else { Format::Rows };
         let quarantines = feed.on_error == OnError::Quarantine && reading.is_regular();
         let renames = feed.rename.iter().map(|(from, to)| Rename { from: from.clone(), to: to.clone() });
-        Ok(Self {
+        let has_own_order = feed.time.is_some() || !feed.sequence.is_empty();
+        let mut decoder = Self {
             format,
             reading,
             key: feed.key.clone(),
@@ -110,8 +121,14 @@ impl Decoder {
             delete_when: Feed::expression("delete_when", feed.delete_when.as_ref())?,
             truncate_when: Feed::expression("truncate_when", feed.truncate_when.as_ref())?,
             actor: Feed::expression("actor", feed.actor.as_ref())?,
+            filter: RecordFilter::of(feed, format)?,
+            unwrap: feed.unwrap.clone(),
+            sheet: feed.sheet.clone(),
+            read_names: Vec::new(),
+            scope: feed.scope.clone(),
+            is_dated_by_name: feed.extract_by.is_none()
+                && (feed.format() == Format::Extract || !has_own_order),
             partial: feed.partial,
-            has_scope: !feed.scope.is_empty(),
             table: table_pattern(feed)?,
             takes_several_tables: takes_several_tables(feed)?,
             types: feed.types.clone().into_iter().collect(),
@@ -129,11 +146,28 @@ impl Decoder {
             },
             placeholder: feed.placeholder.as_deref().unwrap_or(DEFAULT_PLACEHOLDER).into(),
             max_rejects: if quarantines { feed.max_rejects.unwrap_or(DEFAULT_MAX_REJECTS) } else { 0 },
-        })
+        };
+        let in_expressions = decoder.expressions().flat_map(Expression::columns);
+        let named =
+            feed.key.iter().chain(feed.sequence.iter()).chain(feed.scope.iter()).chain(&feed.extract_by);
+        decoder.read_names =
+            in_expressions.chain(named).unique_by(|name| name.to_lowercase()).cloned().collect();
+        Ok(decoder)
     }
 
-    pub(super) fn reads_only_json(&self) -> bool {
-        self.format.has_envelope()
+    /// Whether each row lies within a record, which a table of cells cannot hold.
+    pub(super) fn has_nested_rows(&self) -> bool {
+        self.format.has_envelope() || (self.unwrap.is_some() && self.reading.is_regular())
+    }
+
+    /// Whether a member around the row, or within one of its columns, is stored all the same.
+    pub(super) fn must_store(&self, name: &str) -> bool {
+        self.key.has(name) || self.scope.has(name) || self.derives(name)
+    }
+
+    /// The name that `rename` turns into this one.
+    pub(super) fn source_name_of(&self, name: &str) -> Option<&str> {
+        self.rename.iter().find(|rename| same_name(&rename.to, name)).map(|rename| rename.from.as_str())
     }
 
     /// A column's name after trimming and `rename`.
@@ -161,6 +195,28 @@ impl Decoder {
         self.exclude.matches(name) || self.rename.iter().any(was_excluded)
     }
 
+    /// Whether the column is neither stored nor read, so that its values do not matter.
+    pub(super) fn ignores(&self, name: &str) -> bool {
+        self.excludes(name) && !self.sequence.has(name) && !self.reads(name)
+    }
+
+    /// Whether a message must not show the values of this column or path.
+    pub(super) fn conceals(&self, name: &str) -> bool {
+        self.excludes(name) || self.excludes(root_of(name))
+    }
+
+    /// DataFusion's errors quote the value, which must not be shown if it is of an excluded column.
+    pub(super) fn redact(&self, expression: &Expression, error: Error) -> Error {
+        if error.kind() == ErrorKind::Input
+            && let Some(name) = expression.columns().iter().find(|name| self.conceals(name))
+        {
+            let option = expression.option();
+            return Error::input(format!("`{option}` failed on a value of the excluded column `{name}`"))
+                .with_hint("make the expression allow for every value, for example with try_cast");
+        }
+        error
+    }
+
     pub(super) fn derives(&self, name: &str) -> bool {
         self.derive.iter().any(|derived| same_name(&derived.name, name))
     }
@@ -186,7 +242,8 @@ impl Decoder {
 
     pub(super) fn expressions(&self) -> impl Iterator<Item = &Expression> {
         let options = [&self.time, &self.delete_when, &self.truncate_when, &self.actor];
-        options.into_iter().flatten().chain(self.derive.iter().map(|derived| &derived.expression))
+        let derived = self.derive.iter().map(|derived| &derived.expression);
+        options.into_iter().flatten().chain(derived).chain(self.filter.as_ref().map(RecordFilter::condition))
     }
 
     /// Whether any of the feed's expressions reads the column.

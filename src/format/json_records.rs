@@ -5,9 +5,13 @@
 
 use jiter::Jiter;
 
-use super::collector::{ChangeMetadata, Collector};
-use super::json::{Fields, JsonCursor};
+use super::cdc;
+use super::collector::Collector;
+use super::json::JsonCursor;
+use super::plain_rows::PlainRows;
 use super::records::Problem;
+use super::unwrap::Unwrap;
+use crate::config::Format;
 
 /// How many line starts are tried as a boundary before the block is parsed to find one.
 const MAX_BOUNDARY_CANDIDATES: usize = 64;
@@ -20,19 +24,23 @@ pub trait RecordParser<'a> {
     fn parse(&mut self, json: &mut JsonCursor<'a>, out: &mut Collector) -> Result<(), Problem>;
 }
 
-/// The format in which each record is a row.
-#[derive(Default)]
-pub struct PlainRows<'a> {
-    fields: Fields<'a>,
+/// The parser for the feed's records.
+pub fn record_parser<'a>(out: &mut Collector) -> Box<dyn RecordParser<'a> + 'a> {
+    match &out.decoder().unwrap {
+        Some(path) => Box::new(Unwrap::new(path, format_parser(out))),
+        None => format_parser(out),
+    }
 }
 
-impl<'a> RecordParser<'a> for PlainRows<'a> {
-    fn parse(&mut self, json: &mut JsonCursor<'a>, out: &mut Collector) -> Result<(), Problem> {
-        json.read_fields(&mut self.fields)?;
-        if self.fields.is_empty() {
-            return Ok(());
-        }
-        out.push(&ChangeMetadata::PLAIN_ROW, &self.fields)
+/// The parser for the feed's format, without regard to `unwrap`.
+pub fn format_parser<'a>(out: &mut Collector) -> Box<dyn RecordParser<'a> + 'a> {
+    match out.decoder().format {
+        Format::Debezium => Box::new(cdc::Debezium::new(out)),
+        Format::Maxwell => Box::new(cdc::Maxwell::default()),
+        Format::Canal => Box::new(cdc::Canal::new(out)),
+        Format::GoldenGate => Box::new(cdc::GoldenGate::default()),
+        Format::Wal2Json => Box::new(cdc::Wal2Json::new(out)),
+        _ => Box::new(PlainRows::default()),
     }
 }
 
@@ -40,7 +48,7 @@ impl<'a> RecordParser<'a> for PlainRows<'a> {
 pub fn parse_records<'a>(
     text: &'a str,
     first_line: i64,
-    mut parser: impl RecordParser<'a>,
+    parser: &mut dyn RecordParser<'a>,
     out: &mut Collector,
 ) {
     let mut json = JsonCursor::new(text);
@@ -51,7 +59,7 @@ pub fn parse_records<'a>(
         if start == text.len() {
             break;
         }
-        out.start_record(lines.line_at(start));
+        out.start_text_record(lines.line_at(start), start);
         if let Err(problem) = parser.parse(&mut json, out) {
             let end = start + bad_record_length(&text[start..]);
             out.reject(problem, &text[start..end]);

@@ -8,16 +8,15 @@ use std::sync::Arc;
 
 use super::avro::{AvroReader, WriterSchema};
 use super::collector::Collector;
+use super::decoder::Decoder;
 use super::json::{Fields, JsonCursor};
 use super::json_records::{RecordParser, skip_to_record};
 use super::records::Problem;
+use super::row_schema::ColumnTypes;
 use super::tombstone::Tombstone;
 use crate::error::{Error, Result};
 use crate::model::change::Op;
-use crate::model::types::ColumnType;
 use crate::source::{AvroSchema, Datum, Message};
-
-type ColumnTypes = Arc<[(String, ColumnType)]>;
 
 /// The messages of one block as JSON. The parsers borrow from these texts, so all are made up front.
 pub struct JsonMessages<'a> {
@@ -38,8 +37,8 @@ struct JsonDatum<'a> {
 }
 
 impl<'a> JsonMessages<'a> {
-    pub fn new(topic: &'a str, messages: &'a [Message]) -> Self {
-        let schemas = parse_schemas(messages);
+    pub fn new(topic: &'a str, messages: &'a [Message], decoder: &Decoder) -> Self {
+        let schemas = parse_schemas(messages, decoder);
         let mut readers = Vec::new();
         for (schema, parsed) in &schemas {
             readers.push((*schema, parsed.as_ref().map_err(Error::clone).and_then(AvroReader::new)));
@@ -50,7 +49,7 @@ impl<'a> JsonMessages<'a> {
         Self { topic, messages: messages.iter().filter_map(translate).collect() }
     }
 
-    pub fn parse<'t>(&'t self, mut parser: impl RecordParser<'t>, out: &mut Collector) {
+    pub fn parse<'t>(&'t self, parser: &mut dyn RecordParser<'t>, out: &mut Collector) {
         let mut just_deleted = None;
         let mut current_columns = None;
         for JsonMessage { original, content } in &self.messages {
@@ -63,7 +62,7 @@ impl<'a> JsonMessages<'a> {
             let parsed = match content {
                 Err(error) => Err(error.clone().into()),
                 Ok(value) if value_of(original).is_some() => {
-                    parse_value(value, &mut current_columns, &mut parser, out)
+                    parse_value(value, &mut current_columns, parser, out)
                 }
                 // The tombstone that follows a delete says nothing new.
                 Ok(_) if key == just_deleted => Ok(()),
@@ -89,7 +88,7 @@ fn parse_tombstone(tombstone: &Tombstone, key: &JsonDatum, out: &mut Collector) 
 fn parse_value<'t>(
     value: &'t JsonDatum,
     current_columns: &mut Option<&'t ColumnTypes>,
-    parser: &mut impl RecordParser<'t>,
+    parser: &mut dyn RecordParser<'t>,
     out: &mut Collector,
 ) -> Result<(), Problem> {
     let columns = value.columns.as_ref();
@@ -120,11 +119,14 @@ fn content_of(message: &Message) -> Option<&Datum> {
 }
 
 /// Each Avro schema that the messages use, once.
-fn parse_schemas(messages: &[Message]) -> Vec<(&AvroSchema, Result<WriterSchema>)> {
+fn parse_schemas<'a>(
+    messages: &'a [Message],
+    decoder: &Decoder,
+) -> Vec<(&'a AvroSchema, Result<WriterSchema>)> {
     let mut schemas: Vec<(&AvroSchema, _)> = Vec::new();
     for schema in messages.iter().filter_map(|message| content_of(message)?.schema.as_ref()) {
         if !schemas.iter().any(|(known, _)| Arc::ptr_eq(known, schema)) {
-            schemas.push((schema, WriterSchema::parse(schema)));
+            schemas.push((schema, WriterSchema::parse(schema, decoder)));
         }
     }
     schemas
@@ -154,8 +156,8 @@ mod tests {
     use super::*;
     use crate::format::collector::{MissingField, RecordKind};
     use crate::format::context::DecodeContext;
-    use crate::format::decoder::{Decoder, InputKind};
-    use crate::format::json_records::PlainRows;
+    use crate::format::decoder::InputKind;
+    use crate::format::plain_rows::PlainRows;
     use crate::model::text::show;
 
     /// The second day of 1970, in a record whose namespace has a hyphen.
@@ -170,7 +172,7 @@ mod tests {
         let decoder = Decoder::new(&feed, InputKind::Changes).unwrap();
         let context = DecodeContext { decoder: &decoder, stored: &Schema::empty(), loaded_at: 0 };
         let mut out = Collector::new(&context, RecordKind::Change, MissingField::Null);
-        JsonMessages::new("t", &[message]).parse(PlainRows::default(), &mut out);
+        JsonMessages::new("t", &[message], &decoder).parse(&mut PlainRows::default(), &mut out);
         show(out.finish().unwrap().records[0].values.column(0), 0)
     }
 

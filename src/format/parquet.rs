@@ -4,19 +4,23 @@ use std::fs::File;
 use std::ops::Range;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::DataType;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaDataReader;
 
+use super::avro;
 use super::context::DecodeContext;
 use super::convert::Converter;
+use super::decoder::Decoder;
 use super::records::{Records, too_many_columns};
+use super::row_schema::{ColumnTypes, column_types};
 use crate::error::{Error, Result};
 use crate::model::arrays::{batch_of, find_column};
 use crate::model::change::MAX_COLUMNS;
-use crate::model::types::storable;
+use crate::model::types::{ColumnType, storable};
 use crate::source::LocalFile;
 use crate::storage::reader_metadata;
 
@@ -88,7 +92,7 @@ pub fn slices(file: &LocalFile) -> Result<Vec<Slice>> {
 
 impl Slice {
     pub fn read(&self, context: &DecodeContext) -> Result<Vec<Records>> {
-        let batches = self.file.read(|opened| without_panic(|| self.read_batches(opened)))?;
+        let batches = self.read_batches(self.rows.len())?;
         let mut records = Vec::new();
         let mut next_row = self.rows_before as i64 + 1;
         for batch in &batches {
@@ -98,12 +102,35 @@ impl Slice {
         Ok(records)
     }
 
-    fn read_batches(&self, file: File) -> Result<Vec<RecordBatch>, ParquetError> {
+    /// For rows that lie within the file's records.
+    pub fn column_types(&self, decoder: &Decoder) -> ColumnTypes {
+        // Kafka Connect's sinks write Parquet by way of Avro, and only that schema has Debezium's logical types.
+        let entries = self.metadata.metadata().file_metadata().key_value_metadata();
+        let avro_schema = entries.into_iter().flatten().find(|entry| entry.key == "parquet.avro.schema");
+        if let Some(schema) = avro_schema.and_then(|entry| entry.value.clone())
+            && let Ok(types) = avro::column_types(&[schema], decoder)
+        {
+            return types;
+        }
+        let types = column_types(&DataType::Struct(self.metadata.schema().fields().clone()), decoder);
+        // A number or text may stand for a date or decimal, which `types` then says as it does for JSON.
+        let is_overruled = |(name, column_type): &&(String, ColumnType)| {
+            matches!(column_type, ColumnType::Integer(_) | ColumnType::Text)
+                && decoder.declared(&decoder.name_of(name)).is_some()
+        };
+        types.iter().filter(|column| !is_overruled(column)).cloned().collect()
+    }
+
+    pub fn read_batches(&self, batch_rows: usize) -> Result<Vec<RecordBatch>> {
+        self.file.read(|opened| without_panic(|| self.decode(opened, batch_rows)))
+    }
+
+    fn decode(&self, file: File, batch_rows: usize) -> Result<Vec<RecordBatch>, ParquetError> {
         let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(file, self.metadata.clone())
             .with_row_groups(vec![self.group])
             .with_offset(self.rows.start)
             .with_limit(self.rows.len())
-            .with_batch_size(self.rows.len());
+            .with_batch_size(batch_rows);
         Ok(reader.build()?.collect::<Result<_, _>>()?)
     }
 }
@@ -126,5 +153,5 @@ pub fn records_of(batch: &RecordBatch, lines: Vec<i64>, context: &DecodeContext)
         return Err(Error::input(format!("the column `{}` is there twice", twice.name()))
             .with_hint("names ignore letter case; `rename` one"));
     }
-    Ok(Records { values, lines, envelope: None, has_header: true, bad })
+    Ok(Records::plain(values, lines, bad))
 }

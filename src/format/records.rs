@@ -4,10 +4,15 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{BinaryArray, RecordBatch, StringArray};
+use arrow::array::{
+    ArrayRef, AsArray, BinaryArray, BooleanArray, RecordBatch, RecordBatchOptions, StringArray,
+};
+use arrow::compute::{filter, filter_record_batch};
+use arrow::datatypes::Schema;
 use serde::{Deserialize, Serialize};
 
-use crate::error::Error;
+use crate::error::{Error, Result};
+use crate::model::arrays::{column_names, field};
 use crate::model::change::{MAX_COLUMNS, Op};
 
 /// How much of a value a message shows.
@@ -20,11 +25,23 @@ pub struct ParsedBlock {
     pub unreadable: Vec<UnreadableRecord>,
     /// The source tables that records named, and whether the feed takes each.
     pub tables: Vec<(String, bool)>,
+    /// How many records failed the feed's `where`.
+    pub passed_over: u64,
+    /// The columns that `where` has read. It may be that only those records had them.
+    pub filter_columns: Vec<String>,
 }
 
 impl ParsedBlock {
     pub fn of(records: Vec<Records>) -> Self {
         Self { records, ..Self::default() }
+    }
+
+    pub fn append(&mut self, later: Self) {
+        self.records.extend(later.records);
+        self.unreadable.extend(later.unreadable);
+        self.tables.extend(later.tables);
+        self.passed_over += later.passed_over;
+        self.filter_columns.extend(later.filter_columns);
     }
 }
 
@@ -39,6 +56,72 @@ pub struct Records {
     pub has_header: bool,
     /// The rows that hold a bad value, and why.
     pub bad: Vec<(usize, Problem)>,
+    /// Where each record starts in its block's text. Empty unless bad ones are to be quarantined.
+    pub starts: Vec<u32>,
+    /// The columns that are there only for expressions to read, and are not stored.
+    pub hidden: Vec<String>,
+    /// The paths in the feed's options that start in a column here, but lead to nothing in it.
+    pub absent_members: Vec<String>,
+}
+
+impl Records {
+    /// Rows under a header or schema.
+    pub fn plain(values: RecordBatch, lines: Vec<i64>, bad: Vec<(usize, Problem)>) -> Self {
+        Self {
+            values,
+            lines,
+            envelope: None,
+            has_header: true,
+            bad,
+            starts: Vec::new(),
+            hidden: Vec::new(),
+            absent_members: Vec::new(),
+        }
+    }
+
+    pub fn add_column(&mut self, name: &str, values: ArrayRef) -> Result<()> {
+        let columns =
+            column_names(self.values.schema_ref()).into_iter().zip(self.values.columns().iter().cloned());
+        self.values = batch_with_rows(columns.chain([(name.to_owned(), values)]), self.lines.len())?;
+        Ok(())
+    }
+
+    /// Keeps only the records that are true in `is_kept`.
+    pub fn retain(&mut self, is_kept: &BooleanArray) -> Result<()> {
+        if is_kept.false_count() == 0 {
+            return Ok(());
+        }
+        let kept: Vec<_> = is_kept.values().set_indices().collect();
+        self.values = filter_record_batch(&self.values, is_kept)?;
+        self.lines = pick(&self.lines, &kept);
+        self.starts = pick(&self.starts, &kept);
+        self.bad.retain_mut(|(row, _)| kept.binary_search(row).map(|new_row| *row = new_row).is_ok());
+        if let Some(envelope) = &mut self.envelope {
+            envelope.ops = pick(&envelope.ops, &kept);
+            envelope.times = pick(&envelope.times, &kept);
+            envelope.sequences = filter(&envelope.sequences, is_kept)?.as_binary().clone();
+            envelope.unsent = filter(&envelope.unsent, is_kept)?.as_string().clone();
+            if let Some(actors) = &mut envelope.actors {
+                *actors = filter(actors, is_kept)?.as_string().clone();
+            }
+        }
+        Ok(())
+    }
+}
+
+fn pick<T: Copy>(values: &[T], rows: &[usize]) -> Vec<T> {
+    rows.iter().filter_map(|&row| values.get(row).copied()).collect()
+}
+
+/// A batch that has its `rows` even if it has no columns.
+pub fn batch_with_rows<S: Into<String>>(
+    columns: impl IntoIterator<Item = (S, ArrayRef)>,
+    rows: usize,
+) -> Result<RecordBatch> {
+    let (fields, arrays): (Vec<_>, Vec<_>) =
+        columns.into_iter().map(|(name, array)| (field(name, array.data_type().clone()), array)).unzip();
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &options)?)
 }
 
 /// What a change format says about each record, apart from its values.

@@ -5,23 +5,28 @@ use std::sync::Arc;
 use encoding_rs::Encoding;
 
 use super::decoder::Decoder;
-use super::{csv, json_records, parquet};
+use super::folders::{FolderColumn, folder_columns};
+use super::workbook::Sheet;
+use super::{avro, csv, json_records, parquet};
 use crate::error::{Error, Result};
 use crate::source::{
     Content, FileProgress, Payload, RawBlock, ReadListener, SourceFile, TextReader, changed_while_read,
 };
 
 /// Small enough to stay in a core's cache while it is decoded.
-const BLOCK_BYTES: usize = 2 << 20;
+pub(super) const BLOCK_BYTES: usize = 2 << 20;
 /// No record may be longer than this.
 const MAX_RECORD_BYTES: usize = 64 << 20;
 /// Room for titles and the longest header.
 const HEAD_BYTES: usize = 512 << 10;
+/// How far past a block to look for another row.
+const TAIL_BYTES: usize = 64 << 10;
 
 pub(super) enum Body {
     Json(Vec<u8>),
     Csv(Arc<csv::Header>, Vec<u8>),
     Parquet(Box<parquet::Slice>),
+    Avro(avro::Slice),
     Live(Payload),
 }
 
@@ -29,6 +34,9 @@ pub struct Block {
     pub origin: Arc<str>,
     pub(super) first_line: i64,
     pub(super) body: Body,
+    pub(super) folders: Arc<[FolderColumn]>,
+    /// Whether its rows are the last of a table of cells, where a total or trailer would be.
+    pub(super) is_last: bool,
     /// Whether this is a last line without a line break, which its writer may not have finished.
     pub is_open_line: bool,
     /// Whether a later load can read on where this block ends, should the file grow.
@@ -39,8 +47,9 @@ impl Block {
     /// What the number in a record's place counts.
     pub fn unit(&self) -> &'static str {
         match &self.body {
+            Body::Csv(header, _) if header.is_sheet => "row",
             Body::Json(_) | Body::Csv(..) => "line",
-            Body::Parquet(_) | Body::Live(Payload::CopyRows { .. }) => "row",
+            Body::Parquet(_) | Body::Avro(_) | Body::Live(Payload::CopyRows { .. }) => "row",
             Body::Live(Payload::Messages { .. }) => "offset",
             Body::Live(Payload::WalChanges { .. } | Payload::Truncate { .. }) => "commit",
             Body::Live(Payload::DeltaChanges(_)) => "version",
@@ -48,7 +57,15 @@ impl Block {
     }
 
     fn new(origin: Arc<str>, body: Body) -> Self {
-        Self { origin, first_line: 0, body, is_open_line: false, may_grow: false }
+        Self {
+            origin,
+            first_line: 0,
+            body,
+            folders: Arc::new([]),
+            is_last: false,
+            is_open_line: false,
+            may_grow: false,
+        }
     }
 }
 
@@ -64,6 +81,7 @@ pub enum Container {
     Json,
     Csv,
     Parquet,
+    Avro,
 }
 
 /// How much of a file to read.
@@ -78,6 +96,9 @@ pub enum FileExtent<'a> {
 enum Reader {
     Text(Box<TextFile>),
     Parquet(std::vec::IntoIter<parquet::Slice>),
+    Avro(std::vec::IntoIter<avro::Slice>),
+    /// `None` if the workbook has no rows.
+    Workbook(Option<Sheet>),
 }
 
 struct TextFile {
@@ -85,11 +106,13 @@ struct TextFile {
     /// `None` for JSON.
     header: Option<Arc<csv::Header>>,
     has_begun: bool,
+    has_filter: bool,
 }
 
 pub struct FileSplitter {
     file: SourceFile,
     origin: Arc<str>,
+    folders: Arc<[FolderColumn]>,
     encoding: Option<&'static Encoding>,
     reader: Reader,
     on_read: ReadListener,
@@ -120,20 +143,27 @@ impl FileSplitter {
         };
         let encoding = decoder.csv.encoding()?;
         let mut progress = FileProgress { version: file.version.clone(), ..FileProgress::default() };
-        let reader = match file.open(encoding, on_read.clone())? {
+        let folders = folder_columns(&file.relative, decoder);
+        let content = file.open(encoding, on_read.clone())?;
+        if let Content::Parquet(local) | Content::Avro(local) | Content::Workbook(local) = &content {
+            progress.read.digest = local.digest()?;
+        }
+        let reader = match content {
             Content::Text(input) => {
-                Reader::Text(Box::new(TextFile::open(TextReader::new(input), &file, decoder)?))
+                Reader::Text(Box::new(TextFile::open(TextReader::new(input), &file, decoder, &folders)?))
             }
-            Content::Parquet(local) => {
-                let slices = parquet::slices(&local)?;
-                progress.read.digest = local.digest()?;
-                Reader::Parquet(slices.into_iter())
+            Content::Parquet(local) => Reader::Parquet(parquet::slices(&local)?.into_iter()),
+            Content::Avro(local) => Reader::Avro(avro::slices(&local, decoder)?.into_iter()),
+            Content::Workbook(_) if decoder.has_nested_rows() => {
+                return Err(holds_no_nested_rows("a workbook", decoder));
             }
+            Content::Workbook(local) => Reader::Workbook(Sheet::open(&local, decoder, &folders)?),
         };
         let mut splitter = Self {
             origin: file.name.as_str().into(),
             is_stalled: earlier.is_some_and(|earlier| earlier.version == file.version),
             file,
+            folders,
             encoding,
             reader,
             on_read,
@@ -196,16 +226,31 @@ impl FileSplitter {
             Reader::Text(text) if text.header.is_some() => Container::Csv,
             Reader::Text(_) => Container::Json,
             Reader::Parquet(_) => Container::Parquet,
+            Reader::Avro(_) => Container::Avro,
+            Reader::Workbook(_) => Container::Csv,
         }
     }
 
     pub fn next_block(&mut self) -> Result<Option<Block>> {
+        let block_of =
+            |body| Block { folders: self.folders.clone(), ..Block::new(self.origin.clone(), body) };
         let text = match &mut self.reader {
             Reader::Text(text) => text,
             Reader::Parquet(slices) => {
                 let Some(slice) = slices.next() else { return Ok(None) };
                 (self.on_read)(slice.stored_bytes);
-                return Ok(Some(Block::new(self.origin.clone(), Body::Parquet(Box::new(slice)))));
+                return Ok(Some(block_of(Body::Parquet(Box::new(slice)))));
+            }
+            Reader::Avro(slices) => {
+                let Some(slice) = slices.next() else { return Ok(None) };
+                (self.on_read)(slice.stored_bytes);
+                return Ok(Some(block_of(Body::Avro(slice))));
+            }
+            Reader::Workbook(None) => return Ok(None),
+            Reader::Workbook(Some(sheet)) => {
+                let Some((bytes, first_line)) = sheet.next_rows()? else { return Ok(None) };
+                let block = block_of(Body::Csv(sheet.header.clone(), bytes));
+                return Ok(Some(Block { first_line, is_last: sheet.is_exhausted(), ..block }));
             }
         };
         let start = text.reader.offset();
@@ -231,20 +276,15 @@ impl FileSplitter {
             None => Body::Json(bytes),
         };
         let may_grow = self.takes_appends && !self.is_stalled;
-        Ok(Some(Block {
-            origin: self.origin.clone(),
-            first_line,
-            body,
-            is_open_line: cut.is_open_line,
-            may_grow,
-        }))
+        let is_last = text.has_given_last_rows()?;
+        Ok(Some(Block { first_line, is_last, is_open_line: cut.is_open_line, may_grow, ..block_of(body) }))
     }
 
     /// What the ledger is to say of the file, once every block has been taken. It fails if the text
     /// that was read is no longer the file's.
     pub fn finish(self) -> Result<FileProgress> {
-        // Each slice of a Parquet file checks that for itself.
-        if self.container() != Container::Parquet
+        // The other kinds of file check that at each read.
+        if matches!(self.reader, Reader::Text(_))
             && let Some(newer) = self.file.newer_version()?
             && !(self.takes_appends && self.has_only_grown(&newer)?)
         {
@@ -256,7 +296,7 @@ impl FileSplitter {
     fn has_only_grown(&self, newer: &SourceFile) -> Result<bool> {
         match newer.open(self.encoding, Arc::new(|_| ()))? {
             Content::Text(input) => TextReader::new(input).skip_to(self.progress.read),
-            Content::Parquet(_) => Ok(false),
+            _ => Ok(false),
         }
     }
 }
@@ -268,18 +308,32 @@ struct Cut {
 }
 
 impl TextFile {
-    fn open(mut reader: TextReader, file: &SourceFile, decoder: &Decoder) -> Result<Self> {
+    fn open(
+        mut reader: TextReader,
+        file: &SourceFile,
+        decoder: &Decoder,
+        folders: &[FolderColumn],
+    ) -> Result<Self> {
         let head = reader.peek(HEAD_BYTES)?;
         let mut header = None;
-        if !is_json(head, file, decoder) {
-            header = csv::Header::find(head, decoder)?.map(Arc::new);
+        if !is_json(head, file, decoder)? {
+            header = csv::Header::find(head, decoder, folders)?.map(Arc::new);
             // The file has nothing but blank lines.
             if header.is_none() {
                 let length = head.len();
                 reader.take(length);
             }
         }
-        Ok(Self { reader, header, has_begun: false })
+        Ok(Self { reader, header, has_begun: false, has_filter: decoder.filter.is_some() })
+    }
+
+    /// Whether no CSV row is left, or only a last line without a line break, which `where` may pass over.
+    fn has_given_last_rows(&mut self) -> Result<bool> {
+        let Some(header) = &self.header else { return Ok(false) };
+        let rest = self.reader.peek(TAIL_BYTES)?;
+        let is_open_line = !rest.contains(&b'\n') && !rest.contains(&b'\r');
+        let has_no_rows = header.syntax.has_no_values(rest) || (self.has_filter && is_open_line);
+        Ok(has_no_rows && self.reader.is_exhausted())
     }
 
     fn next_cut(&mut self, quarantines: bool) -> Result<Cut> {
@@ -291,12 +345,12 @@ impl TextFile {
             let bytes = self.reader.peek(0)?;
             // Where a quoted cell that is still open would be set aside, it gets the chance to be finished first.
             let ends_in_quotes =
-                || quarantines && header.is_some_and(|header| csv::last_boundary(bytes, header.delimiter).1);
+                || quarantines && header.is_some_and(|header| csv::last_boundary(bytes, header.syntax).1);
             if is_last && bytes.last().is_none_or(|&byte| byte == b'\n') && !ends_in_quotes() {
                 return Ok(Cut { length: bytes.len(), is_open_line: false });
             }
             let boundary = match header {
-                Some(header) => csv::last_boundary(bytes, header.delimiter).0,
+                Some(header) => csv::last_boundary(bytes, header.syntax).0,
                 None => json_records::last_boundary(bytes),
             };
             match boundary {
@@ -310,7 +364,9 @@ impl TextFile {
                         "a record is longer than {} MiB",
                         MAX_RECORD_BYTES >> 20
                     ))
-                    .with_hint("look for a quote or bracket that is never closed"));
+                    .with_hint(
+                        "look for a quote or bracket that is never closed; write a long list of rows as one row to a line",
+                    ));
                 }
                 None => wanted = 2 * bytes.len(),
             }
@@ -318,13 +374,26 @@ impl TextFile {
     }
 }
 
-fn is_json(head: &[u8], file: &SourceFile, decoder: &Decoder) -> bool {
-    if decoder.reads_only_json() {
-        return true;
-    }
+fn is_json(head: &[u8], file: &SourceFile, decoder: &Decoder) -> Result<bool> {
+    let first_byte = head.iter().find(|byte| !json_records::is_between_records(**byte));
+    let starts_as_json = first_byte == Some(&b'{');
     match file.plain_name().rsplit('.').next() {
-        Some("csv" | "tsv") => false,
-        Some("json" | "jsonl" | "ndjson") => true,
-        _ => head.iter().find(|byte| !json_records::is_between_records(**byte)) == Some(&b'{'),
+        Some("csv" | "tsv") if !decoder.has_nested_rows() => Ok(false),
+        Some("csv" | "tsv") if !starts_as_json && first_byte.is_some() => {
+            Err(holds_no_nested_rows("CSV", decoder))
+        }
+        Some("json" | "jsonl" | "ndjson") => Ok(true),
+        _ => Ok(starts_as_json || decoder.has_nested_rows()),
     }
+}
+
+fn holds_no_nested_rows(container: &str, decoder: &Decoder) -> Error {
+    let option = if decoder.format.has_envelope() {
+        format!("format = \"{}\"", decoder.format.name())
+    } else {
+        "`unwrap`".into()
+    };
+    Error::input(format!("this is {container}, and {option} reads only JSON, Parquet and Avro")).with_hint(
+        "narrow `path` to those files; plain rows need a feed with format = \"rows\", and no `unwrap`",
+    )
 }

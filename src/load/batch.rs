@@ -45,6 +45,7 @@ pub struct Batch<'a> {
     on_read: ReadListener,
     files_read: u64,
     records_read: u64,
+    passed_over: u64,
     rejects: Vec<Reject>,
     /// The file and number of each last line that is cut short, and is left for its writer to finish.
     unfinished_lines: Vec<(Arc<str>, i64)>,
@@ -97,6 +98,7 @@ impl<'a> Batch<'a> {
             on_read: Arc::new(|_| ()),
             files_read: 0,
             records_read: 0,
+            passed_over: 0,
             rejects: Vec::new(),
             unfinished_lines: Vec::new(),
             rejected_open_lines: Vec::new(),
@@ -308,6 +310,7 @@ impl<'a> Batch<'a> {
             load,
             last_change_id,
             records_read: self.records_read,
+            passed_over: self.passed_over,
             warnings: self.warnings,
             began: self.began,
         };
@@ -320,6 +323,9 @@ impl<'a> Batch<'a> {
         {
             let others = self.skipped_tables.iter().join(", ");
             self.warnings.push(format!("no record is of the table \"{table}\"; the feed has {others}"));
+        } else if self.passed_over > 0 {
+            report.passed_over += self.passed_over;
+            self.warnings.push("`where` has passed over every record, so there are no tables yet".into());
         } else if self.warnings.is_empty() && self.rejects.is_empty() {
             self.warnings.push("it has had no changes, so there are no tables yet".into());
         }
@@ -419,7 +425,8 @@ impl Destination for Batch<'_> {
         for (time, scope) in changes.scopes {
             self.scopes.entry(time).or_default().insert(scope);
         }
-        if changes.records > 0 {
+        self.passed_over += changes.diagnostics.passed_over;
+        if changes.records > 0 || changes.diagnostics.passed_over > 0 {
             self.records_read += changes.records as u64;
             self.last_used_decoder = Some(self.decoder.decoder.clone());
         }
@@ -440,6 +447,7 @@ pub struct BatchSummary {
     load: RecentLoad,
     last_change_id: i64,
     records_read: u64,
+    passed_over: u64,
     warnings: Vec<String>,
     began: Instant,
 }
@@ -459,6 +467,7 @@ impl BatchSummary {
         }
         report.files += files;
         report.read += self.records_read;
+        report.passed_over += self.passed_over;
         report.journaled += changes;
         report.rejected += rejects;
         report.warnings.extend(self.warnings);

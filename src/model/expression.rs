@@ -21,6 +21,7 @@ use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr, Ident, UnaryOp
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
+use itertools::Itertools;
 
 use super::arrays::{field, find_column, same_name};
 use super::names::check_columns;
@@ -34,6 +35,7 @@ const STACK_BYTES_PER_CHARACTER: usize = 24 << 10;
 static SESSION: LazyLock<SessionState> = LazyLock::new(|| SessionContext::new().state());
 
 /// A column's name or a SQL expression. Names ignore letter case, and a missing column is NULL.
+/// A path such as `address.city` is the name of one column.
 #[derive(Debug)]
 pub struct Expression {
     option: String,
@@ -68,7 +70,7 @@ impl Expression {
         // A name with spaces in it is no SQL, but what the user means is clear.
         let is_name = text.chars().all(|c| c.is_alphanumeric() || matches!(c, ' ' | '_' | '$'));
         match with_stack_for(text.len(), || parse_sql(&text)) {
-            Ok(Expr::Identifier(name)) => expression.columns.push(name.value),
+            Ok(tree) if let Some(name) = column_name(&tree) => expression.columns.push(name),
             Err(_) if is_name && !text.trim().is_empty() => expression.columns.push(text.trim().into()),
             Err(error) => return Err(expression.invalid(error)),
             Ok(mut tree) => {
@@ -157,14 +159,18 @@ impl Expression {
 
     /// Evaluates a condition. NULL counts as false, and text such as `true`, `Y` or `0` as what it says.
     pub fn test(&self, batch: &RecordBatch) -> Result<BooleanArray> {
+        let answers = self.test_or_null(batch)?;
+        if answers.null_count() > 0 {
+            return Ok(arrow::compute::prep_null_mask_filter(&answers));
+        }
+        Ok(answers)
+    }
+
+    /// As [`test`](Self::test), but NULL stays.
+    pub fn test_or_null(&self, batch: &RecordBatch) -> Result<BooleanArray> {
         let strict = CastOptions { safe: false, ..CastOptions::default() };
         let answers = cast_with_options(&self.evaluate(batch)?, &DataType::Boolean, &strict);
-        let answers = answers.map_err(|error| self.failed(error))?;
-        let answers = answers.as_boolean();
-        if answers.null_count() > 0 {
-            return Ok(arrow::compute::prep_null_mask_filter(answers));
-        }
-        Ok(answers.clone())
+        Ok(answers.map_err(|error| self.failed(error))?.as_boolean().clone())
     }
 
     fn plan(&self, tree: &Expr, schema: &Schema) -> Result<Arc<dyn PhysicalExpr>> {
@@ -222,17 +228,25 @@ fn parse_sql(text: &str) -> Result<Expr, ParserError> {
     Ok(tree)
 }
 
+fn column_name(node: &Expr) -> Option<String> {
+    match node {
+        Expr::Identifier(name) => Some(name.value.clone()),
+        Expr::CompoundIdentifier(path) => Some(path.iter().map(|name| &name.value).join(".")),
+        _ => None,
+    }
+}
+
 /// Renames each column to `c<number>`, so that any name is safe in SQL, and returns the names in that order.
 fn number_columns(tree: &mut Expr) -> Vec<String> {
     let mut columns: Vec<String> = Vec::new();
     let _ = ast::visit_expressions_mut(tree, |node| {
-        if let Expr::Identifier(name) = node {
-            let known = columns.iter().position(|column| same_name(column, &name.value));
+        if let Some(name) = column_name(node) {
+            let known = columns.iter().position(|column| same_name(column, &name));
             let number = known.unwrap_or(columns.len());
             if known.is_none() {
-                columns.push(name.value.clone());
+                columns.push(name);
             }
-            *name = Ident::new(format!("c{number}"));
+            *node = Expr::Identifier(Ident::new(format!("c{number}")));
         }
         ControlFlow::<()>::Continue(())
     });

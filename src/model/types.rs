@@ -209,6 +209,13 @@ pub fn type_name(data_type: &DataType) -> String {
     }
 }
 
+/// A column's name as users write it in `types`.
+pub fn toml_key(name: &str) -> String {
+    let is_bare =
+        !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'));
+    if is_bare { name.into() } else { serde_json::Value::from(name).to_string() }
+}
+
 pub fn list_of(item: DataType) -> DataType {
     DataType::List(Arc::new(field("element", item)))
 }

@@ -19,9 +19,22 @@ use crate::storage::Location;
 
 const DOWNLOAD_BYTES: u64 = 16 << 20;
 const PARQUET_START: &[u8] = b"PAR1\x15";
+const AVRO_START: &[u8] = b"Obj\x01";
 const GZIP_START: &[u8] = &[0x1F, 0x8B];
 const ZSTD_START: &[u8] = &[0x28, 0xB5, 0x2F, 0xFD];
 const ZIP_START: &[u8] = b"PK\x03\x04";
+/// Enough to tell every kind of file by.
+const START_BYTES: u64 = 10;
+/// Kinds of files that are recognised only to be refused: how each starts, what it is, and what to do.
+const UNREADABLE_KINDS: [(&[u8], &str, &str); 7] = [
+    (b"\xD0\xCF\x11\xE0", "an .xls workbook, or one with a password", "save it as .xlsx without a password"),
+    (b"ORC\x0A\x06", "an ORC file", "write it as Parquet"),
+    (b"ARROW1\0", "an Arrow file", "write it as Parquet"),
+    (b"\xFD7zXZ\0", "compressed with xz", "unpack it, or use gzip or zstd"),
+    (b"BZh91AY&SY", "compressed with bzip2", "unpack it, or use gzip or zstd"),
+    (b"\x04\x22\x4D\x18", "compressed with LZ4", "unpack it, or use gzip or zstd"),
+    (b"\xFF\x06\0\0sNaPpY", "compressed with Snappy", "unpack it, or use gzip or zstd"),
+];
 
 /// Hears of each stretch of stored bytes that is read.
 pub type ReadListener = Arc<dyn Fn(u64) + Send + Sync>;
@@ -63,6 +76,22 @@ pub enum Content {
     /// Decompressed, and in UTF-8 if the file named its encoding.
     Text(Box<dyn Read + Send>),
     Parquet(LocalFile),
+    Avro(LocalFile),
+    /// Any ZIP archive, since only its parts tell whether it is an `.xlsx` file.
+    Workbook(LocalFile),
+}
+
+/// For a file with this `start` that is no text, and is read at any place: what to make of it.
+fn binary_content(start: &[u8]) -> Option<fn(LocalFile) -> Content> {
+    if start.starts_with(PARQUET_START) {
+        Some(Content::Parquet)
+    } else if start.starts_with(AVRO_START) {
+        Some(Content::Avro)
+    } else if start.starts_with(ZIP_START) {
+        Some(Content::Workbook)
+    } else {
+        None
+    }
 }
 
 /// A file on the local disk that can be read at any place: the feed's own, or a copy of it.
@@ -128,11 +157,11 @@ impl SourceFile {
         Ok((version != self.version).then(|| Self { version, ..self.clone() }))
     }
 
-    /// XXH3-64 of the content: of the text as [`open`](Self::open) gives it, or of a Parquet file's bytes.
+    /// XXH3-64 of the content: of the text as [`open`](Self::open) gives it, or else of the file's bytes.
     pub fn digest(&self, encoding: Option<&'static Encoding>) -> Result<u64> {
         match self.open(encoding, Arc::new(|_| ()))? {
             Content::Text(text) => digest_of(text),
-            Content::Parquet(file) => file.digest(),
+            Content::Parquet(file) | Content::Avro(file) | Content::Workbook(file) => file.digest(),
         }
     }
 
@@ -140,13 +169,9 @@ impl SourceFile {
         let mut stored = BufReader::new(Counted { inner: self.stored_bytes()?, on_read });
         let start = stored.fill_buf()?;
         if let FileAddress::Disk(path) = &self.address
-            && start.starts_with(PARQUET_START)
+            && let Some(content) = binary_content(start)
         {
-            return Ok(Content::Parquet(LocalFile {
-                path: path.clone(),
-                version: self.version.clone(),
-                _copy: None,
-            }));
+            return Ok(content(LocalFile { path: path.clone(), version: self.version.clone(), _copy: None }));
         }
         let mut bytes: Box<dyn Read + Send> = if start.starts_with(GZIP_START) {
             Box::new(flate2::bufread::MultiGzDecoder::new(stored))
@@ -156,17 +181,16 @@ impl SourceFile {
             Box::new(stored)
         };
         let mut start = Vec::new();
-        bytes.by_ref().take(PARQUET_START.len() as u64).read_to_end(&mut start)?;
+        bytes.by_ref().take(START_BYTES).read_to_end(&mut start)?;
         let mut bytes = Read::chain(io::Cursor::new(start.clone()), bytes);
-        if start.starts_with(ZIP_START) {
-            return Err(Error::input("this is a ZIP archive or an Excel workbook")
-                .with_hint("unpack it, or save the sheet as CSV"));
+        if let Some((_, kind, remedy)) = UNREADABLE_KINDS.iter().find(|(mark, ..)| start.starts_with(mark)) {
+            return Err(Error::input(format!("this is {kind}, which cannot be read")).with_hint(*remedy));
         }
-        if start == PARQUET_START {
+        if let Some(content) = binary_content(&start) {
             let mut copy = NamedTempFile::new()?;
             io::copy(&mut bytes, &mut copy)?;
             let version = FileVersion::on_disk(&copy.as_file().metadata()?)?;
-            return Ok(Content::Parquet(LocalFile {
+            return Ok(content(LocalFile {
                 path: copy.path().to_owned(),
                 version,
                 _copy: Some(Arc::new(copy)),

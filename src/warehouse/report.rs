@@ -37,6 +37,8 @@ pub struct FeedReport {
     pub read: u64,
     /// Changes that went into the journal.
     pub journaled: u64,
+    /// Records that failed the feed's `where`.
+    pub passed_over: u64,
     /// Bad records that were set aside.
     pub rejected: u64,
     /// Keys that `on_delete` or `owned_by` erased.

@@ -10,19 +10,45 @@ use serde_json::{Value, json};
 
 use crate::error::Result;
 use crate::format::connect::ConnectSchema;
+use crate::format::decoder::Decoder;
+use crate::format::row_schema::{ColumnTypes, SchemaNode, column_types};
 use crate::model::types::ColumnType;
 
 /// How many levels of nested arrays are followed.
 const MAX_DEPTH: usize = 16;
 
 /// The last of `texts` is the schema itself, and the others are those that it refers to.
-pub fn of_schema(texts: &[String]) -> Result<Vec<(String, ColumnType)>> {
+pub fn of_schema(texts: &[String], decoder: &Decoder) -> Result<ColumnTypes> {
     let schemas = texts.iter().map(|text| serde_json::from_str(text)).collect::<Result<Vec<Value>, _>>()?;
     let mut named_types = NamedTypes::default();
     for schema in &schemas {
         named_types.add_all_in(schema);
     }
-    Ok(schemas.last().map(|root| named_types.columns(root)).unwrap_or_default())
+    let root = Node { schema: schemas.last().unwrap_or(&Value::Null), named_types: &named_types };
+    Ok(column_types(&root, decoder))
+}
+
+#[derive(Clone)]
+struct Node<'a> {
+    schema: &'a Value,
+    named_types: &'a NamedTypes<'a>,
+}
+
+impl SchemaNode for Node<'_> {
+    fn members(&self) -> Vec<(String, Self)> {
+        let schema = self.named_types.resolve(self.schema);
+        let record = self.named_types.resolve(schema.get("items").unwrap_or(schema));
+        let mut members = Vec::new();
+        for field in items_of(&record["fields"]) {
+            let name = field["name"].as_str().unwrap_or_default();
+            members.push((name.into(), Self { schema: &field["type"], ..*self }));
+        }
+        members
+    }
+
+    fn column_type(&self) -> Option<ColumnType> {
+        Some(self.named_types.column_type(self.schema, 0))
+    }
 }
 
 /// The records, enums and fixed types that schemas define, by their names without the namespace.
@@ -54,25 +80,6 @@ impl<'a> NamedTypes<'a> {
         let schema = if let [only] = branches[..] { only } else { schema };
         let definition = schema.as_str().and_then(|name| self.definitions.get(without_namespace(name)));
         definition.copied().unwrap_or(schema)
-    }
-
-    fn fields(&self, record: &'a Value) -> &'a [Value] {
-        items_of(&self.resolve(record)["fields"])
-    }
-
-    /// Those of the row in an envelope, or else of the record itself.
-    fn columns(&self, record: &'a Value) -> Vec<(String, ColumnType)> {
-        let fields = self.fields(record);
-        let row = self.row_in_envelope(fields).unwrap_or(fields);
-        row.iter()
-            .filter_map(|field| Some((field["name"].as_str()?.into(), self.column_type(&field["type"], 0))))
-            .collect()
-    }
-
-    fn row_in_envelope(&self, fields: &'a [Value]) -> Option<&'a [Value]> {
-        let find = |name: &str| fields.iter().find(|field| field["name"] == name);
-        let row = self.fields(&find("after")?["type"]);
-        if find("before").is_some() && !row.is_empty() { Some(row) } else { None }
     }
 
     fn column_type(&self, schema: &'a Value, depth: usize) -> ColumnType {

@@ -6,6 +6,8 @@ use apache_avro::types::Value as Avro;
 use base64::Engine;
 use serde::ser::{Error, Serialize, Serializer};
 
+use crate::format::json::non_finite_word;
+
 pub struct ConnectJson<'a>(pub &'a Avro);
 
 impl Serialize for ConnectJson<'_> {
@@ -49,17 +51,6 @@ impl Serialize for ConnectJson<'_> {
 
 fn to_base64(bytes: &[u8]) -> String {
     base64::prelude::BASE64_STANDARD.encode(bytes)
-}
-
-/// JSON has no numbers for these.
-fn non_finite_word(number: f64) -> &'static str {
-    if number.is_nan() {
-        "NaN"
-    } else if number > 0.0 {
-        "Infinity"
-    } else {
-        "-Infinity"
-    }
 }
 
 /// In the form of ISO 8601.

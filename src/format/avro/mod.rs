@@ -1,41 +1,44 @@
-//! Translates Avro messages to JSON as Kafka Connect would write it.
+//! Translates Avro messages and files to JSON as Kafka Connect would write it.
 //!
 //! That way each format needs only its one JSON parser. JSON loses the types, so they are read from the
 //! schema and passed on beside it.
 
 mod columns;
+mod file;
 mod json;
 mod names;
 
 use std::fmt::Display;
 use std::io::Read;
-use std::sync::Arc;
 
 use apache_avro::reader::datum::GenericDatumReader;
 
+pub use self::columns::of_schema as column_types;
+pub use self::file::{Slice, slices};
 use self::json::ConnectJson;
+use super::decoder::Decoder;
+use super::row_schema::ColumnTypes;
 use crate::error::{Error, Result};
-use crate::model::types::ColumnType;
 
-/// No value in a message may claim more bytes than this.
+/// No value, and no block of a file, may claim more bytes than this.
 const MAX_ALLOCATION: usize = 64 << 20;
 
 /// The schema that a message was written with.
 pub struct WriterSchema {
     root: apache_avro::Schema,
     references: Vec<apache_avro::Schema>,
-    columns: Arc<[(String, ColumnType)]>,
+    columns: ColumnTypes,
 }
 
 impl WriterSchema {
     /// The last of `texts` is the schema itself, and the others are those that it refers to.
-    pub fn parse(texts: &[String]) -> Result<Self> {
+    pub fn parse(texts: &[String], decoder: &Decoder) -> Result<Self> {
         apache_avro::util::max_allocation_bytes(MAX_ALLOCATION);
         names::allow_any();
         let (root, references) = texts.split_last().ok_or_else(|| unreadable_schema("it is empty"))?;
         let (root, references) =
             apache_avro::Schema::parse_str_with_list(root, references).map_err(unreadable_schema)?;
-        Ok(Self { root, references, columns: columns::of_schema(texts)?.into() })
+        Ok(Self { root, references, columns: columns::of_schema(texts, decoder)? })
     }
 }
 
@@ -51,28 +54,45 @@ impl<'a> AvroReader<'a> {
         let reader = GenericDatumReader::builder(&schema.root)
             .writer_schemata(all_schemas)
             .and_then(|builder| builder.build())
-            .map_err(|error| invalid("the message's Avro schema cannot be used", error))?;
+            .map_err(|error| invalid("the Avro schema cannot be used", error))?;
         Ok(Self { schema, reader })
     }
 
-    pub fn columns(&self) -> Arc<[(String, ColumnType)]> {
+    pub fn columns(&self) -> ColumnTypes {
         self.schema.columns.clone()
     }
 
     pub fn to_json(&self, bytes: &[u8]) -> Result<String> {
+        let mut line = Vec::new();
+        self.write_json_lines(bytes, 1, &mut line).map_err(schema_mismatch)?;
+        line.pop();
+        String::from_utf8(line).map_err(schema_mismatch)
+    }
+
+    /// Translates the `count` values that make up `bytes`, each to one line.
+    fn write_json_lines(
+        &self,
+        bytes: &[u8],
+        count: u64,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Box<dyn std::error::Error>> {
         // apache-avro takes the end of the input for a NULL, so a byte is added, which must be left over.
         let mut input = bytes.chain(&[0][..]);
-        let value = self.reader.read_value(&mut input).map_err(schema_mismatch)?;
+        for _ in 0..count {
+            let value = self.reader.read_value(&mut input)?;
+            serde_json::to_writer(&mut *out, &ConnectJson(&value))?;
+            out.push(b'\n');
+        }
         let (unread, padding) = input.into_inner();
         if !unread.is_empty() || padding.is_empty() {
-            return Err(schema_mismatch("it is too long or too short"));
+            return Err("it is too long or too short".into());
         }
-        Ok(serde_json::to_string(&ConnectJson(&value))?)
+        Ok(())
     }
 }
 
 fn unreadable_schema(reason: impl Display) -> Error {
-    invalid("the message's Avro schema cannot be read", reason)
+    invalid("the Avro schema cannot be read", reason)
 }
 
 fn schema_mismatch(reason: impl Display) -> Error {

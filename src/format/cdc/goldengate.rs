@@ -9,9 +9,12 @@ use crate::format::collector::{ChangeMetadata, Collector};
 use crate::format::json::{Fields, JsonCursor, get_field};
 use crate::format::json_records::RecordParser;
 use crate::format::records::Problem;
+use crate::format::scalar::Value;
 use crate::format::table_filter::TableName;
 use crate::model::change::Op;
 use crate::model::order::push_wide_integer;
+
+const MISSING_FLAG: &str = "_isMissing";
 
 #[derive(Default)]
 pub struct GoldenGate<'a> {
@@ -25,6 +28,8 @@ pub struct GoldenGate<'a> {
 impl<'a> RecordParser<'a> for GoldenGate<'a> {
     fn parse(&mut self, json: &mut JsonCursor<'a>, out: &mut Collector) -> Result<(), Problem> {
         json.read_nested_fields(&mut self.top, [("before", &mut self.before), ("after", &mut self.after)])?;
+        drop_missing_columns(&mut self.before);
+        drop_missing_columns(&mut self.after);
         let top = &self.top;
         if top.is_empty() {
             return Ok(());
@@ -57,6 +62,16 @@ impl<'a> RecordParser<'a> for GoldenGate<'a> {
             .collect();
         self.after.extend(unchanged_key);
         out.push_update(&metadata, &self.before, &self.after)
+    }
+}
+
+/// Avro cannot leave a column out, so there each has a flag beside it that says whether it was sent.
+fn drop_missing_columns(image: &mut Fields) {
+    let flags: Fields = image.extract_if(.., |(name, _)| name.ends_with(MISSING_FLAG)).collect();
+    for (flag, is_missing) in flags {
+        if is_missing == Value::Bool(true) {
+            image.retain(|(name, _)| flag.strip_suffix(MISSING_FLAG) != Some(name));
+        }
     }
 }
 

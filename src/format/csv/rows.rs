@@ -5,87 +5,106 @@
 
 use std::ops::{ControlFlow, Range};
 
-use csv::{ByteRecord, Reader, ReaderBuilder, StringRecord};
+use csv::{Reader, ReaderBuilder};
 
-use super::unquoted;
-use crate::error::{Error, Result};
+use super::{quoted, unquoted};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Syntax {
+    pub delimiter: u8,
+    /// The character before a quote inside quotes. A doubled quote counts as one in any case.
+    pub escape: Option<u8>,
+}
 
 pub struct Row<'a> {
-    /// The bytes of the text that it takes up. They may include its line break.
+    /// The bytes of the text that it takes up, without its line break.
     pub start: usize,
     pub end: usize,
     pub lines_before: i64,
     pub cells: &'a [&'a str],
+    /// For each cell, or empty if the text has no quotes.
+    pub is_quoted: &'a [bool],
+    pub fault: Option<QuoteFault>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum QuoteFault {
+    /// The row runs to the end of the text.
+    NeverClosed,
+    TextAfterQuote,
+}
+
+impl Syntax {
+    /// For the top of a file, which may be in any encoding and stop anywhere.
+    pub fn reader(self, bytes: &[u8]) -> Reader<&[u8]> {
+        let mut builder = ReaderBuilder::new();
+        builder
+            .has_headers(false)
+            .flexible(true)
+            .delimiter(self.delimiter)
+            .escape(self.escape)
+            .from_reader(bytes)
+    }
+
+    #[inline]
+    pub fn ends_cell(self, byte: u8) -> bool {
+        byte == self.delimiter || byte == b'\n' || byte == b'\r'
+    }
+
+    pub fn can_escape(self, byte: u8) -> bool {
+        byte == b'"' || Some(byte) == self.escape || self.ends_cell(byte)
+    }
+
+    #[inline]
+    pub fn find_quote_or_escape(self, bytes: &[u8]) -> Option<usize> {
+        memchr::memchr2(b'"', self.escape.unwrap_or(b'"'), bytes)
+    }
+
+    pub fn has_no_values(self, text: &[u8]) -> bool {
+        text.iter().all(|&byte| byte == self.delimiter || byte.is_ascii_whitespace())
+    }
 }
 
 /// Passes each row to `visit` until that breaks off. An empty line is no row.
-pub fn for_each_row(text: &str, delimiter: u8, visit: impl FnMut(Row) -> ControlFlow<()>) -> Result<()> {
-    // This is the only use of the fast path. The csv crate reads any text.
+pub fn for_each_row(text: &str, syntax: Syntax, visit: impl FnMut(Row) -> ControlFlow<()>) {
+    // This is the only use of the fast path. The other reads any text.
     if memchr::memchr(b'"', text.as_bytes()).is_none() {
-        unquoted::for_each_row(text, delimiter, visit);
-        return Ok(());
+        unquoted::for_each_row(text, syntax.delimiter, visit);
+    } else {
+        quoted::for_each_row(text, syntax, visit);
     }
-    for_each_row_with_csv_crate(text, delimiter, visit)
-}
-
-pub fn for_each_row_with_csv_crate(
-    text: &str,
-    delimiter: u8,
-    mut visit: impl FnMut(Row) -> ControlFlow<()>,
-) -> Result<()> {
-    let bytes = text.as_bytes();
-    let mut reader = csv_reader(bytes, delimiter);
-    let mut record = StringRecord::new();
-    let mut previous = 0..0;
-    let mut lines_before = 0;
-    while reader.read_record(&mut record).map_err(|error| Error::input(error.to_string()))? {
-        // The reader's own start of a record lies before the empty lines that it passed over.
-        let line_breaks = bytes[previous.end..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n'));
-        let start = previous.end + line_breaks.count();
-        let end = reader.position().byte() as usize;
-        lines_before += memchr::memchr_iter(b'\n', &bytes[previous.start..start]).count() as i64;
-        let cells: Vec<_> = record.iter().collect();
-        if visit(Row { start, end, lines_before, cells: &cells }).is_break() {
-            break;
-        }
-        previous = start..end;
-    }
-    Ok(())
-}
-
-pub fn csv_reader(bytes: &[u8], delimiter: u8) -> Reader<&[u8]> {
-    ReaderBuilder::new().has_headers(false).flexible(true).delimiter(delimiter).from_reader(bytes)
 }
 
 /// The text of the row that `text` starts with.
-pub fn first_record(text: &str, delimiter: u8) -> Option<&str> {
-    let mut reader = csv_reader(text.as_bytes(), delimiter);
-    reader.read_byte_record(&mut ByteRecord::new()).ok()?;
-    text.get(..reader.position().byte() as usize).map(str::trim_end)
+pub fn first_record(text: &str, syntax: Syntax) -> Option<&str> {
+    let mut record = None;
+    quoted::for_each_row(text, syntax, |row| {
+        record = Some(text[row.start..row.end].trim_end());
+        ControlFlow::Break(())
+    });
+    record
 }
 
 /// The end of the last whole record in `bytes`, and whether a quoted cell is still open after it.
 ///
 /// It visits only the quotes, and searches the stretches between quoted cells for a line break.
-pub fn last_boundary(bytes: &[u8], delimiter: u8) -> (Option<usize>, bool) {
-    let ends_cell = |byte: u8| byte == delimiter || byte == b'\n' || byte == b'\r';
+pub fn last_boundary(bytes: &[u8], syntax: Syntax) -> (Option<usize>, bool) {
     let mut boundary = None;
     let mut unquoted_start = 0;
-    let mut is_in_quotes = false;
-    for quote in memchr::memchr_iter(b'"', bytes) {
-        if is_in_quotes {
-            is_in_quotes = false;
-            unquoted_start = quote + 1;
-        } else if quote == unquoted_start || ends_cell(bytes[quote - 1]) {
-            // A quote opens a cell only at its start. Right after a closing one, it is a doubled quote.
-            is_in_quotes = true;
-            boundary = last_line_end(bytes, unquoted_start..quote).or(boundary);
+    let mut position = 0;
+    while let Some(offset) = memchr::memchr(b'"', &bytes[position..]) {
+        let quote = position + offset;
+        position = quote + 1;
+        // A quote opens a cell only at its start.
+        if quote > 0 && !syntax.ends_cell(bytes[quote - 1]) {
+            continue;
         }
+        boundary = last_line_end(bytes, unquoted_start..quote).or(boundary);
+        let Some(closing) = quoted::closing_quote(bytes, position, syntax) else { return (boundary, true) };
+        position = closing.position + 1;
+        unquoted_start = position;
     }
-    if !is_in_quotes {
-        boundary = last_line_end(bytes, unquoted_start..bytes.len()).or(boundary);
-    }
-    (boundary, is_in_quotes)
+    (last_line_end(bytes, unquoted_start..bytes.len()).or(boundary), false)
 }
 
 /// The position after the last line break `within` the bytes.
@@ -104,27 +123,30 @@ fn last_line_end(bytes: &[u8], within: Range<usize>) -> Option<usize> {
 mod tests {
     use super::*;
 
-    fn records(bytes: &[u8]) -> Vec<ByteRecord> {
-        csv_reader(bytes, b',').into_byte_records().map(Result::unwrap).collect()
+    const COMMAS: Syntax = Syntax { delimiter: b',', escape: None };
+
+    fn records(bytes: &[u8], syntax: Syntax) -> Vec<csv::ByteRecord> {
+        syntax.reader(bytes).into_byte_records().map(Result::unwrap).collect()
     }
 
     #[test]
     fn a_line_break_in_quotes_is_no_boundary() {
-        assert_eq!(last_boundary(b"1,a\n2,\"b\"\"\nc", b','), (Some(4), true));
-        assert_eq!(last_boundary(b"1,5\" disk\n2,\"b\nc\"\n3", b','), (Some(18), false));
-        assert_eq!(last_boundary(b"1,a\r", b','), (None, false));
+        assert_eq!(last_boundary(b"1,a\n2,\"b\"\"\nc", COMMAS), (Some(4), true));
+        assert_eq!(last_boundary(b"1,5\" disk\n2,\"b\nc\"\n3", COMMAS), (Some(18), false));
+        assert_eq!(last_boundary(b"1,a\r", COMMAS), (None, false));
     }
 
     #[test]
     fn the_csv_crate_reads_the_same_rows_after_a_cut_at_the_boundary() {
-        let alphabet = b"aab,,\"\"\n\r";
+        let alphabet = b"aab\\,,\"\"\n\r";
         let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..500 {
+        for round in 0..1000 {
+            let syntax = if round % 2 == 0 { COMMAS } else { Syntax { escape: Some(b'\\'), ..COMMAS } };
             let bytes: Vec<u8> = (0..40).map(|_| alphabet[random.usize(..alphabet.len())]).collect();
-            let (boundary, _) = last_boundary(&bytes[..random.usize(..=bytes.len())], b',');
+            let (boundary, _) = last_boundary(&bytes[..random.usize(..=bytes.len())], syntax);
             let (before, after) = bytes.split_at(boundary.unwrap_or(0));
-            let rejoined = [records(before), records(after)].concat();
-            assert_eq!(rejoined, records(&bytes), "{}", bytes.escape_ascii());
+            let rejoined = [records(before, syntax), records(after, syntax)].concat();
+            assert_eq!(rejoined, records(&bytes, syntax), "{}", bytes.escape_ascii());
         }
     }
 }

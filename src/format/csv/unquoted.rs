@@ -1,7 +1,7 @@
 //! The fast path for CSV text that has no quote in it.
 //!
-//! Without quotes there is nothing to unescape, so the cells can borrow from the text, where the csv
-//! crate would copy them. Only [`rows::for_each_row`](super::rows::for_each_row) calls this.
+//! Without quotes there is nothing to unescape, and every delimiter ends a cell. So those can be
+//! found many bytes at a time. Only [`rows::for_each_row`](super::rows::for_each_row) calls this.
 
 use std::ops::ControlFlow;
 
@@ -20,7 +20,9 @@ pub fn for_each_row(text: &str, delimiter: u8, mut visit: impl FnMut(Row) -> Con
             cell_start = start + offset + 1;
         });
         cells.push(&text[cell_start..end]);
-        if end > start && visit(Row { start, end, lines_before, cells: &cells }).is_break() {
+        if end > start
+            && visit(Row { start, end, lines_before, cells: &cells, is_quoted: &[], fault: None }).is_break()
+        {
             break;
         }
         lines_before += i64::from(bytes.get(end) == Some(&b'\n'));
@@ -55,7 +57,8 @@ fn zero_bytes(word: u64) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::format::csv::rows::for_each_row_with_csv_crate;
+    use crate::format::csv::quoted;
+    use crate::format::csv::rows::Syntax;
 
     #[derive(Debug, PartialEq)]
     struct OwnedRow {
@@ -76,10 +79,12 @@ mod tests {
     }
 
     #[test]
-    fn it_reads_the_rows_that_the_csv_crate_does() {
+    fn it_reads_the_rows_that_the_general_path_does() {
         // The last byte of `¬` differs from a comma only in its high bit, and `-` only in its low bit.
-        let pieces =
-            ["a", "12345", "é", "¬", "-", " ", "\0", "\\", ",", ",", ";", ";", "\t", "|", "\n", "\r\n", "\r"];
+        let pieces = [
+            "a", "\u{feff}", "12345", "é", "¬", "-", " ", "\0", "\\", ",", ",", ";", ";", "\t", "|", "\n",
+            "\r\n", "\r",
+        ];
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..2000 {
             let text: String =
@@ -88,7 +93,9 @@ mod tests {
             let mut rows = Vec::new();
             for_each_row(&text, delimiter, |row| keep(&row, &text, &mut rows));
             let mut expected = Vec::new();
-            for_each_row_with_csv_crate(&text, delimiter, |row| keep(&row, &text, &mut expected)).unwrap();
+            quoted::for_each_row(&text, Syntax { delimiter, escape: None }, |row| {
+                keep(&row, &text, &mut expected)
+            });
             assert_eq!(rows, expected, "{text:?} with {:?}", char::from(delimiter));
         }
     }

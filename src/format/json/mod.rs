@@ -24,6 +24,17 @@ pub fn get_field<'f, 'a>(fields: &'f [(Cow<'a, str>, Value<'a>)], name: &str) ->
     fields.iter().find(|(field_name, _)| field_name == name).map(|(_, value)| value)
 }
 
+/// JSON has no numbers for these, so they are written as strings.
+pub fn non_finite_word(number: f64) -> &'static str {
+    if number.is_nan() {
+        "NaN"
+    } else if number > 0.0 {
+        "Infinity"
+    } else {
+        "-Infinity"
+    }
+}
+
 pub struct JsonCursor<'a> {
     text: &'a str,
     position: usize,

@@ -10,6 +10,7 @@ use arrow::array::{
 };
 use arrow::compute::{cast, filter_record_batch};
 use arrow::datatypes::DataType;
+use itertools::Itertools;
 
 use super::Normalizer;
 use super::timing::Timing;
@@ -26,11 +27,13 @@ pub struct Normalized {
     pub changes: RecordBatch,
     /// In the order of their lines.
     pub bad: Vec<BadRow>,
-    /// The columns that `exclude` dropped.
+    /// The columns that are hidden, or that `exclude` dropped.
     pub excluded: Vec<String>,
 }
 
 pub struct BadRow {
+    /// Its index among the records.
+    pub row: usize,
     pub line: i64,
     pub problem: Problem,
     /// The row's values as JSON, without the excluded ones.
@@ -50,7 +53,7 @@ impl Normalizer<'_> {
         let mut columns = Vec::new();
         let mut excluded = Vec::new();
         for (name, array) in self.named_columns() {
-            if self.decoder.excludes(&name) {
+            if self.decoder.excludes(&name) || self.hidden.contains(&name) {
                 excluded.push(name);
             } else {
                 check_storable_name(&name)?;
@@ -133,8 +136,9 @@ impl Normalizer<'_> {
         let mut problems = std::mem::take(&mut self.bad);
         problems.sort_by_key(|(row, _)| *row);
         let mut bad_rows = Vec::new();
-        for (row, mut problem) in problems {
-            // The row is no change, or was left out for an earlier problem.
+        for of_row in problems.chunk_by(|(a, _), (b, _)| a == b) {
+            let (row, mut problem) = of_row[0].clone();
+            // The row is no change.
             if self.ops[row].is_none() {
                 continue;
             }
@@ -143,16 +147,31 @@ impl Normalizer<'_> {
             if bad_rows.len() as u64 > self.decoder.max_rejects {
                 continue;
             }
-            let is_excluded = problem.column.as_ref().is_some_and(|name| self.decoder.excludes(name));
+            let is_excluded = problem.column.as_ref().is_some_and(|name| self.decoder.conceals(name));
             if is_excluded && problem.value.is_some() {
                 problem.value = Some("(excluded)".into());
             }
+            name_other_bad_columns(&mut problem, &of_row[1..]);
             let key = encoded_key(key, row)?;
             let extract_time = self.extract_times.as_ref().and_then(|times| value_at(times, row));
             let values = row_as_json(columns, row)?;
-            bad_rows.push(BadRow { line: self.lines[row], problem, values, key, extract_time });
+            bad_rows.push(BadRow { row, line: self.lines[row], problem, values, key, extract_time });
         }
         Ok(bad_rows)
+    }
+}
+
+/// Otherwise it would take one failed load to learn of each.
+fn name_other_bad_columns(first: &mut Problem, others: &[(usize, Problem)]) {
+    let with_values = others.iter().map(|(_, problem)| problem).filter(|problem| problem.value.is_some());
+    let names = with_values
+        .filter(|problem| problem.column != first.column)
+        .filter_map(|problem| problem.column.as_ref());
+    let names = names.unique().map(|name| format!("`{name}`")).join(", ");
+    if !names.is_empty() {
+        let hint = first.error.hint().unwrap_or("correct the record and load again");
+        first.error =
+            first.error.clone().with_hint(format!("{hint}. The record also has a bad value in {names}"));
     }
 }
 

@@ -10,6 +10,7 @@ use arrow::compute::nullif;
 use super::Normalizer;
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::decoder::{DerivedColumn, InputKind};
+use crate::format::members::root_of;
 use crate::format::records::Problem;
 use crate::model::arrays::{find_column, same_name};
 use crate::model::change::{Op, with_unsent};
@@ -60,7 +61,8 @@ impl Normalizer<'_> {
 
     /// The records that did not send the column.
     fn unsent_rows(&self, name: &str) -> BooleanBuffer {
-        let is_absent = find_column(self.values.schema_ref(), name).is_none();
+        let is_absent = find_column(self.values.schema_ref(), name).is_none()
+            && !self.absent_members.iter().any(|path| same_name(path, name));
         let every_null_is_unsent = self.decoder.partial || (is_absent && self.absent_means_unsent);
         let nulls = self.column(name).logical_nulls();
         BooleanBuffer::collect_bool(self.rows(), |row| {
@@ -74,7 +76,7 @@ impl Normalizer<'_> {
             return false;
         }
         let listed: Vec<String> = serde_json::from_str(self.unsent.value(row)).unwrap_or_default();
-        listed.iter().any(|column| same_name(column, name))
+        listed.iter().any(|column| same_name(column, name) || same_name(column, root_of(name)))
     }
 
     pub(super) fn apply_conditions(&mut self) -> Result<()> {
@@ -84,7 +86,7 @@ impl Normalizer<'_> {
                 InputKind::Changes | InputKind::ChangesAt(_) | InputKind::Bootstrap(..) => Some(Op::Delete),
                 // The row still shows that there is an extract of its time and scope.
                 InputKind::Extracts(_) => Some(Op::Delete),
-                InputKind::Extract(_) if decoder.has_scope => Some(Op::Delete),
+                InputKind::Extract(_) if !decoder.scope.is_empty() => Some(Op::Delete),
                 // These say that a key is deleted by lacking its row.
                 InputKind::Extract(_) | InputKind::Comparison(_) | InputKind::History { .. } => None,
             };
@@ -120,7 +122,7 @@ impl Normalizer<'_> {
                 Ok(answer) => holds.push(answer.value(0)),
                 Err(error) => {
                     let column = condition.columns().first().cloned();
-                    let problem = Problem { column, ..self.redact(condition, error).into() };
+                    let problem = Problem { column, ..self.decoder.redact(condition, error).into() };
                     self.bad.push((row, problem));
                     holds.push(false);
                 }
@@ -130,18 +132,6 @@ impl Normalizer<'_> {
     }
 
     pub(super) fn evaluate(&self, expression: &Expression) -> Result<ArrayRef> {
-        expression.evaluate(&self.values).map_err(|error| self.redact(expression, error))
-    }
-
-    /// DataFusion's errors quote the value, which must not be shown if it is of an excluded column.
-    fn redact(&self, expression: &Expression, error: Error) -> Error {
-        if error.kind() == ErrorKind::Input
-            && let Some(name) = expression.columns().iter().find(|name| self.decoder.excludes(name))
-        {
-            let option = expression.option();
-            return Error::input(format!("`{option}` failed on a value of the excluded column `{name}`"))
-                .with_hint("make the expression allow for every value, for example with try_cast");
-        }
-        error
+        expression.evaluate(&self.values).map_err(|error| self.decoder.redact(expression, error))
     }
 }

@@ -65,6 +65,8 @@ struct Normalizer<'a> {
     envelope: Option<Envelope>,
     /// Whether a column that the records lack was not sent. Otherwise it is NULL.
     absent_means_unsent: bool,
+    hidden: Vec<String>,
+    absent_members: Vec<String>,
     /// Only for an existing history: the surrogate key that each version had there.
     old_ids: Option<ArrayRef>,
     /// Only for extracts with `time` or `scope`: when each row says that it last changed.
@@ -76,7 +78,7 @@ struct Normalizer<'a> {
 
 impl<'a> Normalizer<'a> {
     fn new(records: Records, context: &DecodeContext<'a>) -> Self {
-        let Records { values, lines, mut envelope, has_header, bad } = records;
+        let Records { values, lines, mut envelope, has_header, bad, hidden, absent_members, .. } = records;
         let decoder = context.decoder;
         let ops = match &mut envelope {
             Some(envelope) => std::mem::take(&mut envelope.ops),
@@ -96,6 +98,8 @@ impl<'a> Normalizer<'a> {
             unsent,
             envelope,
             absent_means_unsent: has_header,
+            hidden,
+            absent_members,
             old_ids: None,
             own_times: None,
             extract_times: None,
@@ -199,6 +203,7 @@ impl<'a> Normalizer<'a> {
         }
         let hint = match nearest(name, &columns) {
             Some(similar) => format!("did you mean `{similar}`?"),
+            None if columns.is_empty() => return Problem::in_column(name, error),
             None => format!("the record has {}", columns.join(", ")),
         };
         Problem::in_column(name, error.with_hint(hint))

@@ -114,7 +114,7 @@ impl<'a> Normalizer<'a> {
         if let Some(time) = &decoder.time {
             let values = self.evaluate(time)?;
             self.own_times = Some(self.converter(time.text()).convert(&values, &INSTANT)?);
-        } else if decoder.has_scope {
+        } else if !decoder.scope.is_empty() {
             self.own_times = Some(new_null_array(&timestamp(), self.rows()));
         }
         Ok(())

@@ -4,23 +4,29 @@
 //! fields, and what its format says about the change. The collector adds columns as new fields turn up,
 //! and starts another batch when the schema changes.
 
+mod selection;
+
 use std::mem::take;
-use std::sync::Arc;
 
-use arrow::array::{BinaryBuilder, RecordBatch, RecordBatchOptions, StringBuilder};
-use arrow::datatypes::Schema;
+use arrow::array::{BinaryBuilder, StringBuilder};
+use itertools::Itertools;
 
+use self::selection::FieldUse;
+pub use self::selection::OuterMember;
 use super::column::ColumnBuilder;
 use super::context::DecodeContext;
 use super::decoder::Decoder;
+use super::filter::Pass;
 use super::json::{Fields, get_field};
-use super::records::{Envelope, ParsedBlock, Problem, Records, UnreadableRecord, too_many_columns};
+use super::records::{
+    Envelope, ParsedBlock, Problem, Records, UnreadableRecord, batch_with_rows, too_many_columns,
+};
 use super::scalar::{Dialect, Value};
 use super::table_filter::TableFilter;
 use crate::error::{Error, Result};
-use crate::model::arrays::{field, same_name};
+use crate::model::arrays::same_name;
 use crate::model::change::{MAX_COLUMNS, Op};
-use crate::model::types::ColumnType;
+use crate::model::types::{ColumnType, toml_key};
 
 /// What a format says about one change, apart from its values: one row of an [`Envelope`].
 #[derive(Debug, Clone, Copy)]
@@ -54,11 +60,18 @@ pub struct Collector<'c> {
     /// Starts as the feed's. A parser adds what it knows of its format's spellings.
     pub dialect: Dialect,
     pub tables: TableFilter<'c>,
+    /// Those of the record at hand. They are added to each of its rows.
+    pub outer_members: Vec<OuterMember>,
     context: &'c DecodeContext<'c>,
     missing_field: MissingField,
+    /// Its verdicts are those that are still to come.
+    pass: Pass<'c>,
+    field_uses: foldhash::HashMap<String, FieldUse>,
 
     /// The line of the record at hand.
     line: i64,
+    /// Where it starts in the block's text. `None` for a message.
+    start: Option<usize>,
     /// The time of its message, for a change that has none of its own.
     message_time: Option<i64>,
     last_op: Option<Op>,
@@ -70,14 +83,17 @@ pub struct Collector<'c> {
     /// The column of each field of the last record. The next most likely has the same, which saves hashing.
     column_by_position: Vec<usize>,
     lines: Vec<i64>,
+    starts: Vec<u32>,
     envelope: Option<EnvelopeBuilder>,
     bad: Vec<(usize, Problem)>,
 
     batches: Vec<Records>,
     unreadable: Vec<UnreadableRecord>,
     problem_count: u64,
-    /// The first column that `derive` computes with although it has fractions and no type.
-    ambiguous_column: Option<String>,
+    /// What is wrong with the block as a whole.
+    failure: Option<Error>,
+    /// The columns that `derive` computes with although they have fractions and no type.
+    ambiguous_columns: Vec<String>,
 }
 
 struct CollectedColumn {
@@ -86,6 +102,8 @@ struct CollectedColumn {
     /// After `rename`.
     name: String,
     is_key: bool,
+    /// Whether it is a member around the row.
+    is_outer: bool,
     values: ColumnBuilder,
 }
 
@@ -94,9 +112,13 @@ impl<'c> Collector<'c> {
         Self {
             dialect: context.decoder.dialect.clone(),
             tables: TableFilter::new(context.decoder.table.as_ref()),
+            outer_members: Vec::new(),
             context,
             missing_field,
+            pass: Pass::Everything,
+            field_uses: Default::default(),
             line: 0,
+            start: None,
             message_time: None,
             last_op: None,
             schema: Vec::new(),
@@ -104,13 +126,19 @@ impl<'c> Collector<'c> {
             column_by_field_name: Default::default(),
             column_by_position: Vec::new(),
             lines: Vec::new(),
+            starts: Vec::new(),
             envelope: (kind == RecordKind::Change).then(EnvelopeBuilder::default),
             bad: Vec::new(),
             batches: Vec::new(),
             unreadable: Vec::new(),
             problem_count: 0,
-            ambiguous_column: None,
+            failure: None,
+            ambiguous_columns: Vec::new(),
         }
+    }
+
+    pub fn in_pass(self, pass: Pass<'c>) -> Self {
+        Self { pass, ..self }
     }
 
     pub fn decoder(&self) -> &'c Decoder {
@@ -122,11 +150,26 @@ impl<'c> Collector<'c> {
         self.line = line;
     }
 
+    /// As [`start_record`](Self::start_record), for one that begins at the byte `start` of the block's text.
+    pub fn start_text_record(&mut self, line: i64, start: usize) {
+        self.line = line;
+        self.start = Some(start);
+    }
+
+    /// Moves on to a later row of the record at hand, past the `skipped` text.
+    pub fn advance_in_record(&mut self, skipped: &str) {
+        if let Some(start) = &mut self.start {
+            *start += skipped.len();
+            self.line += memchr::memchr_iter(b'\n', skipped.as_bytes()).count() as i64;
+        }
+    }
+
     /// As [`start_record`](Self::start_record), for a Kafka message.
     pub fn start_message(&mut self, offset: i64, time: Option<i64>) {
         self.line = offset;
         self.message_time = time;
         self.last_op = None;
+        self.outer_members.clear();
     }
 
     /// That of the last change in the message at hand.
@@ -136,11 +179,14 @@ impl<'c> Collector<'c> {
 
     /// Whether there are so many bad records that the load is sure to stop.
     pub fn has_too_many_rejects(&self) -> bool {
-        self.problem_count > self.decoder().max_rejects
+        self.problem_count > self.decoder().max_rejects || self.failure.is_some()
     }
 
     /// Sets the record at hand aside as unreadable.
     pub fn reject(&mut self, problem: Problem, text: &str) {
+        if self.has_too_many_rejects() {
+            return;
+        }
         self.problem_count += 1;
         self.unreadable.push(UnreadableRecord { line: self.line, text: text.into(), problem });
     }
@@ -199,9 +245,10 @@ impl<'c> Collector<'c> {
         if !self.key_differs(before, after) {
             return self.push(metadata, after);
         }
-        // `before` may hold only the columns that changed.
-        let unchanged = after.iter().filter(|(name, _)| get_field(before, name).is_none());
-        let old_row = before.iter().chain(unchanged).cloned().collect();
+        // `before` may hold only the columns that changed, or in a file with a schema NULL for the others.
+        let changed = before.iter().filter(|(_, value)| !value.is_null());
+        let unchanged = after.iter().filter(|(name, _)| get_field(before, name).is_none_or(Value::is_null));
+        let old_row = changed.chain(unchanged).cloned().collect();
         self.push(&ChangeMetadata { op: Op::Delete, ..*metadata }, &old_row)?;
         self.push(&ChangeMetadata { op: Op::KeyChange, ..*metadata }, after)
     }
@@ -219,19 +266,37 @@ impl<'c> Collector<'c> {
         if metadata.op == Op::Truncate && self.decoder().takes_several_tables {
             return Err(truncate_of_one_table());
         }
+        if matches!(self.pass, Pass::Everything) && self.outer_members.is_empty() {
+            return self.push_row(metadata, fields, fields.len(), None);
+        }
+        self.push_selected(metadata, fields)
+    }
+
+    /// The fields after the first `own_fields` are members around the row. A `failure` makes the row bad.
+    fn push_row(
+        &mut self,
+        metadata: &ChangeMetadata,
+        fields: &Fields,
+        own_fields: usize,
+        failure: Option<Problem>,
+    ) -> Result<(), Problem> {
         self.find_columns(fields)?;
+        if self.decoder().unwrap.is_some() {
+            self.mark_outer_columns(fields.len(), own_fields)?;
+        }
         let row = self.lines.len();
         let has_values = metadata.op.has_values();
         let mut filled_columns = 0;
-        let mut first_problem = None;
+        let problems_before = self.bad.len();
+        self.bad.extend(failure.map(|problem| (row, problem)));
         for ((_, value), &index) in fields.iter().zip(&self.column_by_position) {
             let column = &mut self.columns[index];
             if column.values.len() > row {
-                first_problem.get_or_insert(repeated_field(&column.name));
-            } else if (has_values || column.is_key) && !matches!(value, Value::Unsent) {
+                self.bad.push((row, repeated_field(&column.name)));
+            } else if (has_values || column.is_key || column.is_outer) && !matches!(value, Value::Unsent) {
                 filled_columns += 1;
                 if let Err(error) = column.values.push(value, &self.dialect) {
-                    first_problem.get_or_insert(Problem::with_value(&column.name, value.text(), error));
+                    self.bad.push((row, Problem::with_value(&column.name, value.text(), error)));
                 }
             }
         }
@@ -245,9 +310,27 @@ impl<'c> Collector<'c> {
             self.last_op = Some(metadata.op);
         }
         self.lines.push(self.line);
-        if let Some(problem) = first_problem {
+        if self.decoder().max_rejects > 0 {
+            self.starts.extend(self.start.map(|start| start as u32));
+        }
+        // Until `where` has had its say, a bad value may yet be passed over.
+        if self.bad.len() > problems_before
+            && (self.decoder().filter.is_none() || matches!(self.pass, Pass::Kept(_)))
+        {
             self.problem_count += 1;
-            self.bad.push((row, problem));
+        }
+        Ok(())
+    }
+
+    /// A name may be a field of one row, and a member around the next. Those cannot share a batch.
+    fn mark_outer_columns(&mut self, fields: usize, own_fields: usize) -> Result<()> {
+        for position in 0..fields {
+            let index = self.column_by_position[position];
+            let is_outer = position >= own_fields;
+            if self.columns[index].is_outer != is_outer {
+                self.finish_batch()?;
+                self.columns[index].is_outer = is_outer;
+            }
         }
         Ok(())
     }
@@ -274,7 +357,7 @@ impl<'c> Collector<'c> {
         let mut unsent = Vec::new();
         for column in self.columns.iter_mut().filter(|column| column.values.len() == row) {
             column.values.push_null();
-            if counts_as_unsent {
+            if counts_as_unsent && !column.is_outer {
                 unsent.push(column.name.as_str());
             }
         }
@@ -297,7 +380,7 @@ impl<'c> Collector<'c> {
 
     fn add_column(&mut self, field_name: &str, name: String) -> Result<usize> {
         if self.columns.len() == MAX_COLUMNS {
-            return Err(too_many_columns());
+            return Err(self.failure.insert(too_many_columns()).clone());
         }
         // The changes so far did not send this column. A batch that lacks it says just that.
         if self.missing_field == MissingField::Unsent {
@@ -310,7 +393,13 @@ impl<'c> Collector<'c> {
             values.push_null();
         }
         let is_key = self.decoder().is_key_input(&name);
-        self.columns.push(CollectedColumn { field_name: field_name.into(), name, is_key, values });
+        self.columns.push(CollectedColumn {
+            field_name: field_name.into(),
+            name,
+            is_key,
+            is_outer: false,
+            values,
+        });
         Ok(self.columns.len() - 1)
     }
 
@@ -319,37 +408,40 @@ impl<'c> Collector<'c> {
             return Ok(());
         }
         let decoder = self.decoder();
-        let mut fields = Vec::with_capacity(self.columns.len());
-        let mut arrays = Vec::with_capacity(self.columns.len());
+        let mut columns = Vec::with_capacity(self.columns.len());
+        let mut hidden = Vec::new();
         for column in &mut self.columns {
             if column.values.has_inferred_fractions() && decoder.computes_with(&column.name) {
-                self.ambiguous_column.get_or_insert_with(|| column.name.clone());
+                self.ambiguous_columns.push(column.name.clone());
             }
-            let array = column.values.finish()?;
-            fields.push(field(&column.name, array.data_type().clone()));
-            arrays.push(array);
+            if column.is_outer && !decoder.must_store(&column.name) {
+                hidden.push(column.name.clone());
+            }
+            columns.push((column.name.as_str(), column.values.finish()?));
         }
-        let options = RecordBatchOptions::new().with_row_count(Some(self.lines.len()));
-        let envelope = self.envelope.as_mut().map(EnvelopeBuilder::finish);
+        let values = batch_with_rows(columns, self.lines.len())?;
         self.batches.push(Records {
-            values: RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &options)?,
-            lines: take(&mut self.lines),
-            envelope,
+            envelope: self.envelope.as_mut().map(EnvelopeBuilder::finish),
             has_header: self.missing_field == MissingField::Unsent,
-            bad: take(&mut self.bad),
+            starts: take(&mut self.starts),
+            hidden,
+            ..Records::plain(values, take(&mut self.lines), take(&mut self.bad))
         });
         Ok(())
     }
 
     pub fn finish(mut self) -> Result<ParsedBlock> {
+        if let Some(error) = self.failure {
+            return Err(error.at(format!("line {}", self.line)));
+        }
         self.finish_batch()?;
-        if let Some(name) = &self.ambiguous_column {
-            return Err(ambiguous_number_type(name, self.decoder()));
+        if !self.ambiguous_columns.is_empty() && !matches!(self.pass, Pass::FilterInputs(_)) {
+            return Err(ambiguous_number_types(&self.ambiguous_columns, self.decoder()));
         }
         Ok(ParsedBlock {
-            records: self.batches,
             unreadable: self.unreadable,
             tables: self.tables.into_seen(),
+            ..ParsedBlock::of(self.batches)
         })
     }
 }
@@ -404,10 +496,12 @@ fn repeated_field(name: &str) -> Problem {
 }
 
 /// SQL divides and prints 7 and 7.0 differently, and which of them a 7 is would depend on its batch.
-fn ambiguous_number_type(name: &str, decoder: &Decoder) -> Error {
-    let first_step = if decoder.derives(name) { "derive under another name, and " } else { "" };
-    let hint =
-        format!("{first_step}add types = {{ {name} = \"double\" }}, or a decimal such as \"decimal(12,2)\"");
-    Error::usage(format!("`derive` computes with `{name}`, which has fractions and no declared type"))
-        .with_hint(hint)
+fn ambiguous_number_types(names: &[String], decoder: &Decoder) -> Error {
+    let is_replaced = names.iter().any(|name| decoder.derives(name));
+    let first_step = if is_replaced { "derive under another name, and " } else { "" };
+    let types = names.iter().unique().map(|name| format!("{} = \"double\"", toml_key(name))).join(", ");
+    let listed = names.iter().unique().map(|name| format!("`{name}`")).join(", ");
+    let verb = if names.iter().all_equal() { "has" } else { "have" };
+    Error::usage(format!("`derive` computes with {listed}, which {verb} fractions and no declared type"))
+        .with_hint(format!("{first_step}add types = {{ {types} }}, or a decimal such as \"decimal(12,2)\""))
 }
