@@ -60,6 +60,9 @@ pub struct Feed {
     pub retain: Option<std::time::Duration>,
     pub owned_by: Option<Owner>,
     pub on_delete: OnDelete,
+    /// The old names in the `rename` of `[defaults.feed]`, which may be meant for other feeds.
+    #[serde(skip)]
+    pub default_renames: Vec<String>,
     /// These options as `scd.toml` has them, with the defaults laid under them.
     #[serde(skip)]
     pub written: toml::Table,

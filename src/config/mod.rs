@@ -79,11 +79,15 @@ impl Config {
         // Read it once with its types, for errors that know their line, and once more to lay over the defaults.
         toml::from_str::<Document<Feed, Dimension>>(text).map_err(invalid)?;
         let document: Document<toml::Table, toml::Table> = toml::from_str(text).map_err(invalid)?;
+        let default_renames = document.defaults.feed.get("rename").and_then(toml::Value::as_table);
+        let default_renames: Vec<_> =
+            default_renames.into_iter().flat_map(toml::Table::keys).cloned().collect();
         let mut config = Self {
             folder,
             warehouse: document.warehouse.unwrap_or_else(|| Template::from("warehouse")),
             feeds: with_defaults(document.feeds, &document.defaults.feed, |feed, written| Feed {
                 written,
+                default_renames: default_renames.clone(),
                 ..feed
             })
             .map_err(invalid)?,

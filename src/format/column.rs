@@ -367,6 +367,6 @@ fn loses_digits() -> Error {
 
 fn unlike_earlier_values(expected: &str) -> Error {
     Error::input(format!("is not {expected} in JSON, as the column's earlier values are")).with_hint(
-        "correct it or an earlier value, or declare the column's type in `types`, which converts what fits",
+        "correct it or an earlier value, or declare the column's type in `types`; \"string\" holds any value",
     )
 }

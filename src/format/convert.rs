@@ -11,6 +11,7 @@ use arrow::datatypes::{DataType, TimeUnit};
 use chrono::DateTime;
 use chrono_tz::Tz;
 
+use super::arrow_json::to_json_texts;
 use super::column::ColumnBuilder;
 use super::records::Problem;
 use super::scalar::{Dialect, Value};
@@ -37,6 +38,7 @@ impl Converter<'_> {
         match source {
             _ if *source == target => Ok(array.clone()),
             DataType::Utf8 => self.parse(array, to, |text| Value::Text(text.into())),
+            _ if source.is_nested() && *to == ColumnType::Text => to_json_texts(array),
             // A number stands for a time or a flag in the same way as in JSON.
             _ if source.is_integer() && !target.is_numeric() => {
                 self.parse(&cast(array, &DataType::Utf8)?, to, |digits| Value::Number(digits))
@@ -51,7 +53,7 @@ impl Converter<'_> {
         let Ok((values, changed_rows)) = cast_exactly(array, to) else {
             let from = type_name(array.data_type());
             let message = format!("column `{}` is {from}, which cannot become {}", self.name, type_name(to));
-            let hint = "change its type in `types`, or leave it out with `exclude`";
+            let hint = "change its type in `types`; \"string\" holds any value";
             return Err(Error::input(message).with_hint(hint));
         };
         for row in changed_rows {

@@ -88,14 +88,16 @@ impl RecordFilter {
     /// One verdict for each of the `records`.
     pub fn judge(&self, records: &Records, decoder: &Decoder) -> Result<Vec<Verdict>> {
         let rows = records.lines.len();
-        let columns = column_names(records.values.schema_ref());
+        let columns = [column_names(records.values.schema_ref()), records.absent_members.clone()].concat();
         if let Err(error) = self.condition.check_columns(&columns) {
             // A dump need not have the columns by which the feed tells its kinds of records apart.
             if !decoder.reading.is_regular() {
                 return Ok(vec![Verdict::Keep; rows]);
             }
             if records.has_header && records.envelope.is_none() {
-                return Err(error);
+                return Err(
+                    error.with_hint("check its spelling; each file must have the columns that `where` reads")
+                );
             }
         }
 

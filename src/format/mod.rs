@@ -53,4 +53,3 @@ pub use normalize::{EndUnit, HistoryEnds};
 pub use records::Reject;
 pub use sample::FileSample;
 pub use split::{Block, Container, FileExtent, FileSplitter};
-pub use workbook::sheet_names;

@@ -1,20 +1,21 @@
 //! Compares a feed's options with the columns that its journal has.
 //!
 //! A load does so before it commits, to catch a misspelt name. It also does so when it opens the
-//! journal, to convert a text column whose type was declared later.
+//! journal, to convert a column to or from text if that was declared later.
 
 use arrow::array::{ArrayRef, AsArray};
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::{DataType, Field, Schema};
 use itertools::Itertools;
 
 use super::convert::Converter;
 use super::decoder::Decoder;
+use crate::config::Format;
 use crate::error::{Error, Result, nearest};
 use crate::model::arrays::same_name;
 use crate::model::change::source_fields;
 use crate::model::names::check_columns;
 use crate::model::number::has_leading_zero;
-use crate::model::types::type_name;
+use crate::model::types::{ColumnType, type_name};
 
 impl Decoder {
     /// Refuses options that name a column which the feed has never had. A column that only some
@@ -55,29 +56,48 @@ impl Decoder {
         names
     }
 
-    /// The columns that `stored` has as text, and that `types` has since declared to be something else.
-    pub fn outdated_columns(&self, stored: &Schema) -> Vec<String> {
-        let has_other_type =
-            |name: &str| self.declared(name).is_some_and(|declared| declared.data_type() != DataType::Utf8);
-        source_fields(stored)
-            .filter(|field| *field.data_type() == DataType::Utf8 && has_other_type(field.name()))
-            .map(|field| field.name().clone())
-            .collect()
+    /// Refuses those of the `old_names` in `rename` that no record has had.
+    pub fn check_renames(&self, old_names: &[&String], seen: &[String]) -> Result<()> {
+        // The formats with audit columns take those out before anything has seen them.
+        let takes_columns_out = matches!(self.format, Format::Dms | Format::SqlServer | Format::Iidr);
+        if takes_columns_out || !self.reading.is_regular() {
+            return Ok(());
+        }
+        let is_known =
+            |name: &str| self.declared(name).is_some() || seen.iter().any(|column| same_name(column, name));
+        let unknown = old_names.iter().copied().filter(|old| !is_known(&self.name_of(old)));
+        check_columns("rename", unknown, seen).map_err(|error| {
+            let earlier_hint = error.hint().unwrap_or_default().trim_end_matches('?');
+            let hint =
+                format!("{earlier_hint}; if only later records have it, declare its new name in `types`");
+            error.with_hint(hint)
+        })
     }
 
-    /// Stored `texts` in their column's declared type. A code such as 007 would lose its zeros, and is refused.
-    pub fn retype(&self, name: &str, texts: &ArrayRef) -> Result<ArrayRef> {
-        let Some(declared) = self.declared(name) else { return Ok(texts.clone()) };
+    /// The columns of `stored` that `types` has since declared to be text, or to be text no longer.
+    pub fn outdated_columns(&self, stored: &Schema) -> Vec<String> {
+        let is_outdated = |field: &&Field| match self.declared(field.name()) {
+            Some(declared) if *field.data_type() == DataType::Utf8 => declared.data_type() != DataType::Utf8,
+            Some(ColumnType::Text) => !field.data_type().is_null(),
+            _ => false,
+        };
+        source_fields(stored).filter(is_outdated).map(|field| field.name().clone()).collect()
+    }
+
+    /// `stored` values in their column's declared type. A code such as 007 would lose its zeros, and is refused.
+    pub fn retype(&self, name: &str, stored: &ArrayRef) -> Result<ArrayRef> {
+        let Some(declared) = self.declared(name) else { return Ok(stored.clone()) };
         let mut bad = Vec::new();
-        let values = Converter { name, dialect: &self.dialect, bad: &mut bad }.convert(texts, declared)?;
+        let values = Converter { name, dialect: &self.dialect, bad: &mut bad }.convert(stored, declared)?;
         if let Some((_, problem)) = bad.first() {
-            return Err(cannot_retype(name, values.data_type(), &problem.reason()));
+            return Err(cannot_retype(name, stored.data_type(), values.data_type(), &problem.reason()));
         }
         if values.data_type().is_numeric()
-            && let Some(code) = texts.as_string::<i32>().iter().flatten().find(|text| has_leading_zero(text))
+            && let Some(texts) = stored.as_string_opt::<i32>()
+            && let Some(code) = texts.iter().flatten().find(|text| has_leading_zero(text))
         {
             let reason = format!("{code:?} would lose its leading zeros");
-            return Err(cannot_retype(name, values.data_type(), &reason));
+            return Err(cannot_retype(name, stored.data_type(), values.data_type(), &reason));
         }
         Ok(values)
     }
@@ -89,7 +109,12 @@ fn suggest_declaring(error: Error) -> Error {
     error.with_hint(hint)
 }
 
-fn cannot_retype(name: &str, to: &DataType, reason: &str) -> Error {
-    Error::input(format!("column `{name}` is stored as text, and cannot become {}: {reason}", type_name(to)))
-        .with_hint("declare it as string, and `derive` a typed column from it under a new name")
+fn cannot_retype(name: &str, from: &DataType, to: &DataType, reason: &str) -> Error {
+    let stored = type_name(from);
+    let shown = if *from == DataType::Utf8 { "text" } else { &stored };
+    Error::input(format!(
+        "column `{name}` is stored as {shown}, and cannot become {}: {reason}",
+        type_name(to)
+    ))
+    .with_hint(format!("declare it as {stored}, and `derive` a typed column from it under a new name"))
 }

@@ -124,7 +124,7 @@ impl Appender {
 
     /// Hands out the ids for a block of `rows` changes like those in `sample`, and makes room for their columns.
     pub fn assign_ids(&mut self, sample: &RecordBatch, rows: usize) -> Result<BlockPlacement> {
-        self.columns.admit(sample)?;
+        self.columns.admit(sample, &self.base)?;
         let first_id = self.state.last_change_id + 1;
         self.state.last_change_id += rows as i64;
         self.state.rows += rows as u64;

@@ -7,6 +7,7 @@ use arrow::array::{ArrayRef, AsArray, Int32Array, Int64Array, RecordBatch, Strin
 use arrow::datatypes::{DataType, Field, Int32Type, Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
+use super::JournalSnapshot;
 use super::sorted_block::SortedBlock;
 use crate::error::{Error, Result};
 use crate::model::arrays::{column, field, find_column, integers, same_name};
@@ -16,7 +17,7 @@ use crate::model::change::{
 use crate::model::gather::repeated;
 use crate::model::sorted::SortedBatch;
 use crate::model::text::show;
-use crate::model::types::{cast_exactly, type_name, widest};
+use crate::model::types::{ColumnType, cast_exactly, toml_key, type_name, widest};
 
 #[derive(Debug, Clone)]
 pub struct JournalColumns {
@@ -27,6 +28,8 @@ pub struct JournalColumns {
     widenings: usize,
     /// The known columns that any admitted change had.
     delivered: HashSet<String>,
+    /// The columns in which any admitted change had a value.
+    filled: HashSet<String>,
 }
 
 impl JournalColumns {
@@ -37,6 +40,7 @@ impl JournalColumns {
             metadata: metadata.map(|field| field.as_ref().clone()).collect(),
             widenings: 0,
             delivered: HashSet::new(),
+            filled: HashSet::new(),
         }
     }
 
@@ -56,14 +60,14 @@ impl JournalColumns {
         self.delivered.contains(name)
     }
 
-    /// Makes room for the columns of `changes`.
-    pub fn admit(&mut self, changes: &RecordBatch) -> Result<()> {
+    /// Makes room for the columns of `changes`, which come after those of `journal`.
+    pub fn admit(&mut self, changes: &RecordBatch, journal: &JournalSnapshot) -> Result<()> {
         let axis = column(changes, change::TIME)?.data_type();
         if self.metadata.is_empty() && changes.num_rows() > 0 {
             self.metadata = metadata_fields(axis).into();
         }
         for index in 0..changes.num_columns() {
-            self.admit_column(changes, index)?;
+            self.admit_column(changes, index, journal)?;
         }
         if self.source.len() > MAX_COLUMNS {
             return Err(Error::input(format!("the feed has more than {MAX_COLUMNS} columns"))
@@ -72,7 +76,7 @@ impl JournalColumns {
         Ok(())
     }
 
-    fn admit_column(&mut self, changes: &RecordBatch, index: usize) -> Result<()> {
+    fn admit_column(&mut self, changes: &RecordBatch, index: usize, journal: &JournalSnapshot) -> Result<()> {
         let incoming = changes.schema_ref().field(index);
         let name = incoming.name();
         let is_metadata = is_metadata_column(name);
@@ -86,6 +90,12 @@ impl JournalColumns {
         } else {
             fields.iter_mut().find(|field| same_name(field.name(), name))
         };
+        let has_values = changes.column(index).logical_null_count() < changes.num_rows();
+        let stored_name = known.as_ref().map_or(name, |stored| stored.name());
+        let was_filled = self.filled.contains(stored_name);
+        if has_values && !was_filled {
+            self.filled.insert(stored_name.clone());
+        }
         let Some(stored) = known else {
             fields.push(field(name, incoming.data_type().clone()));
             return Ok(());
@@ -99,8 +109,12 @@ impl JournalColumns {
                 self.widenings += usize::from(!stored.data_type().is_null());
                 stored.set_data_type(wider);
             }
-            // Text without a single value says nothing about its column's type.
-            None if changes.column(index).logical_null_count() == changes.num_rows() => {}
+            // A column without a single value says nothing about its type. pandas writes one as doubles.
+            None if !has_values => {}
+            None if !is_metadata && !was_filled && !has_stored_values(journal, stored.name())? => {
+                self.widenings += 1;
+                stored.set_data_type(incoming.data_type().clone());
+            }
             None => return Err(type_conflict(changes, index, stored.data_type())),
         }
         Ok(())
@@ -111,6 +125,17 @@ impl JournalColumns {
 pub fn place_of(changes: &RecordBatch, row: usize) -> String {
     let part = |name| changes.column_by_name(name).map(|array| show(array, row)).unwrap_or_default();
     format!("{}, line {}", part(change::ORIGIN), part(change::LINE))
+}
+
+fn has_stored_values(journal: &JournalSnapshot, name: &str) -> Result<bool> {
+    if find_column(journal.schema(), name).is_none() {
+        return Ok(false);
+    }
+    let value_counts = journal.search(&[name], |_, rows| {
+        let values = column(&rows.batch, name)?;
+        Ok(vec![values.len() - values.logical_null_count()])
+    })?;
+    Ok(value_counts.iter().any(|&count| count > 0))
 }
 
 fn type_conflict(changes: &RecordBatch, index: usize, stored: &DataType) -> Error {
@@ -128,15 +153,21 @@ fn type_conflict(changes: &RecordBatch, index: usize, stored: &DataType) -> Erro
         place_of(changes, row),
         show(array, row)
     ));
-    if *stored == DataType::Utf8 {
-        return error.with_hint(format!(
-            "say which it is: types = {{ {name} = \"{new_type}\" }} converts the earlier values, and \"string\" keeps all as text"
-        ));
-    }
+    let key = toml_key(name);
     error.with_hint(format!(
-        "to read it as {old_type}, add types = {{ {name} = \"{old_type}\" }}; if the column has a new meaning, \
-         store it under a new name with `derive`, and `exclude` the old one"
+        "to keep old and new values as text, add types = {{ {key} = \"string\" }}{}",
+        other_remedy(&key, stored, array.data_type())
     ))
+}
+
+/// Between text and another type, the text may be all of that type. A struct cannot be declared.
+fn other_remedy(key: &str, stored: &DataType, incoming: &DataType) -> String {
+    let (converted, to) = if *stored == DataType::Utf8 { ("earlier", incoming) } else { ("new", stored) };
+    if ColumnType::reading(to).is_none() {
+        return String::new();
+    }
+    let name = type_name(to);
+    format!("; if all {converted} values are {name} too, types = {{ {key} = \"{name}\" }} converts those")
 }
 
 /// A block's place in the journal, as of when it came.

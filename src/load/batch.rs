@@ -343,6 +343,11 @@ impl<'a> Batch<'a> {
             let stored = source_fields(&schema).map(|field| field.name().clone());
             let columns = stored.chain(self.appender.state().excluded.clone()).collect_vec();
             decoder.check_names(&columns)?;
+            let is_new = |old: &&String| {
+                !self.appender.state().renamed.contains_key(&old.to_lowercase())
+                    && !self.feed.default_renames.contains(old)
+            };
+            decoder.check_renames(&self.feed.rename.keys().filter(is_new).collect_vec(), &columns)?;
             if matches!(decoder.reading, InputKind::Extract(_) | InputKind::Extracts(_)) {
                 check_columns("scope", self.feed.scope.iter(), &columns)?;
             }

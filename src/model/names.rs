@@ -88,16 +88,18 @@ impl Patterns {
     }
 }
 
-/// Refuses the first of `names` that is none of `columns`.
+/// Refuses those of `names` that are none of `columns`.
 pub fn check_columns<'a>(
     option: &str,
     names: impl IntoIterator<Item = &'a String>,
     columns: &[String],
 ) -> Result<()> {
-    match names.into_iter().find(|name| !columns.iter().any(|column| same_name(column, name))) {
-        Some(name) => Err(Error::unknown("column", name, columns).at(format!("`{option}`"))),
-        None => Ok(()),
-    }
+    let mut unknown = names.into_iter().filter(|name| !columns.iter().any(|column| same_name(column, name)));
+    let Some(first) = unknown.next() else { return Ok(()) };
+    let error = Error::unknown("column", first, columns);
+    let others: String = unknown.map(|name| format!(", nor `{name}`")).collect();
+    let message = format!("`{option}`: {}{others}", error.message());
+    Err(Error::usage(message).with_hint(error.hint().unwrap_or_default()))
 }
 
 /// A name's words in lower case, whether it is in snake case, camel case or has spaces.

@@ -15,6 +15,7 @@ use arrow::datatypes::{
 use serde::Deserialize;
 
 use super::arrays::field;
+use super::nested::{cast_nested, widest_fields};
 use super::number::MAX_DIGITS;
 use crate::error::Result;
 
@@ -205,6 +206,13 @@ pub fn type_name(data_type: &DataType) -> String {
         DataType::Timestamp(_, Some(_)) => "timestamp".into(),
         DataType::Timestamp(_, None) => "timestamp_ntz".into(),
         DataType::List(item) => format!("{}[]", type_name(item.data_type())),
+        DataType::Struct(fields) => {
+            let fields: Vec<_> = fields
+                .iter()
+                .map(|field| format!("{} {}", field.name(), type_name(field.data_type())))
+                .collect();
+            format!("struct({})", fields.join(", "))
+        }
         other => other.to_string(),
     }
 }
@@ -266,6 +274,11 @@ pub fn widest(a: &DataType, b: &DataType) -> Option<DataType> {
         _ if a == b => a.clone(),
         (Null, other) | (other, Null) => other.clone(),
         (List(a), List(b)) => list_of(widest(a.data_type(), b.data_type())?),
+        (Struct(a), Struct(b)) => Struct(widest_fields(a, b)?),
+        (Map(a, _), Map(b, _)) => {
+            let entry = a.as_ref().clone().with_data_type(widest(a.data_type(), b.data_type())?);
+            Map(Arc::new(entry), false)
+        }
         _ if a.is_integer() && b.is_integer() => {
             std::cmp::max_by_key(a, b, |integer| integer.primitive_width()).clone()
         }
@@ -309,6 +322,9 @@ pub fn cast_exactly(array: &ArrayRef, to: &DataType) -> Result<(ArrayRef, Vec<us
     }
     if array.logical_null_count() == array.len() {
         return Ok((new_null_array(to, array.len()), Vec::new()));
+    }
+    if let Some(nested) = cast_nested(array, to) {
+        return nested;
     }
     if let DataType::Timestamp(TimeUnit::Nanosecond, zone) = from
         && matches!(to, DataType::Timestamp(..))

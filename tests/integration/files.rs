@@ -116,7 +116,6 @@ fn what_is_past_a_limit_or_not_text_is_refused() {
     );
     assert!(refusal("cut.parquet", b"PAR1\x15\x04 and no more").contains("Parquet"));
     assert!(refusal("cut.csv.gz", b"\x1F\x8B\x08\x00").contains("still being written"));
-    assert!(refusal("book.xlsx", b"PK\x03\x04....").contains("Excel"));
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod bucket;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod commands;
+mod containers;
 mod content;
 mod damage;
 mod deletion_vectors;
@@ -12,6 +13,7 @@ mod engines;
 mod faults;
 mod files;
 mod folder;
+mod hints;
 mod http;
 mod live;
 mod migration;

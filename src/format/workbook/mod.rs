@@ -20,7 +20,7 @@ use super::folders::FolderColumn;
 use super::split::BLOCK_BYTES;
 use crate::error::{Error, Result};
 use crate::model::arrays::same_name;
-use crate::source::{Content, LocalFile, SourceFile};
+use crate::source::LocalFile;
 
 type Workbook = Xlsx<BufReader<File>>;
 
@@ -35,12 +35,6 @@ pub struct Sheet {
 struct Stretch {
     first_row: i64,
     bytes: usize,
-}
-
-/// The worksheets of a workbook, or none for another kind of file.
-pub fn sheet_names(file: &SourceFile) -> Result<Vec<String>> {
-    let Content::Workbook(local) = file.open(None, Arc::new(|_| ()))? else { return Ok(Vec::new()) };
-    with_workbook(&local, |workbook| Ok(worksheets(workbook)))
 }
 
 impl Sheet {
