@@ -47,10 +47,13 @@ pub struct Running(pub Child);
 impl Running {
     /// Sends SIGTERM, and returns the exit code.
     pub fn terminate(mut self) -> Option<i32> {
-        assert!(
-            Command::new("sh").args(["-c", &format!("kill {}", self.0.id())]).status().unwrap().success()
-        );
+        self.signal("-TERM");
         self.0.wait().unwrap().code()
+    }
+
+    pub fn signal(&self, signal: &str) {
+        let command = format!("kill {signal} {}", self.0.id());
+        assert!(Command::new("sh").args(["-c", &command]).status().unwrap().success());
     }
 }
 

@@ -32,11 +32,13 @@ impl SourceTable {
 
     /// Catches up with the table's log, and says whether there still is a table.
     pub fn update(&mut self) -> Result<bool> {
-        // delta-rs would put the later versions of a table that was made anew on top of the old one's.
-        let entry = self.log_entry(self.latest_version())?;
-        if entry.is_some() && entry == self.latest_entry {
-            block_on(self.latest.update_state())?;
-            self.latest_entry = self.log_entry(self.latest_version())?;
+        let known_version = self.latest_version();
+        let updated = block_on(self.latest.update_state());
+        let latest_entry = self.log_entry(self.latest_version())?;
+        // delta-rs puts the later versions of a table that was made anew on top of the old one's.
+        if self.latest_entry.is_some() && self.latest_entry == self.log_entry(known_version)? {
+            updated?;
+            self.latest_entry = latest_entry;
             return Ok(true);
         }
         let Some(reopened) = Self::open(self.location.clone())? else { return Ok(false) };

@@ -3,6 +3,8 @@
 use tokio::runtime::Runtime;
 use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
 
+use crate::support::wait_until;
+
 pub struct Database {
     /// Also for its slot, since those are named across the whole server.
     pub name: String,
@@ -25,9 +27,13 @@ impl Database {
     }
 
     pub fn connect(name: &str) -> Self {
+        Self::connect_to("SCD_TEST_POSTGRES", name)
+    }
+
+    pub fn connect_to(port_variable: &str, name: &str) -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let (client, connection) =
-            runtime.block_on(tokio_postgres::connect(&url("SCD_TEST_POSTGRES", name), NoTls)).unwrap();
+            runtime.block_on(tokio_postgres::connect(&url(port_variable, name), NoTls)).unwrap();
         runtime.spawn(connection);
         Self { name: name.into(), client, runtime }
     }
@@ -46,6 +52,14 @@ impl Database {
             _ => None,
         });
         Ok(rows.collect())
+    }
+
+    /// The server lets go of a slot a moment after its reader has.
+    pub fn drop_slot(&self) {
+        wait_until(
+            || self.attempt("SELECT pg_drop_replication_slot(current_database())").is_ok(),
+            String::new,
+        );
     }
 
     pub fn run(&self, sql: &str) -> Vec<String> {

@@ -1,6 +1,8 @@
 //! Another Delta table's Change Data Feed, written by Python's deltalake.
 
-use crate::support::{Scratch, assert_has};
+use serde_json::json;
+
+use crate::support::{Scratch, assert_has, wait_until};
 
 const VERSIONS: &str = "SELECT id, v, is_current FROM dim ORDER BY id, valid_from";
 
@@ -70,4 +72,62 @@ fn a_part_that_vacuum_removed_stops_the_load() {
     scratch.edit("scd.toml", "delta =", "epochs = [2026-01-01T00:00:00Z]\ndelta =");
     scratch.ok(&["load"]);
     assert_eq!(scratch.lines(VERSIONS), ["1,a,false", "1,b,true", "2,a,false"]);
+}
+
+#[test]
+#[ignore = "needs the Python packages that tests/run installs"]
+fn following_notices_a_table_that_was_made_anew() {
+    let scratch = Scratch::new("delta = 'table'", "");
+    let update = "table().update({'v': \"'b'\"}, predicate='id = 2')";
+    write(
+        &scratch,
+        &[
+            "put({'configuration': ON}, id=[2, 3], v=['a'] * 2)",
+            update,
+            "import os; os.rename('table', 'next')",
+            "put({'configuration': ON}, id=[1], v=['a'])",
+        ],
+    );
+    let following = scratch.follow();
+    scratch.wait_for(VERSIONS, &["1,a,true"]);
+    // While it is stopped, it cannot see that there is no table for a moment.
+    following.signal("-STOP");
+    std::fs::rename(scratch.path("table"), scratch.path("old")).unwrap();
+    std::fs::rename(scratch.path("next"), scratch.path("table")).unwrap();
+    following.signal("-CONT");
+    wait_until(|| scratch.read("log").contains("was made anew"), || scratch.read("log"));
+    assert_eq!(following.terminate(), Some(1));
+
+    scratch.edit("scd.toml", "delta =", "epochs = [2026-01-01T00:00:00Z]\ndelta =");
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines("SELECT id, v FROM dim WHERE is_current ORDER BY id"), ["2,b", "3,a"]);
+}
+
+#[test]
+fn a_feature_that_hides_the_change_feed_is_named() {
+    for (feature, mapping) in
+        [("columnMapping", "name"), ("typeWidening", "none"), ("vacuumProtocolCheck", "none")]
+    {
+        let mut metadata = json!({});
+        if mapping != "none" {
+            metadata = json!({ "delta.columnMapping.id": 1, "delta.columnMapping.physicalName": "col-1" });
+        }
+        let field = json!({ "name": "id", "type": "long", "nullable": true, "metadata": metadata });
+        let protocol = json!({ "protocol": {
+            "minReaderVersion": 3,
+            "minWriterVersion": 7,
+            "readerFeatures": [feature],
+            "writerFeatures": [feature, "changeDataFeed"],
+        } });
+        let table = json!({ "metaData": {
+            "id": "a-table",
+            "format": { "provider": "parquet", "options": {} },
+            "schemaString": json!({ "type": "struct", "fields": [field] }).to_string(),
+            "partitionColumns": [],
+            "configuration": { "delta.enableChangeDataFeed": "true", "delta.columnMapping.mode": mapping },
+        } });
+        let scratch = Scratch::new("delta = 'table'", "");
+        scratch.write("table/_delta_log/00000000000000000000.json", format!("{protocol}\n{table}\n"));
+        assert_has(&scratch.fails(1, &["load"]), &format!("uses the table feature {feature}"));
+    }
 }

@@ -1,5 +1,6 @@
 //! Kafka, over TCP to librdkafka's mock cluster.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use apache_avro::types::Value;
@@ -9,6 +10,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Produc
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 use serde_json::json;
 
+use super::lagging_broker::LaggingBroker;
 use crate::http::{Response, serve};
 use crate::model::{Scenario, seeds};
 use crate::support::{Scratch, assert_has, assert_snapshot, wait_until};
@@ -159,6 +161,34 @@ fn a_new_partition_is_read_and_a_new_topic_is_noticed() {
 }
 
 #[test]
+fn a_new_topic_is_told_apart_by_its_keys_too() {
+    let [old, new] = [1, 1].map(|partitions| Cluster::new(1, partitions));
+    let scratch = Scratch::new(&old.options(""), "");
+    for (cluster, deleted) in [(&old, b"1"), (&new, b"2")] {
+        cluster.send_row(0, 1, "a");
+        cluster.send("none", [(0, &deleted[..], None)]);
+    }
+    scratch.ok(&["load"]);
+    new.send_row(0, 3, "a");
+    move_to(&scratch, &old, &new);
+    assert_has(&scratch.fails(1, &["load"]), "no longer has the message that was loaded from offset 1");
+}
+
+#[test]
+fn a_follower_that_lags_loses_no_message() {
+    let cluster = Cluster::new(1, 1);
+    let proxy = LaggingBroker::before(cluster.mock.bootstrap_servers().parse().unwrap(), 3);
+    let scratch = Scratch::new(&format!("kafka = {{ brokers = '{}', topic = 't' }}", proxy.address), "");
+    (1..=3).for_each(|id| cluster.send_row(0, id, "a"));
+    proxy.reported_end.store(5, Ordering::Relaxed);
+    scratch.ok(&["load"]);
+    assert_has(&scratch.ok(&["status"]), "2 messages waiting");
+    (4..=5).for_each(|id| cluster.send_row(0, id, "a"));
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines("SELECT id FROM journal.source ORDER BY id"), ["1", "2", "3", "4", "5"]);
+}
+
+#[test]
 fn offsets_that_retention_dropped_stop_the_load() {
     let cluster = Cluster::new(1, 1);
     let scratch = Scratch::new(&cluster.options(""), "");
@@ -206,8 +236,8 @@ fn avro_takes_its_types_from_the_registry() {
         ("/subjects/source/versions/3", json!({ "schema": source.to_string() })),
     ];
     let registry = serve(move |request| match answers.iter().find(|(path, _)| *path == request.path) {
-        // me:hunter2
-        Some((_, answer)) if request.header("authorization") == Some("Basic bWU6aHVudGVyMg==") => {
+        // me:hunter2/+?
+        Some((_, answer)) if request.header("authorization") == Some("Basic bWU6aHVudGVyMi8rPw==") => {
             Response::ok(answer.to_string())
         }
         _ => Response::status(401),
@@ -258,7 +288,7 @@ fn avro_takes_its_types_from_the_registry() {
     );
     let messages = scratch.fails(1, &["load"]);
     assert!(messages.contains("401") && !messages.contains("hunter"), "{messages}");
-    scratch.edit("scd.toml", "hunter3", "hunter2");
+    scratch.edit("scd.toml", "hunter3", "hunter2/+?");
     scratch.ok(&["load"]);
     assert_snapshot("live/avro", &scratch.ok(&["query", "DESCRIBE dim; SELECT * FROM dim ORDER BY id"]));
     cluster.send("none", [(0, &b"1"[..], Some(&first[..first.len() - 3]))]);

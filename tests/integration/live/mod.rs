@@ -1,9 +1,13 @@
 //! Kafka, PostgreSQL and Delta as sources, and `--follow`.
 
+mod connections;
 mod database;
 mod delta;
 mod kafka;
+mod lagging_broker;
+mod ownership;
 mod polling;
+mod recopy;
 mod slot;
 
 use crate::support::{Scratch, assert_has, wait_until};

@@ -30,6 +30,56 @@ fn ties_and_late_commits_are_read_once() {
 
 #[test]
 #[ignore = "needs the PostgreSQL server that tests/run starts"]
+fn a_transaction_that_has_only_read_holds_the_floor_even_for_another_user() {
+    let database = Database::new(
+        "CREATE TABLE t (id int, v text, at timestamptz DEFAULT now()); INSERT INTO t VALUES (1, 'a'), (2, 'a')",
+    );
+    // It cannot see when other users' transactions began.
+    let reader = &database.name;
+    database.run(&format!("CREATE USER {reader} PASSWORD 'not-a-secret'; GRANT SELECT ON t TO {reader}"));
+    let url = database.url().replace("//test:", &format!("//{reader}:"));
+    let scratch = Scratch::new(
+        &format!("postgres = {{ url = '{url}', poll = 'at', lookback = '0s' }}\ntable = 't'"),
+        "",
+    );
+    let slow = Database::connect(&database.name);
+    slow.run("BEGIN");
+    for value in ["b", "c"] {
+        database.run(&format!("UPDATE t SET v = '{value}', at = now() WHERE id = 2"));
+        scratch.ok(&["load"]);
+    }
+    slow.run("UPDATE t SET v = 'late', at = now() WHERE id = 1; COMMIT");
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines(VERSIONS), ["1,a,false", "1,late,true", "2,b,false", "2,c,true"]);
+
+    database.run("UPDATE t SET v = 'unstamped' WHERE id = 1");
+    scratch.ok(&["load"]);
+    scratch.fails(1, &["verify", "dim", "--against"]);
+    scratch.ok(&["load", "--resync", "source"]);
+    scratch.ok(&["verify", "dim", "--against"]);
+}
+
+#[test]
+#[ignore = "needs the PostgreSQL server that tests/run starts"]
+fn only_a_time_or_a_number_can_be_polled() {
+    let database = Database::new(
+        "CREATE TABLE t (id int, span daterange, times timestamp(3)[], amounts numeric(5, 2)[], at timestamptz(3));
+         INSERT INTO t (id, at) VALUES (1, '2024-01-01')",
+    );
+    let polling = |column: &str| {
+        Scratch::new(
+            &format!("postgres = {{ url = '{}', poll = '{column}' }}\ntable = 't'", database.url()),
+            "",
+        )
+    };
+    for column in ["span", "times", "amounts"] {
+        assert_has(&polling(column).fails(2, &["load"]), "poll a timestamp, or a number");
+    }
+    polling("at").ok(&["load"]);
+}
+
+#[test]
+#[ignore = "needs the PostgreSQL server that tests/run starts"]
 fn the_example_s_queue_waits_for_a_transaction_with_a_lower_id() {
     let database =
         Database::new(&std::fs::read_to_string(repository("examples/postgres/setup.sql")).unwrap());
@@ -70,7 +120,8 @@ fn a_table_is_compared_as_an_extract() {
         &format!("postgres = {{ url = '{}' }}\ntable = 't'\nformat = 'extract'", database.url()),
         "",
     );
-    scratch.ok(&["load"]);
+    scratch.ok(&["load", "--as-of", "2020-05-06"]);
+    assert_eq!(scratch.lines("SELECT DISTINCT valid_from FROM dim"), ["2020-05-06T00:00:00Z"]);
     database.run("UPDATE t SET v = 'b' WHERE id = 1; DELETE FROM t WHERE id = 2");
     scratch.ok(&["load"]);
     scratch.ok(&["load"]);

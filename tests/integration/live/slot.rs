@@ -9,10 +9,11 @@ use super::database::{Database, url};
 use crate::model::seeds;
 use crate::support::{Scratch, assert_has, assert_snapshot};
 
-const TABLE: &str = "CREATE TABLE t (id int PRIMARY KEY, v text); CREATE PUBLICATION \"All\" FOR ALL TABLES;";
-const VERSIONS: &str = "SELECT id, v, is_current FROM dim ORDER BY id, valid_from";
+pub const TABLE: &str =
+    "CREATE TABLE t (id int PRIMARY KEY, v text); CREATE PUBLICATION \"All\" FOR ALL TABLES;";
+pub const VERSIONS: &str = "SELECT id, v, is_current FROM dim ORDER BY id, valid_from";
 
-fn options(database: &Database, table: &str) -> String {
+pub fn options(database: &Database, table: &str) -> String {
     format!(
         "postgres = {{ url = '{}', slot = '{}', publication = 'All' }}\ntable = '{table}'",
         database.url(),
@@ -20,12 +21,20 @@ fn options(database: &Database, table: &str) -> String {
     )
 }
 
-fn add_feed(scratch: &Scratch, database: &Database, table: &str) {
+pub fn add_feed(scratch: &Scratch, database: &Database, table: &str) {
     let more = format!(
         "[feeds.{table}]\n{}\n[dimensions.dim_{table}]\nfeed = '{table}'\n",
         options(database, table)
     );
     scratch.write("scd.toml", scratch.read("scd.toml") + &more);
+}
+
+/// Runs the SQL in the first hint of a load that fails. It must begin with `start`.
+pub fn follow_hint(scratch: &Scratch, database: &Database, start: &str) {
+    let messages = scratch.fails(1, &["load"]);
+    let sql = messages.lines().find_map(|line| line.strip_prefix("hint: run ")).unwrap_or_default();
+    assert!(sql.starts_with(start), "{messages}");
+    database.run(sql);
 }
 
 fn has_passed(database: &Database, position: &str) -> bool {
@@ -143,7 +152,7 @@ fn history_is_what_the_database_went_through_while_loads_are_killed() {
             scratch.lines("SELECT id FROM journal.source GROUP BY id, _sequence HAVING count(*) > 1"),
             none
         );
-        database.run("SELECT pg_drop_replication_slot(current_database()) FROM pg_sleep(0.2)");
+        database.drop_slot();
     }
 }
 
@@ -266,10 +275,7 @@ fn a_lost_slot_stops_the_load_until_a_new_epoch_is_declared() {
     let scratch = Scratch::new(&options(&database, "t"), "");
     scratch.ok(&["load"]);
     database.run("UPDATE t SET v = 'b' WHERE id = 1; DELETE FROM t WHERE id = 2");
-    crate::support::wait_until(
-        || database.attempt("SELECT pg_drop_replication_slot(current_database())").is_ok(),
-        String::new,
-    );
+    database.drop_slot();
     assert_has(&scratch.fails(1, &["load"]), "is gone");
     database.run("SELECT pg_create_logical_replication_slot(current_database(), 'pgoutput')");
     assert_has(&scratch.fails(1, &["load"]), "made anew or read by another");
@@ -287,11 +293,7 @@ fn each_fault_of_the_set_up_names_its_fix() {
     let database = Database::new("CREATE TABLE t (id int, v text)");
     let scratch = Scratch::new(&options(&database, "t"), "");
     // Each message has the statement that leads to the next.
-    let fix = |start: &str| {
-        let messages = scratch.fails(1, &["load"]);
-        assert_has(&messages, &format!("hint: run {start}"));
-        database.run(messages.split("hint: run ").nth(1).unwrap());
-    };
+    let fix = |start: &str| follow_hint(&scratch, &database, start);
     fix("CREATE PUBLICATION");
     database
         .run("ALTER PUBLICATION \"All\" DROP TABLE t; ALTER PUBLICATION \"All\" SET (publish = 'insert')");
@@ -355,4 +357,26 @@ fn init_proposes_every_table_and_odd_values_have_a_way_in() {
         scratch.lines("SELECT * EXCLUDE (valid_from, valid_to) FROM dim_t ORDER BY 1"),
         ["1,1,Ann,false", "2,2,Bob,true", "3,1,Anna,true"]
     );
+}
+
+#[test]
+#[ignore = "needs the PostgreSQL server that tests/run starts"]
+fn the_log_is_journaled_while_the_dimension_waits_for_a_rebuild() {
+    let database = Database::new(&format!("{TABLE} INSERT INTO t VALUES (1, 'a')"));
+    let scratch = Scratch::new(&options(&database, "t"), "");
+    scratch.ok(&["load"]);
+    scratch.edit("scd.toml", "[dimensions.dim]", "[dimensions.dim]\nprevious = ['v']");
+    let position = database.run("UPDATE t SET v = 'b'; SELECT pg_current_wal_insert_lsn()").remove(0);
+    assert_has(&scratch.fails(2, &["load"]), "scd rebuild dim");
+    assert!(has_passed(&database, &position));
+
+    let following = scratch.follow();
+    for (value, journaled) in [("c", "3"), ("d", "4")] {
+        database.run(&format!("UPDATE t SET v = '{value}'"));
+        scratch.wait_for("SELECT count(*) FROM journal.source", &[journaled]);
+    }
+    scratch.ok(&["rebuild", "dim"]);
+    database.run("UPDATE t SET v = 'e'");
+    scratch.wait_for("SELECT v FROM dim ORDER BY valid_from", &["a", "b", "c", "d", "e"]);
+    assert_eq!(following.terminate(), Some(0));
 }
