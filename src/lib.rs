@@ -77,7 +77,7 @@ pub mod cli;
 
 /// The version of Arrow that results come in.
 pub use arrow;
-pub use authoring::{CaseReport, Verdict};
+pub use authoring::{CaseReport, InitOptions, Proposal, Trial, Verdict};
 pub use erase::{Erased, Receipt};
 pub use error::{Error, ErrorKind, Result};
 pub use load::LoadOptions;

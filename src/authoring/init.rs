@@ -1,89 +1,79 @@
 //! `scd init`: proposes a commented `scd.toml` from a sample of a feed, or from a database's tables.
-//!
-//! This module finds and reads the sample, and works out the feed's name and path from where it lies.
 
 use std::path::Path;
 
-use itertools::Itertools;
+use chrono::{DateTime, Utc};
 
-use super::propose::propose;
-use super::render::{FileConfig, database_config};
+use super::database::propose_for_database;
+use super::feed_path::{feed_name, feed_path, sample_path};
+use super::propose::{propose, read_sample};
+use super::render::render;
+use super::sample_table::SampleTable;
+use super::trial::{Trial, try_out};
 use crate::error::{Error, Result};
-use crate::format::FileSample;
-use crate::model::names::{is_glob, words};
-use crate::source::{discover, keyed_tables};
+use crate::source::discover;
 
-/// The text of a configuration that is to lie in `folder` and load `sample`, which is a file, a folder
-/// or the URL of a PostgreSQL database.
-pub fn init(sample: &Path, encoding: Option<&str>, folder: &Path) -> Result<String> {
+/// What the user knows of a sample. The default leaves everything to be found out.
+#[derive(Debug, Clone, Default)]
+pub struct InitOptions {
+    /// The columns that identify a row.
+    pub key: Vec<String>,
+    /// The column that says when a row changed.
+    pub time: Option<String>,
+    /// The header, for files that have none.
+    pub columns: Vec<String>,
+    /// How dates are written, such as `%d/%m/%Y`.
+    pub date_format: Option<String>,
+    /// The encoding, if it is not UTF-8.
+    pub encoding: Option<String>,
+    /// The sheet of a workbook.
+    pub sheet: Option<String>,
+    /// About how many bytes the trial load may use.
+    pub memory: Option<usize>,
+    /// The time that the trial load takes for the present.
+    pub clock: Option<DateTime<Utc>>,
+}
+
+/// A configuration that `scd init` proposes.
+#[non_exhaustive]
+pub struct Proposal {
+    /// The text of `scd.toml`.
+    pub config: String,
+    /// What the sample left open, and what was left out.
+    pub doubts: Vec<String>,
+    /// What came of loading the sample into a scratch warehouse. `None` for a database.
+    pub trial: Option<Result<Trial>>,
+}
+
+/// `sample` is a file, a folder or the URL of a PostgreSQL database. The configuration is to lie in `folder`.
+pub fn init(sample: &Path, options: &InitOptions, folder: &Path) -> Result<Proposal> {
     if let Some(url) = sample.to_str()
         && (url.starts_with("postgres://") || url.starts_with("postgresql://"))
     {
-        return database_config(&keyed_tables(url, folder)?);
+        if !options.key.is_empty() || options.time.is_some() {
+            return Err(Error::usage("a database's tables have their own keys and times")
+                .with_hint("leave out --key and --time"));
+        }
+        return propose_for_database(url, folder);
     }
-    init_from_files(sample, encoding, folder)
+    propose_for_files(sample, options, &std::path::absolute(folder)?)
 }
 
-fn init_from_files(sample_path: &Path, encoding: Option<&str>, folder: &Path) -> Result<String> {
-    let absolute = std::path::absolute(sample_path)?;
-    let folder = std::path::absolute(folder)?;
-    let as_given = sample_path.to_string_lossy();
-    let path =
-        if as_given.contains("://") { as_given.into_owned() } else { relative_path(&absolute, &folder) };
-    let files = discover(&path.as_str().into(), &folder)?;
+fn propose_for_files(sample: &Path, options: &InitOptions, folder: &Path) -> Result<Proposal> {
+    let path = sample_path(sample, folder)?;
+    let files = discover(&path.as_str().into(), folder)?;
     if files.iter().any(|file| file.is_standard_input()) {
         return Err(
             Error::usage("the sample cannot be standard input").with_hint("save some of it to a file")
         );
     }
+    let rows = read_sample(&files, options)?;
+    let table = SampleTable::new(&rows, &files)?;
+    let name = feed_name(rows.tables.first().unwrap_or(&path));
+    let draft = propose(&table, &name, options)?;
 
-    let mut sample = FileSample::read(&files, None, encoding)?;
-    let table = sample.tables.first().cloned();
-    if sample.tables.len() > 1 {
-        // A feed takes one table, so the proposal is for the first.
-        sample = FileSample::read(&files, table.as_deref(), encoding)?;
-    }
-    let name = feed_name(table.as_deref().unwrap_or(&path));
-    let first_file =
-        if files.len() > 1 { FileSample::read(&files[..1], table.as_deref(), encoding).ok() } else { None };
-    let proposal = propose(&sample, first_file.as_ref().unwrap_or(&sample), &name)?;
-
-    let path =
-        if absolute.is_file() && !is_glob(&path) { glob_for_series(&path).unwrap_or(path) } else { path };
-    Ok(FileConfig { feed_name: &name, path: &path, encoding, sample: &sample, proposal: &proposal }.render())
-}
-
-/// The path from `folder`, or the absolute one if it lies outside.
-fn relative_path(absolute: &Path, folder: &Path) -> String {
-    let path = absolute.strip_prefix(folder).unwrap_or(absolute);
-    if path.as_os_str().is_empty() { ".".into() } else { path.to_string_lossy().into_owned() }
-}
-
-/// A file with a date or number in its name will be followed by others, so that part becomes a glob:
-/// `orders_2026-03-01.csv` gives `orders_[0-9]*.csv`.
-fn glob_for_series(path: &str) -> Option<String> {
-    let (folder, name) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
-    let (stem, extension) = name.split_at(name.find('.').unwrap_or(name.len()));
-    let first_digit = stem.find(|c: char| c.is_ascii_digit())?;
-    let last_digit = stem.rfind(|c: char| c.is_ascii_digit())?;
-    let prefix = &stem[..first_digit];
-    let number = &stem[first_digit..=last_digit];
-    let suffix = &stem[last_digit + 1..];
-    // Such digits are part of a word, as in `scd2`, or have words between them.
-    if prefix.ends_with(char::is_alphabetic) || number.contains(char::is_lowercase) {
-        return None;
-    }
-    Some(format!("{folder}{prefix}[0-9]*{suffix}{extension}"))
-}
-
-/// The last part of `path` that has letters, without its extension and its numbers.
-fn feed_name(path: &str) -> String {
-    for part in path.rsplit('/') {
-        let stem = part.split('.').next().unwrap_or_default();
-        let name = words(stem).into_iter().filter(|word| word.starts_with(char::is_alphabetic)).join("_");
-        if !name.is_empty() {
-            return name;
-        }
-    }
-    "source".into()
+    let is_one_of_series = sample.is_file() && draft.history.is_none();
+    let config = render(&name, &if is_one_of_series { feed_path(&path) } else { path.clone() }, &draft);
+    let trial = try_out(&config, folder, &path, &table, options);
+    Ok(Proposal { config, doubts: draft.doubts, trial: Some(trial) })
 }

@@ -1,45 +1,74 @@
-//! One column of the sample that `scd init` was given, and what its values say about its type.
-//!
-//! A type is proposed only if every value can be read as it and none would change. So a code with a
-//! leading zero stays text, and so does a date whose day and month could be either way round.
+//! One column of the sample that `scd init` was given: its name, and what its values can be read as.
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use std::cell::OnceCell;
+use std::collections::HashSet;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, new_null_array};
+use arrow::compute::nullif;
 use arrow::datatypes::DataType;
+use itertools::Itertools;
+use xxhash_rust::xxh3::xxh3_64;
 
+use crate::config::Csv;
+use crate::error::Result;
 use crate::format::FileSample;
-use crate::model::arrays::find_column;
+use crate::model::arrays::{find_column, integers};
+use crate::model::expression::Expression;
 use crate::model::names::words;
-use crate::model::number::has_leading_zero;
-use crate::model::text::ColumnFormatter;
+use crate::model::text::{ColumnFormatter, show};
 
-const DATE_FORMATS: [&str; 7] =
-    ["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%m.%d.%Y", "%d-%m-%Y", "%m-%d-%Y", "%d-%b-%y"];
-/// Numbers in columns with such names are labels, which no one adds up.
-const LABEL_WORDS: [&str; 12] =
-    ["zip", "zipcode", "postcode", "postal", "phone", "mobile", "fax", "code", "sku", "ean", "iban", "isbn"];
 /// No date is written in fewer characters.
-const MIN_DATE_LENGTH: usize = 8;
+const MIN_DATE_LENGTH: usize = 6;
 /// A column with more distinct values than this is not one of codes.
 const MAX_CODES: usize = 8;
+/// Most types fail on the first few values, and a failure costs more than a success.
+const FIRST_VALUES: usize = 20;
+const NULL_HASH: u64 = 0;
 
 pub struct SampleColumn<'a> {
+    /// As the feed will call it, after any `rename`.
     pub name: String,
-    /// The words of its name, in lower case.
+    pub source_name: String,
+    /// The words of its name in the sample, in lower case.
     pub words: Vec<String>,
-    sample: &'a FileSample,
-    /// Its values in each of the sample's batches that has it.
+    pub sample: &'a FileSample,
+    /// Its values in each of the sample's batches. Empty text counts as NULL.
     arrays: Vec<ArrayRef>,
+    hashes: OnceCell<Vec<u64>>,
+    instants: OnceCell<Option<Vec<Option<i64>>>>,
 }
 
 impl<'a> SampleColumn<'a> {
-    pub fn new(sample: &'a FileSample, name: String) -> Self {
+    pub fn new(sample: &'a FileSample, source_name: &str, name: &str) -> Result<Self> {
         let mut arrays = Vec::new();
         for batch in &sample.batches {
-            if let Some(index) = find_column(batch.schema_ref(), &name) {
-                arrays.push(batch.column(index).clone());
-            }
+            arrays.push(match find_column(batch.rows.schema_ref(), source_name) {
+                Some(index) => without_empty_text(batch.rows.column(index))?,
+                None => new_null_array(&DataType::Null, batch.rows.num_rows()),
+            });
         }
-        Self { words: words(&name), name, sample, arrays }
+        Ok(Self {
+            name: name.into(),
+            source_name: source_name.into(),
+            words: words(source_name),
+            sample,
+            arrays,
+            hashes: OnceCell::new(),
+            instants: OnceCell::new(),
+        })
+    }
+
+    /// Its name in an expression, quoted only if it must be.
+    pub fn sql(&self) -> String {
+        let is_word = self.name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        let reads_as_column = || {
+            Expression::parse("", &format!("{} IS NULL", self.name).as_str().into())
+                .is_ok_and(|condition| condition.columns() == [self.name.clone()])
+        };
+        if is_word && reads_as_column() {
+            return self.name.clone();
+        }
+        format!("\"{}\"", self.name.replace('"', "\"\""))
     }
 
     /// Whether its name has any of these words.
@@ -47,115 +76,59 @@ impl<'a> SampleColumn<'a> {
         self.words.iter().any(|word| words.contains(&word.as_str()))
     }
 
+    /// Whether its name has one of the `wanted` words, and besides those only `allowed` ones.
+    pub fn is_made_of(&self, wanted: &[&str], allowed: &[&str]) -> bool {
+        let is_known = |word: &String| wanted.contains(&word.as_str()) || allowed.contains(&word.as_str());
+        self.has_word(wanted) && self.words.iter().all(is_known)
+    }
+
     /// Whether its name, as words with spaces between them, is one of these.
     pub fn is_named(&self, names: &[&str]) -> bool {
         names.contains(&self.words.join(" ").as_str())
     }
 
-    /// The rows of a batch that lacks the column count as NULL.
+    pub fn null_count(&self) -> usize {
+        self.arrays.iter().map(|array| array.logical_null_count()).sum()
+    }
+
     pub fn has_nulls(&self) -> bool {
-        let rows: usize = self.sample.batches.iter().map(|batch| batch.num_rows()).sum();
-        let values: usize = self.arrays.iter().map(|array| array.len() - array.logical_null_count()).sum();
-        values < rows
+        self.null_count() > 0
     }
 
-    /// Its distinct values, if there are only a few.
-    pub fn codes(&self) -> Option<Vec<String>> {
-        let mut codes = Vec::new();
+    pub fn is_empty(&self) -> bool {
+        self.arrays.iter().all(|array| array.logical_null_count() == array.len())
+    }
+
+    pub fn is_null(&self, row: usize) -> bool {
+        self.hashes()[row] == NULL_HASH
+    }
+
+    /// Whether the values come in such a type, in any batch.
+    pub fn has_type(&self, is_wanted: impl Fn(&DataType) -> bool) -> bool {
+        self.arrays.iter().any(|array| is_wanted(array.data_type()))
+    }
+
+    /// Each row's value as text.
+    pub fn values(&self) -> impl Iterator<Item = Option<String>> {
+        self.arrays.iter().flat_map(|array| {
+            let formatter = ColumnFormatter::of(array).ok();
+            (0..array.len()).map(move |row| formatter.as_ref()?.get(row))
+        })
+    }
+
+    /// One row's value, for a message.
+    pub fn show(&self, mut row: usize) -> String {
         for array in &self.arrays {
-            let Ok(texts) = ColumnFormatter::of(array) else { continue };
-            for value in (0..array.len()).filter_map(|row| texts.get(row)) {
-                if !codes.contains(&value) {
-                    codes.push(value);
-                }
-                if codes.len() > MAX_CODES {
-                    return None;
-                }
+            if row < array.len() {
+                return show(array, row);
             }
+            row -= array.len();
         }
-        Some(codes)
-    }
-
-    /// Whether every value can be read as this type.
-    pub fn reads_as(&self, type_name: &str) -> bool {
-        self.reads_in_dialect_as(type_name, None, None)
-    }
-
-    /// Whether it has a time in every row.
-    pub fn is_time(&self, date_format: Option<&str>) -> bool {
-        !self.has_nulls()
-            && self.reads_in_dialect_as("timestamp", date_format, None)
-            && !self.arrays.iter().any(|array| *array.data_type() == DataType::Boolean)
-    }
-
-    /// The type to declare for a column of text, if it holds something else.
-    pub fn infer_type(&self, date_format: Option<&str>) -> Option<String> {
-        if !self.is_text() {
-            return None;
-        }
-        let is_boolean = |text: &str| text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false");
-        if self.sample.is_csv && self.texts().all(is_boolean) {
-            return Some("boolean".into());
-        }
-        if let Some(type_name) = self.time_type(date_format) {
-            return Some(type_name.into());
-        }
-        self.number_type()
-    }
-
-    /// The formats with day or month first that fit every value. Empty if the values need no format.
-    pub fn date_formats(&self) -> Vec<&'static str> {
-        if !self.is_text() || self.time_type(None).is_some() {
-            return Vec::new();
-        }
-        DATE_FORMATS.into_iter().filter(|format| self.time_type(Some(format)).is_some()).collect()
-    }
-
-    /// Whether its values are numbers only if the decimal mark is a comma.
-    pub fn needs_decimal_comma(&self) -> bool {
-        self.texts().any(|text| text.contains([',', '.']))
-            && !self.reads_as("double")
-            && self.reads_in_dialect_as("double", None, Some(','))
-    }
-
-    fn time_type(&self, date_format: Option<&str>) -> Option<&'static str> {
-        // A plain number could be read as a time too, but is more likely a number.
-        let could_be_date = |text: &str| text.len() >= MIN_DATE_LENGTH && text.parse::<f64>().is_err();
-        if !self.is_text() || !self.texts().all(could_be_date) {
-            return None;
-        }
-        ["date", "timestamp"].into_iter().find(|name| self.reads_in_dialect_as(name, date_format, None))
-    }
-
-    fn number_type(&self) -> Option<String> {
-        let is_label = |text: &str| {
-            text.starts_with('+') || has_leading_zero(text) || text.contains(char::is_alphabetic)
-        };
-        if !self.sample.is_csv || self.has_word(&LABEL_WORDS) || self.texts().any(is_label) {
-            return None;
-        }
-        let candidates = match self.texts().filter_map(count_decimals).max() {
-            None => vec!["bigint".to_owned()],
-            Some(decimals) => {
-                let scale = decimals.max(2);
-                vec![format!("decimal(18,{scale})"), format!("decimal(38,{scale})")]
-            }
-        };
-        candidates.into_iter().find(|type_name| self.reads_as(type_name))
-    }
-
-    fn reads_in_dialect_as(
-        &self,
-        type_name: &str,
-        date_format: Option<&str>,
-        decimal_mark: Option<char>,
-    ) -> bool {
-        let Ok(column_type) = type_name.parse() else { return false };
-        self.arrays.iter().all(|array| self.sample.reads_as(array, &column_type, date_format, decimal_mark))
+        String::new()
     }
 
     /// Those of its values that are text, trimmed.
-    fn texts(&self) -> impl Iterator<Item = &str> {
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
         self.arrays
             .iter()
             .filter_map(|array| array.as_string_opt::<i32>())
@@ -163,13 +136,88 @@ impl<'a> SampleColumn<'a> {
             .map(str::trim)
     }
 
-    fn is_text(&self) -> bool {
+    pub fn is_text(&self) -> bool {
         self.texts().next().is_some()
+    }
+
+    /// For each row, a hash of its value.
+    pub fn hashes(&self) -> &[u64] {
+        let hash = |value: Option<String>| value.map_or(NULL_HASH, |text| xxh3_64(text.as_bytes()));
+        self.hashes.get_or_init(|| self.values().map(hash).collect())
+    }
+
+    pub fn distinct_count(&self) -> usize {
+        self.hashes().iter().collect::<HashSet<_>>().len()
+    }
+
+    /// Its distinct values, if there are only a few.
+    pub fn codes(&self) -> Option<Vec<String>> {
+        let codes: Vec<_> = self.values().flatten().unique().take(MAX_CODES + 1).collect();
+        Some(codes).filter(|codes| codes.len() <= MAX_CODES)
+    }
+
+    /// Whether every value can be read as this type.
+    pub fn reads_as(&self, type_name: &str) -> bool {
+        self.reads_with(&self.sample.feed.csv, type_name)
+    }
+
+    /// The same, under other options than the sample's.
+    pub fn reads_with(&self, csv: &Csv, type_name: &str) -> bool {
+        let Ok(column_type) = type_name.parse() else { return false };
+        let reads = |array: &ArrayRef| {
+            let converted = self.sample.convert(array, &column_type, csv);
+            converted.is_some_and(|converted| converted.logical_null_count() == array.logical_null_count())
+        };
+        self.arrays.iter().all(|array| reads(&first_values(array)) && reads(array))
+    }
+
+    /// Whether its values are text that is too long and too unlike a number to be anything but dates.
+    pub fn could_spell_dates(&self) -> bool {
+        self.is_text()
+            && self.texts().all(|text| text.len() >= MIN_DATE_LENGTH && text.parse::<f64>().is_err())
+    }
+
+    /// Whether its values are dates or times, whatever its name. Numbers are not taken for them.
+    pub fn holds_times(&self) -> bool {
+        self.has_type(DataType::is_temporal) || (self.could_spell_dates() && self.reads_as("timestamp"))
+    }
+
+    /// Each row's time, if most values are times. Numbers count too, so this is for a column with a telling name.
+    ///
+    /// A few values that are none do not rule the column out: the trial load names the first of them.
+    pub fn instants(&self) -> Option<&[Option<i64>]> {
+        self.instants.get_or_init(|| self.read_instants()).as_deref()
+    }
+
+    fn read_instants(&self) -> Option<Vec<Option<i64>>> {
+        if self.has_type(|data_type| *data_type == DataType::Boolean) {
+            return None;
+        }
+        let timestamp = "timestamp".parse().ok()?;
+        let convert = |array: &ArrayRef| self.sample.convert(array, &timestamp, &self.sample.feed.csv);
+        let mut instants = Vec::new();
+        for array in &self.arrays {
+            let start = first_values(array);
+            if convert(&start)?.logical_null_count() == FIRST_VALUES && start.logical_null_count() == 0 {
+                return None;
+            }
+            instants.extend(integers(&convert(array)?).ok()?.iter());
+        }
+        let values = instants.len() - self.null_count();
+        Some(instants).filter(|instants| 2 * instants.iter().flatten().count() >= values)
     }
 }
 
-/// The number of characters after the last point or comma, if there is one.
-fn count_decimals(number: &str) -> Option<usize> {
-    let (_, decimals) = number.rsplit_once(['.', ','])?;
-    Some(decimals.len())
+fn first_values(array: &ArrayRef) -> ArrayRef {
+    array.slice(0, array.len().min(FIRST_VALUES))
+}
+
+fn without_empty_text(array: &ArrayRef) -> Result<ArrayRef> {
+    let Some(texts) = array.as_string_opt::<i32>() else { return Ok(array.clone()) };
+    Ok(nullif(array, &BooleanArray::from_unary(texts, str::is_empty))?)
+}
+
+/// The columns' names for a message, as in "`shop`, `sku`".
+pub fn listed(columns: &[&SampleColumn]) -> String {
+    columns.iter().map(|column| format!("`{}`", column.source_name)).join(", ")
 }

@@ -7,6 +7,8 @@ use bytesize::ByteSize;
 use chrono::{DateTime, Utc};
 use clap::{Parser, Subcommand, ValueEnum};
 
+use super::init::InitArguments;
+
 /// Loads change feeds into Delta Lake tables as slowly changing dimensions, and queries their history.
 #[derive(Debug, Parser)]
 #[command(name = "scd", version, max_term_width = 100)]
@@ -123,13 +125,7 @@ pub struct Confirmation {
 pub enum Command {
     /// Write a commented scd.toml from a sample of the feed
     #[command(after_help = "Example:\n  scd init feeds/customers/")]
-    Init {
-        /// A file of the feed, its folder, or a postgres:// URL
-        sample: PathBuf,
-        /// The sample's encoding, such as windows-1252 [default: UTF-8]
-        #[arg(long, value_name = "NAME")]
-        encoding: Option<String>,
-    },
+    Init(InitArguments),
 
     /// Load what is new in the feeds
     #[command(after_help = "Example:\n  scd load customers --dry-run")]

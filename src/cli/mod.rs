@@ -110,7 +110,7 @@ fn run_command(arguments: &Arguments, output: &mut Output) -> Result<u8> {
     // Some commands run without a configuration, so it is read only when asked for.
     let project = || open_project(arguments);
     match &arguments.command {
-        Command::Init { sample, encoding } => init::run(sample, encoding.as_deref(), &arguments.config)?,
+        Command::Init(init) => init::run(output, init, arguments)?,
         Command::Load {
             names,
             dry_run,

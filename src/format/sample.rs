@@ -7,7 +7,7 @@ use std::io::Read;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
-use arrow::compute::filter_record_batch;
+use arrow::compute::{filter_record_batch, nullif};
 use arrow::datatypes::Schema;
 use itertools::Itertools;
 
@@ -18,12 +18,11 @@ use super::decoder::{Decoder, InputKind};
 use super::json::{Fields, JsonCursor, get_field};
 use super::json_records::skip_to_record;
 use super::records::{ParsedBlock, Problem, Records};
-use super::scalar::Dialect;
+use super::scalar::{Dialect, Value};
 use super::split::{Block, Body, FileExtent, FileSplitter};
 use super::table_filter::TableName;
 use crate::config::{Csv, Feed, Format};
 use crate::error::{Error, Result};
-use crate::model::arrays::find_column;
 use crate::model::change::Op;
 use crate::model::types::ColumnType;
 use crate::source::{Content, SourceFile};
@@ -37,82 +36,83 @@ const RECOGNITION_RECORDS: usize = 100;
 const KEY_FIELDS: [&str; 5] = ["pkNames", "primary_keys", "primary_key_columns", "pk", "key"];
 
 pub struct FileSample {
-    pub format: Format,
+    /// The options that it was read with.
+    pub feed: Feed,
     /// The key, if the records name it.
     pub key: Vec<String>,
     /// The source tables that the records name.
     pub tables: Vec<String>,
-    /// The rows, without any envelope.
-    pub batches: Vec<RecordBatch>,
+    pub batches: Vec<SampleBatch>,
+    /// How many of the files, from the first on, were read to their end.
+    pub whole_files: usize,
     pub is_csv: bool,
-    point_is_ambiguous: bool,
+    /// Whether the cells are parted by semicolons, so that a point may separate thousands.
+    pub point_is_ambiguous: bool,
     value_count: usize,
 }
 
+pub struct SampleBatch {
+    /// The index of its file.
+    pub file: usize,
+    /// Without any envelope.
+    pub rows: RecordBatch,
+}
+
 impl FileSample {
-    /// `table` picks one table of a mixed feed.
-    pub fn read(files: &[SourceFile], table: Option<&str>, encoding: Option<&str>) -> Result<Self> {
+    /// The `feed` needs no key. Without a format, it gets that of the first change event, if there is one.
+    pub fn read(files: &[SourceFile], feed: Feed) -> Result<Self> {
         let mut sample = Self {
-            format: Format::Rows,
+            feed,
             key: Vec::new(),
             tables: Vec::new(),
             batches: Vec::new(),
+            whole_files: 0,
             is_csv: false,
             point_is_ambiguous: false,
             value_count: 0,
         };
         if let Some(file) = files.first() {
-            sample.recognise_change_events(file)?;
+            sample.recognise_change_events(file).map_err(|error| error.at(&file.name))?;
         }
-        let feed = Feed {
-            format: Some(sample.format),
-            table: table.map(Into::into),
-            csv: Csv { encoding: encoding.map(Into::into), ..Csv::default() },
-            ..Feed::default()
-        };
-        let decoder = Decoder::new(&feed, InputKind::Changes)?;
+        let decoder = Decoder::new(&sample.feed, InputKind::Changes)?;
         let context = DecodeContext { decoder: &decoder, stored: &Schema::empty(), loaded_at: 0 };
         for file in files {
-            sample.add_file(file, &context)?;
+            if !sample.add_file(file, &context)? {
+                break;
+            }
+            sample.whole_files += 1;
         }
-        if sample.batches.iter().all(|batch| batch.num_rows() == 0) {
+        if sample.batches.is_empty() {
             return Err(
                 Error::input("the sample has no rows").with_hint("give a file of the feed, or its folder")
             );
         }
         sample.tables = sample.tables.into_iter().unique().collect();
-        if sample.format == Format::Rows {
-            sample.format = sample.format_by_audit_columns(files);
-        }
         Ok(sample)
     }
 
-    /// Whether every value of `array` can be read as `to`.
-    pub fn reads_as(
-        &self,
-        array: &ArrayRef,
-        to: &ColumnType,
-        date_format: Option<&str>,
-        decimal_mark: Option<char>,
-    ) -> bool {
+    /// `array` in the type `to`, with NULL for each value that does not fit. `None` if its type cannot.
+    pub fn convert(&self, array: &ArrayRef, to: &ColumnType, csv: &Csv) -> Option<ArrayRef> {
         let dialect = Dialect {
-            date_format: date_format.map(Into::into),
-            decimal_mark,
+            date_format: csv.date_format.clone(),
+            decimal_mark: csv.decimal,
             point_is_ambiguous: self.point_is_ambiguous,
             ..Dialect::default()
         };
-        let converts = |values: &ArrayRef| {
-            let mut bad = Vec::new();
-            let converted = Converter { name: "", dialect: &dialect, bad: &mut bad }.convert(values, to);
-            converted.is_ok() && bad.is_empty()
-        };
-        // Most types fail on the first few values, and a failure costs more than a success.
-        converts(&array.slice(0, array.len().min(20))) && converts(array)
+        let mut bad = Vec::new();
+        let converted = Converter { name: "", dialect: &dialect, bad: &mut bad }.convert(array, to).ok()?;
+        let mut is_bad = vec![false; array.len()];
+        for (row, _) in bad {
+            is_bad[row] = true;
+        }
+        nullif(&converted, &is_bad.into()).ok()
     }
 
     /// Sets the format if the file's first records are change events, and the key if they name it.
     fn recognise_change_events(&mut self, file: &SourceFile) -> Result<()> {
-        let Content::Text(input) = file.open(None, Arc::new(|_| ()))? else { return Ok(()) };
+        let Content::Text(input) = file.open(self.feed.csv.encoding()?, Arc::new(|_| ()))? else {
+            return Ok(());
+        };
         let mut bytes = Vec::new();
         input.take(RECOGNITION_BYTES).read_to_end(&mut bytes)?;
         let text = String::from_utf8_lossy(&bytes);
@@ -124,7 +124,7 @@ impl FileSample {
                 break;
             }
             let Some(format) = format_of(&record) else { continue };
-            self.format = format;
+            self.feed.format = Some(format);
             self.key = key_of(&record);
             if !self.key.is_empty() {
                 break;
@@ -133,17 +133,19 @@ impl FileSample {
         Ok(())
     }
 
-    fn add_file(&mut self, file: &SourceFile, context: &DecodeContext) -> Result<()> {
+    /// False if the sample was full before the file's end.
+    fn add_file(&mut self, file: &SourceFile, context: &DecodeContext) -> Result<bool> {
         let mut splitter =
             FileSplitter::open(file, FileExtent::Appended(None), context.decoder, Arc::new(|_| ()))
                 .map_err(|error| error.at(&file.name))?;
-        while self.value_count < MAX_VALUES
-            && let Some(block) = splitter.next_block()?
-        {
+        while let Some(block) = splitter.next_block()? {
+            if self.value_count >= MAX_VALUES {
+                return Ok(false);
+            }
             let (parsed, _) = context.parse(&block).map_err(|error| error.at(&file.name))?;
             self.add_block(&block, parsed)?;
         }
-        Ok(())
+        Ok(true)
     }
 
     fn add_block(&mut self, block: &Block, parsed: ParsedBlock) -> Result<()> {
@@ -157,24 +159,12 @@ impl FileSample {
         self.tables.extend(parsed.tables.into_iter().map(|(name, _)| TableName::parse(&name).table.into()));
         for records in parsed.records {
             self.value_count += records.values.num_rows() * records.values.num_columns();
-            self.batches.push(without_deletes(records)?);
+            let rows = without_deletes(records)?;
+            if rows.num_rows() > 0 {
+                self.batches.push(SampleBatch { file: self.whole_files, rows });
+            }
         }
         Ok(())
-    }
-
-    /// Some change formats look like plain rows, but for a column or a file name of their own.
-    fn format_by_audit_columns(&self, files: &[SourceFile]) -> Format {
-        let has = |name| self.batches.iter().any(|batch| find_column(batch.schema_ref(), name).is_some());
-        let has_dms_load_file = files.iter().any(|file| file.plain_name().starts_with("load0000"));
-        if has("__$operation") {
-            Format::SqlServer
-        } else if has("A_ENTTYP") {
-            Format::Iidr
-        } else if has("AR_H_CHANGE_SEQ") || has_dms_load_file {
-            Format::Dms
-        } else {
-            Format::Rows
-        }
     }
 }
 
@@ -199,9 +189,9 @@ fn without_deletes(records: Records) -> Result<RecordBatch> {
 /// `None` if the record does not look like a change event.
 fn format_of(record: &Fields) -> Option<Format> {
     let has = |name| get_field(record, name).is_some();
-    let is_debezium = (has("op") && has("source"))
-        || (has("schema") && has("payload"))
-        || (has("topic") && has("value"))
+    let is_debezium = (has("op") && has("source") && (has("after") || has("before")))
+        || (has("schema") && get_field(record, "payload").is_some_and(is_debezium_payload))
+        || (has("topic") && has("value") && !has("id"))
         || is_flattened_debezium(record);
     if is_debezium {
         Some(Format::Debezium)
@@ -216,6 +206,13 @@ fn format_of(record: &Fields) -> Option<Format> {
     } else {
         None
     }
+}
+
+/// Kafka Connect puts the same wrapper around plain rows.
+fn is_debezium_payload(payload: &Value) -> bool {
+    let mut fields = Fields::new();
+    JsonCursor::new(payload.text()).read_fields(&mut fields).is_ok()
+        && format_of(&fields) == Some(Format::Debezium)
 }
 
 fn is_flattened_debezium(record: &Fields) -> bool {

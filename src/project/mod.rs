@@ -10,7 +10,7 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 use chrono::{DateTime, Utc};
 
-use crate::authoring::{self, CaseReport};
+use crate::authoring::{self, CaseReport, InitOptions, Proposal};
 use crate::config::Config;
 use crate::dimension::ShardRunner;
 use crate::error::{Error, Result};
@@ -50,12 +50,13 @@ impl Project {
     }
 
     /// Proposes a configuration, to lie in `folder`, for the file, folder or PostgreSQL URL `sample`.
+    /// A sample of files is loaded with it into a scratch warehouse.
     pub fn propose_config(
         sample: impl AsRef<Path>,
-        encoding: Option<&str>,
+        options: &InitOptions,
         folder: impl AsRef<Path>,
-    ) -> Result<String> {
-        authoring::init(sample.as_ref(), encoding, folder.as_ref())
+    ) -> Result<Proposal> {
+        authoring::init(sample.as_ref(), options, folder.as_ref())
     }
 
     fn new(config: Config) -> Self {

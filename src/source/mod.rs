@@ -19,7 +19,7 @@ pub use discover::discover;
 pub use file::{Content, FileVersion, LocalFile, ReadListener, SourceFile, changed_while_read};
 pub use ledger::{ContentId, FileLedger, FileProgress};
 pub use position::SourcePosition;
-pub use postgres::{KeyedTable, TableCopy, keyed_tables};
+pub use postgres::{CatalogTable, TableCopy, catalog_tables};
 pub use raw_block::{AvroSchema, Columns, CommitStamp, Datum, Message, Payload, RawBlock, WalChange};
 pub use stream::{Access, LiveSource, StartedCopy, Subscriber};
 pub use text::TextReader;

@@ -79,6 +79,11 @@ fn tutorial() {
 }
 
 #[test]
+fn init() {
+    check("docs/init.md", &Scratch::empty());
+}
+
+#[test]
 fn commands() {
     check("docs/commands.md", &Scratch::copy_of("examples/shop"));
 }

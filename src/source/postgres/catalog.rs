@@ -6,25 +6,27 @@ use super::database::Database;
 use crate::config::Postgres;
 use crate::error::Result;
 
-/// A table that has a primary key.
-pub struct KeyedTable {
+pub struct CatalogTable {
     pub name: String,
     /// With its schema, and quoted where SQL needs that.
     pub sql_name: String,
     pub key: Vec<String>,
     pub columns: Vec<String>,
+    /// Why a slot cannot follow it, if it cannot.
+    pub obstacle: Option<String>,
 }
 
-/// The tables with a primary key that the user can read. Relative paths in the `url` start at `folder`.
-pub fn keyed_tables(url: &str, folder: &Path) -> Result<Vec<KeyedTable>> {
+/// The tables of the database's users. Relative paths in the `url` start at `folder`.
+pub fn catalog_tables(url: &str, folder: &Path) -> Result<Vec<CatalogTable>> {
     let database = Database::connect(folder, &Postgres { url: url.into(), ..Postgres::default() })?;
     let mut tables = Vec::new();
-    for row in database.rows(include_str!("../../../sql/postgres/keyed_tables.sql"), &[])? {
-        tables.push(KeyedTable {
+    for row in database.rows(include_str!("../../../sql/postgres/catalog_tables.sql"), &[])? {
+        tables.push(CatalogTable {
             name: row.try_get("name")?,
             sql_name: row.try_get("sql_name")?,
             key: row.try_get("key")?,
             columns: row.try_get("columns")?,
+            obstacle: row.try_get("obstacle")?,
         });
     }
     Ok(tables)

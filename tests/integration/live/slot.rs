@@ -323,6 +323,8 @@ fn init_proposes_every_table_and_odd_values_have_a_way_in() {
         r#"CREATE TABLE "Price List" (shop int, sku text, valid_to date, ends timestamptz, exact timestamptz, amount numeric(5, 2),
             last_seen text, PRIMARY KEY (sku, shop));
         CREATE TABLE t (id int PRIMARY KEY, name text); CREATE TABLE keyless (id int);
+        CREATE UNLOGGED TABLE cache (id int PRIMARY KEY); CREATE TABLE seats (id int PRIMARY KEY DEFERRABLE);
+        CREATE TABLE mute (id int PRIMARY KEY); ALTER TABLE mute REPLICA IDENTITY NOTHING;
         INSERT INTO "Price List" VALUES (1, 'NaN', 'infinity', '-infinity', 'infinity', 'NaN', 'x'); INSERT INTO t VALUES (1, 'Ann'), (2, 'Bob');"#,
     );
     let scratch = Scratch::empty();

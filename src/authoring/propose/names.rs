@@ -1,0 +1,30 @@
+//! Which columns need another name?
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+
+use crate::model::arrays::same_name;
+use crate::model::change::is_metadata_column;
+use crate::model::names::UNSAFE_IN_NAMES;
+use crate::rules::{IS_CURRENT, SCD_ID, VALID_FROM, VALID_TO};
+
+/// The new name of each column whose own the tables need, or Spark has trouble with, unless it is taken.
+pub fn renames(columns: &[String]) -> IndexMap<String, String> {
+    let mut renames = IndexMap::new();
+    for column in columns {
+        let mut name = column.split(UNSAFE_IN_NAMES).filter(|part| !part.is_empty()).join("_");
+        if is_reserved(&name) {
+            name = format!("source_{}", name.trim_start_matches('_'));
+        }
+        let is_taken = || columns.iter().chain(renames.values()).any(|other| same_name(other, &name));
+        if name != *column && !name.is_empty() && !is_taken() {
+            renames.insert(column.clone(), name);
+        }
+    }
+    renames
+}
+
+fn is_reserved(name: &str) -> bool {
+    is_metadata_column(name)
+        || [SCD_ID, VALID_FROM, VALID_TO, IS_CURRENT].iter().any(|own| same_name(own, name))
+}

@@ -1,0 +1,127 @@
+//! Which format are the files in, and which of their records are rows?
+//!
+//! The sample is read with the options known so far. Whenever it shows that another is needed, it is read again.
+
+use super::spelling;
+use crate::authoring::init::InitOptions;
+use crate::authoring::sample_table::SampleTable;
+use crate::config::{Csv, Feed, Format};
+use crate::error::{Error, Result};
+use crate::format::FileSample;
+use crate::model::names::Names;
+use crate::model::time::ParsedTime;
+use crate::source::SourceFile;
+
+/// The sample's `feed` has the options that it takes to read the files.
+pub fn read_sample(files: &[SourceFile], options: &InitOptions) -> Result<FileSample> {
+    let mut feed = Feed {
+        // The header is the row that names the key. Where none does, `columns` stands in for it.
+        key: Names(options.columns.clone()),
+        sheet: options.sheet.clone(),
+        csv: Csv {
+            columns: Names(options.columns.clone()),
+            date_format: options.date_format.clone(),
+            encoding: options.encoding.clone(),
+            ..Csv::default()
+        },
+        ..Feed::default()
+    };
+    if files.iter().any(has_dms_load_name) {
+        feed.format = Some(Format::Dms);
+    }
+    let mut sample = FileSample::read(files, feed)?;
+    while let Some(feed) = better_options(&SampleTable::new(&sample, files)?)? {
+        drop(sample);
+        sample = FileSample::read(files, feed)?;
+    }
+
+    // These do not change how the files are parsed.
+    if options.date_format.is_none() {
+        sample.feed.csv.date_format = spelling::date_format(&SampleTable::new(&sample, files)?);
+    }
+    sample.feed.csv.decimal = spelling::decimal_mark(&SampleTable::new(&sample, files)?);
+    Ok(sample)
+}
+
+/// The sample's options with one more, if it calls for one.
+fn better_options(table: &SampleTable) -> Result<Option<Feed>> {
+    let sample = table.sample;
+    let feed = sample.feed.clone();
+    if let [first, _, ..] = &sample.tables[..]
+        && feed.table.is_none()
+    {
+        return Ok(Some(Feed { table: Some(first.as_str().into()), ..feed }));
+    }
+    if sample.is_csv && feed.csv.columns.is_empty() {
+        check_header(table)?;
+    }
+    if feed.format() == Format::Rows
+        && let Some(format) = format_by_audit_columns(table)
+    {
+        return Ok(Some(Feed { format: Some(format), ..feed }));
+    }
+    if sample.is_csv
+        && feed.csv.null.is_none()
+        && let Some(marker) = spelling::null_marker(table)
+    {
+        return Ok(Some(Feed { csv: Csv { null: Some(marker), ..feed.csv.clone() }, ..feed }));
+    }
+    Ok(None)
+}
+
+pub fn doubts(sample: &FileSample) -> Option<String> {
+    let table = sample.feed.table.as_ref()?;
+    Some(format!(
+        "the sample mixes tables, and only {table} is taken; give each of the others a feed of its own"
+    ))
+}
+
+/// DMS names its full load like `LOAD0000000A.csv`.
+fn has_dms_load_name(file: &SourceFile) -> bool {
+    let name = file.plain_name();
+    let counter = name.split('.').next().and_then(|stem| stem.strip_prefix("load0"));
+    counter.is_some_and(|digits| digits.len() == 7 && digits.chars().all(|c| c.is_ascii_hexdigit()))
+}
+
+/// DMS names its changes like `20260301-093000123.csv`.
+fn has_dms_change_name(file: &SourceFile) -> bool {
+    let name = file.plain_name();
+    let stem = name.split('.').next().unwrap_or_default();
+    chrono::NaiveDateTime::parse_from_str(stem, "%Y%m%d-%H%M%S%3f").is_ok()
+}
+
+/// Some change formats look like plain rows, but for a column of their own.
+fn format_by_audit_columns(table: &SampleTable) -> Option<Format> {
+    let has = |name| table.column(name).is_some();
+    let mut files = table.deliveries.iter().flat_map(|delivery| &delivery.files);
+    if has("__$operation") {
+        Some(Format::SqlServer)
+    } else if has("A_ENTTYP") || has("DM_OPERATION_TYPE") {
+        Some(Format::Iidr)
+    } else if has("AR_H_CHANGE_SEQ") || (has("Op") && files.all(|file| has_dms_change_name(file))) {
+        Some(Format::Dms)
+    } else if has("__op") || has("__deleted") {
+        Some(Format::Debezium).filter(|_| !table.sample.is_csv)
+    } else {
+        None
+    }
+}
+
+/// Fails if the first row is data. A table may have years or months for names, but not for its first column.
+fn check_header(table: &SampleTable) -> Result<()> {
+    let is_value =
+        |name: &str| name.parse::<f64>().is_ok_and(f64::is_finite) || ParsedTime::parse(name, None).is_ok();
+    let names: Vec<_> = table.columns.iter().map(|column| column.source_name.as_str()).collect();
+    let has_values = match names[..] {
+        ["I" | "U" | "D", ..] => true,
+        [first, ..] if is_value(first) => true,
+        // The values below a date that is a name are no dates.
+        _ => table.columns.iter().any(|column| is_value(&column.source_name) && column.holds_times()),
+    };
+    if !has_values {
+        return Ok(());
+    }
+    let shown = names[..names.len().min(5)].join(", ");
+    Err(Error::usage(format!("the sample seems to have no header: its first row starts with {shown}"))
+        .with_hint("name its columns with --columns, such as --columns id,name,city; for DMS, leave out Op"))
+}
