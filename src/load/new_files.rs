@@ -84,9 +84,10 @@ pub fn find_new_files(
         };
         let same_content = originals.entry(content).or_default();
         let is_same_delivery = |original: &&Original| {
-            times == TimeSource::Records
-                || original.name == file.name
-                || is_same_dated_file(original, file, &listed_names, feed)
+            let has_same_times =
+                times == TimeSource::Records || is_same_dated_file(original, file, &listed_names, feed);
+            original.name == file.name
+                || (has_same_times && has_same_folder_columns(original, file, &listed_names))
         };
         match same_content.iter().filter(is_same_delivery).min_by_key(|original| original.name != file.name) {
             Some(Original { name, progress: Some(progress) }) => {
@@ -160,11 +161,7 @@ fn known_contents(ledger: &FileLedger) -> HashMap<ContentId, Vec<Original>> {
 /// Whether `file`, which has the bytes of `original` under another name, is of the same time too.
 fn is_same_dated_file(original: &Original, file: &SourceFile, listed: &HashSet<&str>, feed: &Feed) -> bool {
     let is_gone = !listed.contains(original.name.as_str());
-    // On a disk, a file keeps the time of its last change when it is renamed. A new delivery has a new one.
-    if is_gone
-        && file.is_on_disk()
-        && original.progress.as_ref().is_some_and(|progress| progress.version == file.version)
-    {
+    if is_gone && has_same_version_on_disk(original, file) {
         return true;
     }
     let below_feed = |name: &'_ str| {
@@ -179,6 +176,22 @@ fn is_same_dated_file(original: &Original, file: &SourceFile, listed: &HashSet<&
         (None, None) => is_gone && original.name.rsplit('/').next() == file.name.rsplit('/').next(),
         _ => false,
     }
+}
+
+/// Folders named `name=value` are a part of the rows in them, unless the file has only moved there.
+fn has_same_folder_columns(original: &Original, file: &SourceFile, listed: &HashSet<&str>) -> bool {
+    fn columns(name: &str) -> Vec<&str> {
+        name.rsplit('/').skip(1).filter(|folder| folder.contains('=')).collect()
+    }
+    let is_gone = !listed.contains(original.name.as_str());
+    columns(&file.name).is_empty()
+        || columns(&file.name) == columns(&original.name)
+        || (is_gone && has_same_version_on_disk(original, file))
+}
+
+/// On a disk, a file keeps the time of its last change when it is renamed. A new delivery has a new one.
+fn has_same_version_on_disk(original: &Original, file: &SourceFile) -> bool {
+    file.is_on_disk() && original.progress.as_ref().is_some_and(|progress| progress.version == file.version)
 }
 
 /// How many files the next load would read.

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, Int64Array, StringArray, new_null_array};
 
 use super::batch::Batch;
-use crate::config::{Feed, OnDelete};
+use crate::config::Feed;
 use crate::error::{Error, Result};
 use crate::model::arrays::{batch_of, column, from_integers, integers};
 use crate::model::change::{LOADED_AT, OP, ORIGIN, Op, SEQUENCE, TIME};
@@ -28,14 +28,8 @@ pub fn begin(new: &[SourceFile], ledger: &mut FileLedger, feed: &Feed) -> Result
         if earlier.content().is_none_or(|content| earlier.retracted.contains(&content)) {
             continue;
         }
-        let message = format!("{} has been replaced, so DMS seems to have reloaded the table", file.name);
-        if feed.on_delete == OnDelete::Forget {
-            return Err(Error::input(format!(
-                "{message}, and a part of that would erase the keys of the others"
-            ))
-            .with_hint("leave out on_delete = \"forget\" until all of the reload is loaded"));
-        }
         if earlier.epochs >= feed.epochs.len() {
+            let message = format!("{} has been replaced, so DMS seems to have reloaded the table", file.name);
             return Err(Error::input(message).with_hint(
                 "add the time at which the reload began to the feed's `epochs`, as in epochs = [2026-03-01T09:30:00Z]; \
                  if the file only corrects the earlier one, take that back with `scd retract` first",

@@ -103,11 +103,11 @@ fn sent_at(change: &OrderedChange) -> Option<i64> {
 
 /// A row can take a key before the log shows that another row gave it up: PostgreSQL logs an insert before
 /// it waits on a unique index, and one statement may swap or shift keys. If the first of `changes` is such
-/// an insert, this moves it behind that delete. `is_alive` is of the key before them.
-pub fn move_insert_behind_its_delete(changes: &mut [OrderedChange], is_alive: bool) {
-    let [insert, _, ..] = *changes else { return };
+/// an insert, this moves it behind that delete. `is_alive` is of the key before them. Says whether it moved.
+pub fn move_insert_behind_its_delete(changes: &mut [OrderedChange], is_alive: bool) -> bool {
+    let [insert, _, ..] = *changes else { return false };
     if !matches!(insert.op, Op::Insert | Op::KeyChange) || changes[1].time > insert.time {
-        return;
+        return false;
     }
     let has_lsn = is_single_integer(insert.sequence) && insert.borrowed_at.is_none();
     let deliveries = changes.iter().take_while(|other| is_same_place(other, &insert)).count();
@@ -124,11 +124,18 @@ pub fn move_insert_behind_its_delete(changes: &mut [OrderedChange], is_alive: bo
     } else {
         None
     };
-    let Some(delete) = delete else { return };
+    let Some(delete) = delete else { return false };
     // Deletes that tie with the insert may be several real ones, and others are one that was sent again.
     let mut end = delete + 1;
     if rest[delete].sequence != insert.sequence {
         end += rest[end..].iter().take_while(|other| is_same_place(other, &rest[delete])).count();
     }
     changes[..deliveries + end].rotate_left(deliveries);
+    true
+}
+
+/// Whether a delete shares the sequence of the first of `changes`, as the rows of one binlog event do.
+pub fn ties_with_delete(changes: &[OrderedChange]) -> bool {
+    let mut tie = changes.iter().take_while(|other| other.sequence == changes[0].sequence);
+    tie.any(|other| other.op == Op::Delete)
 }

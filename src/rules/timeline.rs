@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use arrow::array::Int64Array;
 
-use super::commits::move_insert_behind_its_delete;
+use super::commits::{move_insert_behind_its_delete, ties_with_delete};
 use super::order::{ChangeOrder, OrderedChange};
 use crate::model::change::{ChangeColumns, Op, Truncate};
 use crate::model::order::{Note, counts_anew, is_number, split_note};
@@ -103,6 +103,7 @@ impl<'a> Timeline<'a> {
         let mut clock = i64::MIN;
         let mut remaining = &truncates.0[..];
         let mut previous: Option<OrderedChange> = None;
+        let mut last_moved = None;
         for index in 0..self.changes.len() {
             let next = self.changes[index];
             let (earlier, later) =
@@ -111,8 +112,13 @@ impl<'a> Timeline<'a> {
             remaining = later;
             let is_sent_again =
                 previous.is_some_and(|last| last.op == next.op && last.sequence == next.sequence);
-            if !is_sent_again {
-                move_insert_behind_its_delete(&mut self.changes[index..], is_alive && earlier.is_empty());
+            // An insert that comes again stays where it is, unless the delete that it followed comes again too.
+            let may_move = !is_sent_again
+                || (last_moved == Some(next.sequence) && ties_with_delete(&self.changes[index..]));
+            if may_move
+                && move_insert_behind_its_delete(&mut self.changes[index..], is_alive && earlier.is_empty())
+            {
+                last_moved = Some(next.sequence);
             }
             let change = self.changes[index];
             // Validity cannot go back with the numbers, so each takes the next that is free.

@@ -156,6 +156,25 @@ fn a_query_that_loses_an_executor_counts_no_row_twice() {
 }
 
 #[test]
+fn extracts_with_scopes_and_several_dates_are_as_they_are_locally() {
+    let cluster = Cluster::start(&[]);
+    let projects =
+        [(); 2].map(|()| Scratch::new("format = 'extract'\nscope = 'region'\nextract_by = 'day'", ""));
+    write_to_both(
+        &projects,
+        "in/a.csv",
+        "id,region,day\n1,n,2024-03-01\n2,n,2024-03-01\n3,s,2024-03-01\n1,n,2024-03-03\n",
+    );
+    write_to_both(&projects, "in/b.csv", "id,region,day\n2,s,2024-03-02\n3,s,2024-03-02\n");
+    assert_eq!(cluster.both(&projects, &["load"]), 0);
+    assert_same_tables(&projects);
+    assert_eq!(
+        projects[1].lines("SELECT id, region FROM dim WHERE is_current ORDER BY 1"),
+        ["1,n", "2,s", "3,s"]
+    );
+}
+
+#[test]
 fn extracts_bad_input_and_queries_are_as_they_are_locally() {
     let cluster = Cluster::start(&[]);
     let feed = "format = 'extract'\ntypes = { id = 'int' }";

@@ -10,6 +10,7 @@ mod damage;
 mod deletion_vectors;
 mod docs;
 mod engines;
+mod extracts;
 mod faults;
 mod files;
 mod folder;

@@ -56,6 +56,37 @@ fn debezium_mysql() {
 }
 
 #[test]
+fn debezium_mysql_with_swapped_keys_and_transactions_that_come_again() {
+    let tables: Vec<Vec<String>> = read("tests/recorded/mysql-seats.tables.jsonl")
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
+    let text = read("tests/recorded/mysql-seats.jsonl");
+    let time_of = |line: &str| line.parse::<Value>().unwrap()["source"]["ts_us"].as_i64();
+    let lines: Vec<_> = text.split_inclusive('\n').collect();
+    for key in ["id", "code"] {
+        let scratch = Scratch::new(&format!("{DEBEZIUM}\nkey = '{key}'"), "");
+        for (number, transaction) in lines.chunk_by(|a, b| time_of(a) == time_of(b)).enumerate() {
+            scratch.write(&format!("in/{number}.jsonl"), transaction.concat().repeat(2));
+        }
+        load(&scratch.project());
+        scratch.write("in/again.jsonl", &text);
+        load(&scratch.project());
+
+        let rows = scratch.lines(
+            "WITH times AS (SELECT valid_from AS t FROM dim UNION SELECT valid_to FROM dim WHERE NOT is_current) \
+             SELECT t, id, code, holder FROM times LEFT JOIN dim ON valid_from <= t AND (is_current OR t < valid_to) ORDER BY t, id",
+        );
+        let rows: Vec<_> = rows.iter().map(|row| row.split_once(',').unwrap()).collect();
+        let mut found: Vec<Vec<&str>> = Vec::new();
+        for table in rows.chunk_by(|a, b| a.0 == b.0) {
+            found.push(table.iter().map(|(_, row)| *row).filter(|row| *row != ",,").collect());
+        }
+        assert_eq!(found, tables, "by {key}");
+    }
+}
+
+#[test]
 fn debezium_update_with_a_lower_lsn_than_its_snapshot() {
     check("debezium-snapshot-race", DEBEZIUM, "tests/recorded/pg-snapshot-race.jsonl", "pg-snapshot-race");
 }

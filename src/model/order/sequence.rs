@@ -113,7 +113,8 @@ pub fn latest_time(sequence: &[u8], time: i64) -> i64 {
 }
 
 /// Whether the two are positions in the binlogs of two MySQL servers, which do not compare. Where the
-/// `earlier` does not name its server, a higher file number is the only sign.
+/// `earlier` does not name its server, a higher file number is the only sign. So it is where both name
+/// the same, since a replica's binlog keeps the id of the server that made the change.
 pub fn are_of_different_servers(earlier: &[u8], later: &[u8]) -> bool {
     let Some(Note::Server(server)) = split_note(later).1 else { return false };
     let (earlier_epoch, earlier) = split_epoch(earlier);
@@ -121,7 +122,11 @@ pub fn are_of_different_servers(earlier: &[u8], later: &[u8]) -> bool {
     let file = |position| read_integer(position).map(|(file, _)| file);
     earlier_epoch == later_epoch
         && match split_note(earlier).1 {
-            Some(note) => note != Note::Server(server),
+            // A statement that waited for a lock may lie in the file after that of a later one.
+            Some(note) if note == Note::Server(server) => {
+                file(earlier) > file(later).map(|file| file.saturating_add(1))
+            }
+            Some(_) => true,
             None => file(earlier) > file(later),
         }
 }

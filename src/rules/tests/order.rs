@@ -142,6 +142,13 @@ fn a_clock_that_steps_back_does_not_undo_a_delete() {
 }
 
 #[test]
+fn a_swap_whose_rows_share_a_position_may_come_again() {
+    let swap = "move:B@2/20 delete@2/20";
+    assert_eq!(versions(&format!("A@1/10 | {swap} | {swap} | {swap}")), "A[10,20) B[20,)");
+    assert_eq!(versions(&format!("A@1/10 | move:B@2/20 | {swap} delete@3/20")), "A[10,20)");
+}
+
+#[test]
 fn keys_may_be_swapped_in_one_statement() {
     let swap = "delete@2/20 2:move:A@2/20 2:delete@3/20 move:B@3/20";
     let expected = "A[10,20) B[20,) 2:B[10,20) 2:A[20,)";

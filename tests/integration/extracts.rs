@@ -1,0 +1,151 @@
+//! The hints about extracts, dated files and reloads that take more than a further load to follow, and how the
+//! other commands meet their journals. The rules themselves are in `tests/stories` and `model/extracts.rs`.
+
+use crate::support::{Scratch, assert_has};
+
+const HISTORY: &str = "SELECT id, v, valid_from::date, valid_to::date FROM dim ORDER BY 1, 3";
+
+#[test]
+fn options_that_do_not_go_together_are_refused_until_the_hint_is_followed() {
+    let dump =
+        "time = 'at'\nbootstrap = { path = 'in/c_2024-03-01.csv', time = 2024-01-01, inclusive_end = true }";
+    for (feed, message, wrong, right) in [
+        ("scope = 'v'", "are for extracts", "scope", "format = 'extract'\nscope"),
+        ("format = 'extract'\ntime = 'now()'", "when a row last changed", "time = 'now()'", ""),
+        ("format = 'extract'\nsequence = 'at'", "takes no `sequence`", "'extract'", "'rows'"),
+        ("format = 'extract'\nscope = 'v'\nexclude = 'v'", "which is in `scope`", "exclude = 'v'", ""),
+        ("format = 'extract'\nscope = ['v', 'V']", "names a column twice", ", 'V'", ""),
+        (dump, "has no ends", ", inclusive_end = true", ""),
+    ] {
+        let scratch = Scratch::new(feed, "");
+        scratch.write("in/c_2024-03-01.csv", "id,v,at\n1,A,2024-03-01\n");
+        assert_has(&scratch.fails(2, &["load"]), message);
+        scratch.edit("scd.toml", wrong, right);
+        scratch.ok(&["load"]);
+    }
+}
+
+#[test]
+fn a_scope_that_no_json_record_has_is_refused() {
+    let scratch = Scratch::new("format = 'extract'\nscope = 'regoin'", "");
+    scratch.write("in/c_2024-03-01.jsonl", "{\"id\":1,\"region\":\"n\"}\n");
+    assert_has(&scratch.fails(2, &["load"]), "`region`");
+    scratch.edit("scd.toml", "regoin", "region");
+    scratch.ok(&["load"]);
+}
+
+#[test]
+fn an_extract_with_a_scope_is_corrected_and_not_retracted() {
+    let scratch = Scratch::new("format = 'extract'\nscope = 'region'", "");
+    scratch.write("in/n_2024-03-01.csv", "id,v,region\n1,A,n\n2,K,n\n");
+    scratch.write("in/n_2024-03-02.csv", "id,v,region\n1,wrong,n\n");
+    scratch.write("in/n_2024-03-03.csv", "id,v,region\n1,B,n\n2,K,n\n");
+    scratch.ok(&["load"]);
+    let refusal = scratch.fails(2, &["retract", "source", "--yes", "--origin", "in/n_2024-03-02.csv"]);
+    assert_has(&refusal, "deliver the right rows with the same date");
+    scratch.write("in/n_2024-03-02.csv", "id,v,region\n1,A,n\n2,K,n\n");
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines(HISTORY), ["1,A,2024-03-01,2024-03-03", "1,B,2024-03-03,", "2,K,2024-03-01,"]);
+}
+
+#[test]
+fn scopes_outlast_upkeep_erasure_and_a_new_name() {
+    let scratch = Scratch::new("format = 'extract'\nscope = 'region'", "");
+    scratch.write("in/n_2024-03-01.csv", "id,v,region\n1,A,n\n9,Z,n\n");
+    scratch.write("in/n_2024-03-04.csv", "id,v,region\n1,A,n\n9,Z,n\n");
+    scratch.ok(&["load"]);
+    scratch.ok(&["forget", "source", "9", "--yes"]);
+    scratch.ok(&["maintain"]);
+    scratch.edit("scd.toml", "scope = 'region'", "scope = 'area'\nrename = { region = 'area' }");
+    scratch.write("in/late_2024-03-02.csv", "id,v,region\n1,A,n\n2,K,n\n3,X,s\n");
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines(HISTORY), ["1,A,2024-03-01,", "2,K,2024-03-02,2024-03-04", "3,X,2024-03-02,"]);
+    scratch.ok(&["verify"]);
+}
+
+#[test]
+fn own_times_hold_in_a_retraction_and_in_the_commands_about_the_past() {
+    let scratch = Scratch::new("format = 'extract'\ntime = 'at'", "");
+    scratch.write("in/c_2024-03-10.csv", "id,v,at\n1,A,2024-03-01\n2,K,2024-03-01\n");
+    scratch.write("in/c_2024-03-20.csv", "id,v,at\n1,wrong,2024-03-18\n2,L,2024-03-12\n");
+    scratch.write("in/c_2024-03-30.csv", "id,v,at\n1,B,2024-03-15\n2,L,2024-03-12\n");
+    scratch.ok(&["load"]);
+    scratch.ok(&["retract", "source", "--yes", "--origin", "in/c_2024-03-20.csv"]);
+    let expected =
+        ["1,A,2024-03-01,2024-03-15", "1,B,2024-03-15,", "2,K,2024-03-01,2024-03-12", "2,L,2024-03-12,"];
+    assert_eq!(scratch.lines(HISTORY), expected);
+    assert_has(&scratch.ok(&["audit", "dim", "1"]), "2024-03-15");
+    scratch.ok(&["rebuild", "dim"]);
+    assert_eq!(scratch.lines(HISTORY), expected);
+    scratch.ok(&["verify"]);
+}
+
+#[test]
+fn the_same_changed_rows_are_new_under_another_date_and_not_as_a_copy() {
+    let scratch = Scratch::new("", "");
+    for (name, value) in
+        [("c_2024-03-01", "A"), ("c_2024-03-02", "B"), ("c_2024-03-03", "A"), ("copy_2024-03-02", "B")]
+    {
+        scratch.write(&format!("in/{name}.csv"), format!("id,v\n1,{value}\n"));
+        scratch.ok(&["load"]);
+    }
+    assert_eq!(scratch.lines("SELECT v FROM journal.source ORDER BY _time"), ["A", "B", "A"]);
+}
+
+#[test]
+fn changed_rows_without_a_date_may_be_in_a_subfolder_together() {
+    let scratch = Scratch::new("", "");
+    scratch.write("in/night/a.csv", "id,v\n1,A\n");
+    scratch.write("in/night/b.csv", "id,v\n2,K\n");
+    scratch.ok(&["load", "--as-of", "2024-03-01"]);
+    assert_eq!(scratch.lines(HISTORY), ["1,A,2024-03-01,", "2,K,2024-03-01,"]);
+}
+
+#[test]
+fn the_same_bytes_in_the_folder_of_another_value_are_new() {
+    let scratch = Scratch::new("time = 'at'", "");
+    for folder in ["shop=1", "shop=2", "saved"] {
+        scratch.write(&format!("in/{folder}/a.csv"), "id,at\n1,2024-03-01\n");
+        scratch.ok(&["load"]);
+    }
+    assert_eq!(scratch.lines("SELECT count(*) FROM journal.source"), ["2"]);
+}
+
+#[test]
+fn a_full_load_is_corrected_after_a_retraction() {
+    let scratch = Scratch::new("format = 'dms'\ntime = 'at'", "");
+    scratch.write("in/LOAD00000001.csv", "at,id,v\n2024-03-01,1,wrong\n");
+    scratch.write("in/20240302-090000000.csv", "Op,at,id,v\nU,2024-03-02,1,B\n");
+    scratch.ok(&["load"]);
+    scratch.write("in/LOAD00000001.csv", "at,id,v\n2024-03-01,1,A\n");
+    assert_has(&scratch.fails(1, &["load"]), "scd retract");
+    scratch.ok(&["retract", "source", "--yes", "--origin", "in/LOAD00000001.csv"]);
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines(HISTORY), ["1,A,2024-03-01,2024-03-02", "1,B,2024-03-02,"]);
+}
+
+#[test]
+fn a_reload_gives_the_same_history_in_a_new_warehouse() {
+    let scratch = Scratch::new("format = 'dms'\nepochs = [2024-03-05]", "");
+    scratch.write("in/20240302-090000000.csv", "Op,id,v\nU,1,B\nU,2,K\n");
+    scratch.write("in/20240306-090000000.csv", "Op,id,v\nU,1,D\n");
+    scratch.write("in/LOAD00000001.csv", "id,v\n1,C\n");
+    scratch.ok(&["load"]);
+    assert_eq!(
+        scratch.lines(HISTORY),
+        [
+            "1,B,2024-03-02,2024-03-05",
+            "1,C,2024-03-05,2024-03-06",
+            "1,D,2024-03-06,",
+            "2,K,2024-03-02,2024-03-05"
+        ]
+    );
+}
+
+#[test]
+fn a_key_that_comes_twice_on_standard_input_is_refused() {
+    let scratch = Scratch::new("format = 'extract'\npath = '-'", "");
+    let load = |text| scratch.finish(&mut scratch.command(&["load"]), text);
+    assert_eq!(load("id,v\n1,A\n").code, 0);
+    assert_has(&load("id,v\n1,A\n1,B\n").stderr, "line 3; and in a row that has not changed");
+}
