@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, BinaryArray, Int64Array, RecordBatch, StringArray};
 
-use super::columns::place_of;
+use super::columns::place_in;
 use super::state::Thinned;
 use super::{ForgottenKeys, JournalSnapshot, Reach, SortedBlock};
 use crate::error::{Error, Result};
@@ -15,6 +15,7 @@ use crate::model::order::{are_of_different_servers, describe, is_number, is_time
 use crate::model::sorted::{KeySelection, SortedBatch, key_set, rows_of_key, seek};
 use crate::model::time::format_micros;
 use crate::rules::{ChangeOrder, value_fingerprints};
+use crate::source::SourcePosition;
 
 pub struct AdmissionCheck {
     journal: JournalSnapshot,
@@ -86,6 +87,10 @@ impl AdmissionCheck {
     #[cfg(feature = "cluster")]
     pub fn most_skew(&self) -> Option<i64> {
         self.most_skew
+    }
+
+    pub(super) fn source(&self) -> Option<&SourcePosition> {
+        self.journal.state().source.as_ref()
     }
 
     pub fn is_forgotten_for_good(&self, key: &[u8]) -> bool {
@@ -234,7 +239,7 @@ impl AdmissionCheck {
         }
         Err(Error::input(format!(
             "{}: the source's positions seem to have started over: key {} is {stamp}, and was {earlier}",
-            place_of(&rows.batch, row),
+            place_in(self.source(), &rows.batch, row),
             describe(rows.keys.value(row))
         ))
         .with_hint("if they have, add the time of the reset to the feed's `epochs`, as in epochs = [2026-03-01T09:30:00Z]; if only a clock was wrong, load once with --trust-order"))

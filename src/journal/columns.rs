@@ -18,6 +18,7 @@ use crate::model::gather::repeated;
 use crate::model::sorted::SortedBatch;
 use crate::model::text::show;
 use crate::model::types::{ColumnType, cast_exactly, toml_key, type_name, widest};
+use crate::source::SourcePosition;
 
 #[derive(Debug, Clone)]
 pub struct JournalColumns {
@@ -115,7 +116,7 @@ impl JournalColumns {
                 self.widenings += 1;
                 stored.set_data_type(incoming.data_type().clone());
             }
-            None => return Err(type_conflict(changes, index, stored.data_type())),
+            None => return Err(type_conflict(changes, index, stored.data_type(), journal)),
         }
         Ok(())
     }
@@ -123,8 +124,22 @@ impl JournalColumns {
 
 /// The file and line of a change.
 pub fn place_of(changes: &RecordBatch, row: usize) -> String {
+    place_in(None, changes, row)
+}
+
+/// As [`place_of`], in the terms of the live `source` that the journal has been reading, if any.
+pub(super) fn place_in(source: Option<&SourcePosition>, changes: &RecordBatch, row: usize) -> String {
     let part = |name| changes.column_by_name(name).map(|array| show(array, row)).unwrap_or_default();
-    format!("{}, line {}", part(change::ORIGIN), part(change::LINE))
+    let op = Op::named(&part(change::OP));
+    let unit = match source {
+        None => "line",
+        Some(_) if op == Op::Bootstrap => "line",
+        Some(SourcePosition::Kafka(_)) => "offset",
+        Some(SourcePosition::Slot(_)) if op != Op::Read => "commit",
+        Some(SourcePosition::Slot(_) | SourcePosition::Poll(_)) => "row",
+        Some(SourcePosition::Delta(_)) => "version",
+    };
+    format!("{}, {unit} {}", part(change::ORIGIN), part(change::LINE))
 }
 
 fn has_stored_values(journal: &JournalSnapshot, name: &str) -> Result<bool> {
@@ -138,7 +153,7 @@ fn has_stored_values(journal: &JournalSnapshot, name: &str) -> Result<bool> {
     Ok(value_counts.iter().any(|&count| count > 0))
 }
 
-fn type_conflict(changes: &RecordBatch, index: usize, stored: &DataType) -> Error {
+fn type_conflict(changes: &RecordBatch, index: usize, stored: &DataType, journal: &JournalSnapshot) -> Error {
     let name = changes.schema_ref().field(index).name();
     if name == change::TIME {
         return Error::usage("the journal counts validity in sequence numbers and these changes in time, or the reverse")
@@ -150,7 +165,7 @@ fn type_conflict(changes: &RecordBatch, index: usize, stored: &DataType) -> Erro
     let new_type = type_name(array.data_type());
     let error = Error::input(format!(
         "{}, column `{name}`: {:?} is {new_type}, but the column's earlier values are {old_type}",
-        place_of(changes, row),
+        place_in(journal.state().source.as_ref(), changes, row),
         show(array, row)
     ));
     let key = toml_key(name);
@@ -185,7 +200,7 @@ pub struct AdmittedBlock {
 
 impl AdmittedBlock {
     /// The changes with their ids, and with exactly the columns of `schema`.
-    pub(super) fn conform(self, schema: &SchemaRef) -> Result<SortedBatch> {
+    pub(super) fn conform(self, schema: &SchemaRef, source: Option<&SourcePosition>) -> Result<SortedBatch> {
         let SortedBatch { batch, keys } = self.block.rows();
         let find = |name: &str| find_column(batch.schema_ref(), name).map(|index| batch.column(index));
         // A column that a file's header lacks was not sent.
@@ -209,7 +224,7 @@ impl AdmittedBlock {
                 }
                 (change::UNSENT, lists) if !lacking.is_empty() => with_lacking(batch, lists, &lacking)?,
                 (_, None) => repeated(&new_null_array(field.data_type(), 1), batch.num_rows())?,
-                (_, Some(array)) => widened(batch, array, field)?,
+                (_, Some(array)) => widened(batch, array, field, source)?,
             });
         }
         Ok(SortedBatch { batch: RecordBatch::try_new(schema.clone(), columns)?, keys: keys.clone() })
@@ -226,12 +241,17 @@ fn with_lacking(changes: &RecordBatch, lists: Option<&ArrayRef>, lacking: &[Stri
     Ok(Arc::new(with_unsent(&lists, lacking, |row| Op::named(ops.value(row)).has_values())))
 }
 
-pub(super) fn widened(changes: &RecordBatch, array: &ArrayRef, to: &Field) -> Result<ArrayRef> {
+pub(super) fn widened(
+    changes: &RecordBatch,
+    array: &ArrayRef,
+    to: &Field,
+    source: Option<&SourcePosition>,
+) -> Result<ArrayRef> {
     let (values, altered_rows) = cast_exactly(array, to.data_type())?;
     let Some(&row) = altered_rows.first() else { return Ok(values) };
     Err(Error::input(format!(
         "{}, column `{}`: {} would change as {}, which its other values need",
-        place_of(changes, row),
+        place_in(source, changes, row),
         to.name(),
         show(array, row),
         type_name(to.data_type())

@@ -8,7 +8,7 @@ use arrow::compute::kernels::zip::zip;
 use arrow::datatypes::Int32Type;
 use indexmap::IndexMap;
 
-use super::columns::{place_of, widened};
+use super::columns::{place_in, widened};
 use super::rewrite::JournalCommit;
 use super::{Journal, JournalState};
 use crate::error::{Error, Result};
@@ -17,6 +17,7 @@ use crate::model::budget::MemoryBudget;
 use crate::model::change::{KNOWN, UNSENT};
 use crate::model::sorted::SortedBatch;
 use crate::model::types::{type_name, widest};
+use crate::source::SourcePosition;
 use crate::storage::Operation;
 
 /// One entry of `rename`, as it applies to the columns that the entries before it have left.
@@ -40,7 +41,9 @@ impl Journal {
         for rename in &renames {
             rename.note_in(&mut state);
         }
-        let edit = |batch| renames.iter().try_fold(batch, |batch, rename| rename.apply(batch));
+        let edit = |batch| {
+            renames.iter().try_fold(batch, |batch, rename| rename.apply(batch, state.source.as_ref()))
+        };
         let mut commit = self.edit_columns(Operation::Update("rename"), &state.key, budget, edit)?;
         commit.renamed = state.renamed.clone();
         commit.state = JournalState { revision: commit.state.revision, ..state };
@@ -137,9 +140,9 @@ impl Rename<'_> {
         state.renamed.insert(self.old.to_lowercase(), self.new.into());
     }
 
-    fn apply(&self, mut changes: RecordBatch) -> Result<RecordBatch> {
+    fn apply(&self, mut changes: RecordBatch, source: Option<&SourcePosition>) -> Result<RecordBatch> {
         if let Some(joined_column) = self.joined_column {
-            changes = join_columns(&changes, self.column, joined_column)?;
+            changes = join_columns(&changes, self.column, joined_column, source)?;
         }
         let mut names = column_names(changes.schema_ref());
         let old = std::mem::replace(&mut names[self.column], self.new.into());
@@ -162,8 +165,13 @@ fn edit_unsent_lists(changes: &RecordBatch, edit: impl Fn(usize, &mut Vec<String
 }
 
 /// Folds the column at `younger` into the one at `older`. A value is unsent only if it was in both.
-fn join_columns(changes: &RecordBatch, older: usize, younger: usize) -> Result<RecordBatch> {
-    let values = joined_values(changes, older, younger)?;
+fn join_columns(
+    changes: &RecordBatch,
+    older: usize,
+    younger: usize,
+    source: Option<&SourcePosition>,
+) -> Result<RecordBatch> {
+    let values = joined_values(changes, older, younger, source)?;
     let older_name = changes.schema_ref().field(older).name();
     let younger_name = changes.schema_ref().field(younger).name();
     let known = column(changes, KNOWN)?.as_primitive::<Int32Type>();
@@ -181,7 +189,12 @@ fn join_columns(changes: &RecordBatch, older: usize, younger: usize) -> Result<R
     batch_of(names.into_iter().zip(arrays))
 }
 
-fn joined_values(changes: &RecordBatch, older: usize, younger: usize) -> Result<ArrayRef> {
+fn joined_values(
+    changes: &RecordBatch,
+    older: usize,
+    younger: usize,
+    source: Option<&SourcePosition>,
+) -> Result<ArrayRef> {
     let older_field = changes.schema_ref().field(older);
     let younger_field = changes.schema_ref().field(younger);
     let refusal = |reason: String| {
@@ -200,12 +213,12 @@ fn joined_values(changes: &RecordBatch, older: usize, younger: usize) -> Result<
         )));
     };
     let common = field(older_field.name(), common_type);
-    let older = widened(changes, changes.column(older), &common)?;
-    let younger = widened(changes, changes.column(younger), &common)?;
+    let older = widened(changes, changes.column(older), &common, source)?;
+    let younger = widened(changes, changes.column(younger), &common, source)?;
     let has_younger = is_not_null(&younger)?;
     let differs = |&row: &usize| older.is_valid(row) && *older.slice(row, 1) != *younger.slice(row, 1);
     if let Some(row) = has_younger.values().set_indices().find(differs) {
-        return Err(refusal(format!("they differ at {}", place_of(changes, row))));
+        return Err(refusal(format!("they differ at {}", place_in(source, changes, row))));
     }
     if has_younger.true_count() == 0 { Ok(older) } else { Ok(zip(&has_younger, &younger, &older)?) }
 }

@@ -93,6 +93,9 @@ pub(super) struct TableShape {
     /// By their ids.
     pub(super) partitions: BTreeMap<u32, u32>,
     pub(super) membership: u32,
+    /// Whether the log has had changes under a replica identity without the key.
+    #[serde(default)]
+    pub(super) lacked_key: bool,
 }
 
 /// The slot that a position is of, and the journal that it was written to.

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use pgwire_replication::tls::rustls::maybe_upgrade_to_tls;
-use pgwire_replication::{PgWireError, ReplicationConfig, SslMode, TlsConfig};
+use pgwire_replication::{PgWireError, ReplicationClient, ReplicationConfig, SslMode, TlsConfig};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 use tokio_postgres::config::Host;
@@ -111,16 +111,26 @@ impl ConnectOptions {
     pub fn replication_config(&self) -> ReplicationConfig {
         let password = String::from_utf8_lossy(self.config.get_password().unwrap_or_default());
         let database = self.config.get_dbname().unwrap_or(&self.user);
-        let mut options = self.config.get_options().unwrap_or_default().to_owned();
-        for (name, value) in SETTINGS.into_iter().chain([("idle_session_timeout", "0")]) {
-            options += &format!(" -c {name}={value}");
-        }
-        ReplicationConfig::new(&self.host, &self.user, password, database, "", "")
+        let config = ReplicationConfig::new(&self.host, &self.user, password, database, "", "")
             .with_port(self.port)
             .with_tls(self.tls.clone())
-            .with_application_name(APPLICATION_NAME)
-            .with_options(options)
+            .with_application_name(APPLICATION_NAME);
+        match self.config.get_options() {
+            Some(options) => config.with_options(options),
+            None => config,
+        }
     }
+}
+
+/// Opens a replication connection, which takes commands until it is started.
+pub fn connect_for_replication(config: &ReplicationConfig) -> Result<ReplicationClient> {
+    let mut client = block_on(ReplicationClient::connect_gated(config.clone()))?;
+    // A pooler may give out an ordinary, shared session instead, which must not get the settings.
+    block_on(client.identify_system())?;
+    // As options of the connection, PgBouncer would override some of these.
+    let statements = SETTINGS.map(|(name, value)| format!("SET {name} = '{value}';")).concat();
+    block_on(client.simple_query(&format!("{statements} SET idle_session_timeout = 0")))?;
+    Ok(client)
 }
 
 /// Takes libpq's TLS options out of the URL, since tokio-postgres does not know most of them.

@@ -242,7 +242,7 @@ impl From<PgWireError> for Error {
                 "check `sslmode` and `sslrootcert` in the URL; channel_binding=require implies sslmode=verify-full"
             }
             PgWireError::Io(_) => "check that the server is up, and load again",
-            PgWireError::Server(text) if text.contains("unsupported startup parameter") => {
+            PgWireError::Server(text) if text.contains("unsupported startup parameter") || text.contains("IDENTIFY_SYSTEM") => {
                 "this pooler cannot pass the log on; give `url` the server's own address, or use PgBouncer 1.23 or later"
             }
             _ => "reading the log takes ALTER ROLE ... REPLICATION, two free slots and two WAL senders",

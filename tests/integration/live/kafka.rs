@@ -189,6 +189,20 @@ fn a_follower_that_lags_loses_no_message() {
 }
 
 #[test]
+fn tls_takes_its_roots_from_the_system_unless_it_is_given_some() {
+    let scratch = Scratch::new(
+        "kafka = { brokers = '127.0.0.1:1', topic = 't', properties = { security.protocol = 'ssl' } }",
+        "",
+    );
+    // Only a file that is read can be found wanting.
+    scratch.write("roots.pem", "no certificate");
+    let load = || scratch.finish(scratch.command(&["load"]).env("SSL_CERT_FILE", "roots.pem"), "").stderr;
+    assert_has(&load(), "ssl.ca.location failed");
+    scratch.edit("scd.toml", "security.protocol", "ssl.ca.pem = 'nor this', security.protocol");
+    assert_has(&load(), "ssl.ca.pem");
+}
+
+#[test]
 fn offsets_that_retention_dropped_stop_the_load() {
     let cluster = Cluster::new(1, 1);
     let scratch = Scratch::new(&cluster.options(""), "");

@@ -311,6 +311,47 @@ fn the_hints_reach_every_table_and_every_partition() {
     assert_has(&scratch.fails(1, &["load"]), "the log has no changes of public.others");
 }
 
+#[test]
+#[ignore = "needs the PostgreSQL server that tests/run starts"]
+fn a_delete_that_was_logged_without_its_key_does_not_stall_the_slot() {
+    let database = Database::new(
+        "CREATE TABLE t (id int, v text PRIMARY KEY) PARTITION BY LIST (v);
+         CREATE PUBLICATION \"All\" FOR TABLE t WITH (publish_via_partition_root = true);
+         ALTER TABLE t REPLICA IDENTITY FULL",
+    );
+    let scratch = loaded(&database, "");
+    database
+        .run("CREATE TABLE others PARTITION OF t DEFAULT; INSERT INTO t VALUES (1, 'a'), (2, 'b'), (3, 'c')");
+    database.run("DELETE FROM t WHERE id = 1");
+    follow_hint(&scratch, &database, "ALTER TABLE public.others REPLICA IDENTITY FULL");
+    assert_has(&load_after(&scratch, &database, &[]), "its replica identity lacked the key");
+
+    let unseen = [
+        "ALTER TABLE others REPLICA IDENTITY DEFAULT",
+        "UPDATE t SET id = 4 WHERE id = 2",
+        "ALTER TABLE others REPLICA IDENTITY FULL",
+    ];
+    assert_has(&load_after(&scratch, &database, &unseen), "its replica identity lacked the key");
+    assert_eq!(load_after(&scratch, &database, &["DELETE FROM t WHERE id = 3"]), "");
+    assert_eq!(scratch.lines(VERSIONS), ["1,a,false", "2,b,false", "3,c,false", "4,b,true"]);
+}
+
+#[test]
+#[ignore = "needs the PostgreSQL server that tests/run starts"]
+fn a_column_that_becomes_text_can_be_declared_so() {
+    let database = Database::new(&format!(
+        "{TABLE} ALTER TABLE t ALTER v TYPE int USING 0; INSERT INTO t VALUES (1, 10), (2, 20)"
+    ));
+    let scratch = loaded(&database, "");
+    database.run("ALTER TABLE t ALTER v TYPE text; UPDATE t SET v = 'ten' WHERE id = 1");
+    let messages = scratch.fails(1, &["load"]);
+    assert_has(&messages, "public.t, commit ");
+    assert_has(&messages, "\"string\"");
+    scratch.edit("scd.toml", "table = 't'", "table = 't'\ntypes = { v = 'string' }");
+    load_after(&scratch, &database, &[]);
+    assert_eq!(scratch.lines(VERSIONS), ["1,10,false", "1,ten,true", "2,20,true"]);
+}
+
 fn random_change(random: &mut Rng) -> String {
     let id = random.u8(..20);
     let value = random.u8(..100);

@@ -264,7 +264,7 @@ impl LiveSource for Slot {
         Some(SourcePosition::Slot(SlotPosition {
             origin: TableIdentity { system_id: self.status.system_id, table_oid: subscription.table.oid },
             lsn: subscription.lsn(self.wal.reached_lsn)?,
-            shape: subscription.shape.clone(),
+            shape: subscription.shape().cloned(),
             reader: Some(SlotReader::of(&self.status, &self.journals[subscriber])),
         }))
     }

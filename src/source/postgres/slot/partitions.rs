@@ -57,21 +57,26 @@ impl Partition {
     }
 }
 
-/// Fails unless the log tells the table's rows apart by the feed's key.
-pub fn check_key(feed: &Feed, table: &str, published: &[String], partitions: &[Partition]) -> Result<()> {
+/// The table's columns that make up the feed's key. Fails unless the log tells its rows apart by them.
+pub fn checked_key(
+    feed: &Feed,
+    table: &str,
+    published: &[String],
+    partitions: &[Partition],
+) -> Result<Vec<String>> {
     let mut key = Vec::new();
     for wanted in feed.key_inputs()? {
         let Some(column) = published.iter().find(|column| same_name(feed.renamed(column), &wanted)) else {
             return Err(Error::unknown("column", &wanted, published).at(format!("the key of {table}")));
         };
-        key.push(column);
+        key.push(column.clone());
     }
     // Two rows could share a key for a moment, and the one that left it would delete the other.
     if partitions.iter().any(|partition| key.iter().all(|column| partition.deferrable.contains(column))) {
         return Err(Error::storage(format!("the key of {table} is under a deferrable constraint"))
             .with_hint(format!("make that NOT DEFERRABLE, or {WITHOUT_THE_LOG}")));
     }
-    for column in key {
+    for column in &key {
         let lacking = partitions.iter().filter(|partition| !partition.replica_identity.contains(column));
         let fix = lacking
             .map(|partition| format!("ALTER TABLE {} REPLICA IDENTITY FULL", partition.name))
@@ -83,5 +88,5 @@ pub fn check_key(feed: &Feed, table: &str, published: &[String], partitions: &[P
             return Err(fixable(message, fix));
         }
     }
-    Ok(())
+    Ok(key)
 }

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use tokio_postgres::Row;
 use tokio_postgres::types::Type;
 
-use super::partitions::{Partition, check_key};
+use super::partitions::{Partition, checked_key};
 use crate::config::{Feed, Postgres};
 use crate::error::{Error, Result};
 use crate::model::sql_template::quote;
@@ -27,6 +27,8 @@ pub struct PublishedTable {
     /// Selects the rows and columns that the publication sends. It ends in its condition.
     pub query: String,
     pub columns: Vec<PublishedColumn>,
+    /// The columns that the feed's key is made of.
+    pub key: Vec<String>,
     /// Those of its columns' types, each with its id.
     pub enum_labels: Vec<String>,
     pub partitions: Vec<Partition>,
@@ -62,7 +64,7 @@ impl Publication {
         };
         self.check_options(&row, &table)?;
         let names: Vec<String> = row.try_get("columns")?;
-        check_key(feed, &table.name, &names, &partitions)?;
+        let key = checked_key(feed, &table.name, &names, &partitions)?;
 
         let row_filter: Option<String> = row.try_get("condition")?;
         let condition = row_filter.as_deref().unwrap_or("true");
@@ -76,6 +78,7 @@ impl Publication {
             query: format!("SELECT {column_list} FROM {only} {} WHERE ({condition})", table.name),
             name: table.name,
             columns: columns.collect(),
+            key,
             enum_labels: row.try_get("enum_labels")?,
             partitions,
             membership: row.try_get("membership")?,

@@ -8,6 +8,7 @@ use pgwire_replication::{Lsn, PgWireError, ReplicationClient, ReplicationConfig,
 use tokio_postgres::types::Type;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::source::postgres::connect::connect_for_replication;
 use crate::source::postgres::database::Database;
 use crate::storage::block_on;
 
@@ -79,7 +80,7 @@ impl TemporarySlot {
     pub fn create(database: &Database, config: &ReplicationConfig) -> Result<Self> {
         let time = database.now()?;
         let name = format!("scd_copy_{}", uuid::Uuid::new_v4().simple());
-        let mut connection = block_on(ReplicationClient::connect_gated(config.clone()))?;
+        let mut connection = connect_for_replication(config)?;
         let command = format!("CREATE_REPLICATION_SLOT {name} TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT");
         let rows = block_on(connection.simple_query(&command))?;
         let field = |index: usize| {
@@ -123,7 +124,8 @@ pub fn start_streaming(
 fn connect_once_released(config: &ReplicationConfig) -> Result<ReplicationClient> {
     let began = Instant::now();
     loop {
-        let mut client = block_on(ReplicationClient::connect(config.clone()))?;
+        let mut client = connect_for_replication(config)?;
+        block_on(client.start())?;
         let Err(error) = block_on(client.wait_started()) else { return Ok(client) };
         if !has_code(&error, OBJECT_IN_USE) {
             return Err(error.into());

@@ -23,6 +23,7 @@ impl TableShape {
                 .map(|partition| (partition.oid, hash(&partition.storage)))
                 .collect(),
             membership: hash(&table.membership),
+            lacked_key: false,
         }
     }
 
@@ -37,6 +38,9 @@ impl TableShape {
         let present = Self::of(table);
         if self.membership != present.membership {
             return Some("its publication has changed");
+        }
+        if self.lacked_key {
+            return Some("its replica identity lacked the key for a time");
         }
         if !self.columns.is_subset(&present.columns) {
             return Some("its columns were altered");

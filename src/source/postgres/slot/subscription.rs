@@ -1,6 +1,9 @@
 //! One feed's share of a slot: how far it has come, and whether its table must be copied.
 
+use pg_walstream::LogicalReplicationMessage;
+
 use super::publication::PublishedTable;
+use super::wal::{DescribedTable, parse};
 use crate::error::{Error, ErrorKind, Result};
 use crate::source::position::{SlotPosition, TableShape};
 use crate::source::postgres::database::Database;
@@ -13,13 +16,15 @@ pub struct Subscription {
     /// It takes the transactions that commit from here on. `None` until its table has been copied.
     start_lsn: Option<u64>,
     /// The table that the journal's rows are those of. A journal of 0.1.0 does not say.
-    pub shape: Option<TableShape>,
+    shape: Option<TableShape>,
     /// A need to copy the table that the `shape` does not show.
     copy: Option<CopyReason>,
     /// As the log last described them.
     pub columns: Columns,
     /// The changes that are in no block yet.
-    pub buffered: Vec<WalChange>,
+    buffered: Vec<WalChange>,
+    /// Whether the log may have deletes without the key, for which a copy will make up.
+    may_lack_keys: bool,
 }
 
 #[derive(PartialEq)]
@@ -40,7 +45,12 @@ impl Subscription {
             copy: None,
             columns: Columns::default(),
             buffered: Vec::new(),
+            may_lack_keys: false,
         }
+    }
+
+    pub fn shape(&self) -> Option<&TableShape> {
+        self.shape.as_ref()
     }
 
     pub fn request_copy(&mut self) {
@@ -102,6 +112,7 @@ impl Subscription {
         self.start_lsn = Some(lsn);
         self.journal_has_changes = true;
         self.copy = None;
+        self.may_lack_keys = false;
     }
 
     /// From where it takes the log's transactions, or `None` if it waits for a copy.
@@ -123,6 +134,31 @@ impl Subscription {
         }
         self.copy = Some(CopyReason::UnreadableLog);
         true
+    }
+
+    /// Notes that the log has a change in this table, which is its own or one of its partitions.
+    pub fn note_changed_table(&mut self, described: &DescribedTable) {
+        self.may_lack_keys |=
+            !self.table.key.iter().all(|column| described.replica_identity.contains(column));
+        if let Some(shape) = &mut self.shape {
+            shape.note_partition(described.oid);
+            shape.lacked_key |= self.may_lack_keys;
+        }
+    }
+
+    /// A delete without its key is left out, or it would stop every load from here on.
+    pub fn buffer(&mut self, change: WalChange) {
+        if !(self.may_lack_keys && self.is_delete_without_key(&change)) {
+            self.buffered.push(change);
+        }
+    }
+
+    fn is_delete_without_key(&self, change: &WalChange) -> bool {
+        let Ok(LogicalReplicationMessage::Delete { old_tuple, .. }) = parse(&change.message) else {
+            return false;
+        };
+        let mut cells = self.columns.iter().zip(&old_tuple.columns);
+        cells.any(|((name, _), cell)| cell.is_null() && self.table.key.contains(name))
     }
 
     pub fn take_buffered(&mut self) -> Option<RawBlock> {

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use itertools::Itertools;
 
 use super::subscription::Subscription;
+use super::wal::DescribedTable;
 use crate::error::{Error, Result};
 use crate::source::raw_block::{Columns, CommitStamp, RawBlock, WalChange};
 
@@ -73,27 +74,24 @@ impl Subscriptions {
         has_passed
     }
 
-    /// Buffers a change for each feed that reads one of these tables and does not have it yet. The log names
-    /// a `partition` only with its first change.
+    /// Buffers a change for each feed that reads one of these tables and does not have it yet. If the log has
+    /// just `described` a table, that is the one that holds the row.
     pub fn buffer_change(
         &mut self,
         table_oids: &[u32],
-        partition: Option<u32>,
+        described: Option<&DescribedTable>,
         stamp: CommitStamp,
         message: &Bytes,
     ) {
         let commit_lsn = stamp.commit as u64;
         for subscription in self.entries.iter_mut().flatten() {
-            if !table_oids.contains(&subscription.table.oid)
-                || subscription.streaming_lsn().is_none_or(|start_lsn| commit_lsn < start_lsn)
+            if table_oids.contains(&subscription.table.oid)
+                && subscription.streaming_lsn().is_some_and(|start_lsn| start_lsn <= commit_lsn)
             {
-                continue;
-            }
-            subscription.buffered.push(WalChange { stamp, message: message.clone() });
-            if let Some(partition) = partition
-                && let Some(shape) = &mut subscription.shape
-            {
-                shape.note_partition(partition);
+                if let Some(described) = described {
+                    subscription.note_changed_table(described);
+                }
+                subscription.buffer(WalChange { stamp, message: message.clone() });
             }
         }
     }

@@ -24,9 +24,15 @@ pub struct WalReader {
     pub target_lsn: u64,
     /// The open transaction. Its `step` is the number of its changes so far.
     transaction: Option<CommitStamp>,
-    /// The table that was last described, if no change has come since. Before its first change a partition
-    /// is described, right after the table that it is published as.
-    last_described: Option<u32>,
+    /// The table that was last described, if no change has come since.
+    last_described: Option<DescribedTable>,
+}
+
+/// The log describes a table before its first change, and again once it has been altered. A partition is
+/// described right after the table that it is published as.
+pub struct DescribedTable {
+    pub oid: u32,
+    pub replica_identity: Vec<String>,
 }
 
 /// Why [`WalReader::read`] returned.
@@ -100,15 +106,11 @@ impl WalReader {
     ) -> Result<()> {
         // An insert, update or delete starts with its letter and the id of its table.
         if let Some(([b'I' | b'U' | b'D', table_oid @ ..], _)) = message.split_first_chunk::<5>() {
-            let table_oid = u32::from_be_bytes(*table_oid);
-            let partition = self.last_described.take().filter(|&described| described != table_oid);
-            self.add_change(&[table_oid], partition, message, subscriptions);
+            let described = self.last_described.take();
+            self.add_change(&[u32::from_be_bytes(*table_oid)], described.as_ref(), message, subscriptions);
             return Ok(());
         }
-        let parsed = LogicalReplicationParser::with_protocol_version(1)
-            .parse_wal_message_bytes(message.clone())
-            .map_err(|error| Error::storage(format!("PostgreSQL's log: {error}")))?;
-        match parsed.message {
+        match parse(message)? {
             LogicalReplicationMessage::Truncate { relation_ids, .. } => {
                 self.last_described = None;
                 self.add_change(&relation_ids, None, message, subscriptions);
@@ -120,7 +122,9 @@ impl WalReader {
                     described.push((column.name.to_string(), database.type_name(type_id)?));
                 }
                 subscriptions.set_columns(relation_id, &described.into());
-                self.last_described = Some(relation_id);
+                let identity = columns.iter().filter(|column| column.is_key());
+                let replica_identity = identity.map(|column| column.name.to_string()).collect();
+                self.last_described = Some(DescribedTable { oid: relation_id, replica_identity });
             }
             _ => {}
         }
@@ -130,13 +134,20 @@ impl WalReader {
     fn add_change(
         &mut self,
         table_oids: &[u32],
-        partition: Option<u32>,
+        described: Option<&DescribedTable>,
         message: &Bytes,
         subscriptions: &mut Subscriptions,
     ) {
         if let Some(transaction) = &mut self.transaction {
             transaction.step += 1;
-            subscriptions.buffer_change(table_oids, partition, *transaction, message);
+            subscriptions.buffer_change(table_oids, described, *transaction, message);
         }
     }
+}
+
+pub fn parse(message: &Bytes) -> Result<LogicalReplicationMessage> {
+    let parsed = LogicalReplicationParser::with_protocol_version(1)
+        .parse_wal_message_bytes(message.clone())
+        .map_err(|error| Error::storage(format!("PostgreSQL's log: {error}")))?;
+    Ok(parsed.message)
 }
