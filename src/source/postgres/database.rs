@@ -185,26 +185,26 @@ impl Database {
         Ok(names)
     }
 
-    /// Preparing the query would give these at once. But for a type that is not built in, tokio-postgres
-    /// would then prepare statements of its own, and keep them.
+    /// Preparing the query would give these at once. But PgBouncer may keep a prepared statement past an
+    /// ALTER TABLE, and tokio-postgres keeps further ones for each type that is not built in.
     fn column_types(&self, query: &str, count: usize) -> Result<Vec<TypeId>> {
         let aliases = (0..count).map(|index| format!("column_{index}")).collect_vec();
-        let no_rows =
-            format!("(SELECT * FROM ({query}) AS inner_query LIMIT 0) AS described ({})", aliases.join(", "));
+        let row_of_nulls = format!(
+            "(SELECT) AS one LEFT JOIN (SELECT * FROM ({query}) AS given LIMIT 0) AS described ({}) ON true",
+            aliases.join(", ")
+        );
         let types = aliases.iter().map(|alias| format!("pg_typeof({alias})::oid")).join(", ");
-        let oids: Vec<u32> = self
-            .value(&format!("SELECT ARRAY[{types}] FROM (SELECT) AS one LEFT JOIN {no_rows} ON true"), &[])?;
+        let oids: Vec<u32> = self.value(&format!("SELECT ARRAY[{types}] FROM {row_of_nulls}"), &[])?;
 
-        let mut built_in = Vec::new();
+        // Only a result's description has the modifiers, and only that of a `numeric` matters.
+        let mut numerics = Vec::new();
         for (alias, &oid) in aliases.iter().zip(&oids) {
-            built_in.push(if Type::from_oid(oid).is_some() { alias } else { "NULL" });
+            numerics.push(if oid == Type::NUMERIC.oid() { alias } else { "NULL" });
         }
-        let sql = format!("SELECT {} FROM {no_rows}", built_in.join(", "));
-        self.run(async |client| {
-            let statement = client.prepare(&sql).await?;
-            let columns = statement.columns().iter().zip(oids);
-            Ok(columns.map(|(column, oid)| TypeId { oid, modifier: column.type_modifier() }).collect())
-        })
+        let sql = format!("SELECT {} FROM {row_of_nulls}", numerics.join(", "));
+        let row = self.run(async |client| client.query_typed_one(&sql, &[]).await)?;
+        let columns = row.columns().iter().zip(oids);
+        Ok(columns.map(|(column, oid)| TypeId { oid, modifier: column.type_modifier() }).collect())
     }
 
     pub fn type_name(&mut self, type_id: TypeId) -> Result<String> {

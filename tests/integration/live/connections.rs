@@ -16,7 +16,7 @@ fn nothing_stays_behind_in_a_pooled_session() {
     // The pool has one session, so this client gets the very one that the loads had.
     let neighbour = Database::connect_to("SCD_TEST_PGBOUNCER", &database.name);
     let session = "SELECT pg_backend_pid(), current_setting('row_security'), current_setting('bytea_output'), \
-                   (SELECT count(*) FROM pg_prepared_statements)";
+                   (SELECT count(*) FROM pg_prepared_statements WHERE name NOT LIKE 'PGBOUNCER%')";
     let before = neighbour.run(session);
 
     let polled = Scratch::new(&format!("postgres = {{ url = '{pooled}', poll = 'at' }}\ntable = 't'"), "");
@@ -26,7 +26,8 @@ fn nothing_stays_behind_in_a_pooled_session() {
     );
     polled.ok(&["load"]);
     compared.ok(&["load"]);
-    database.run("UPDATE t SET v = 'b', at = '2024-02-04 00:00Z'");
+    database
+        .run("ALTER TABLE t ALTER price TYPE numeric(8, 2); UPDATE t SET v = 'b', at = '2024-02-04 00:00Z'");
     for scratch in [polled, compared] {
         scratch.ok(&["load"]);
         scratch.ok(&["verify", "dim", "--against"]);
