@@ -67,10 +67,12 @@ fn propose_for_files(sample: &Path, options: &InitOptions, folder: &Path) -> Res
             Error::usage("the sample cannot be standard input").with_hint("save some of it to a file")
         );
     }
-    let rows = read_sample(&files, options)?;
+    let mut doubts = Vec::new();
+    let rows = read_sample(&files, options, &mut doubts)?;
     let table = SampleTable::new(&rows, &files)?;
     let name = feed_name(rows.tables.first().unwrap_or(&path));
-    let draft = propose(&table, &name, options)?;
+    let mut draft = propose(&table, &name, options)?;
+    draft.doubts.splice(..0, doubts);
 
     let is_one_of_series = sample.is_file() && draft.history.is_none();
     let config = render(&name, &if is_one_of_series { feed_path(&path) } else { path.clone() }, &draft);

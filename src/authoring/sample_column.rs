@@ -58,6 +58,11 @@ impl<'a> SampleColumn<'a> {
         })
     }
 
+    /// False for a member around the row, which options can read but no table gets.
+    pub fn is_stored(&self) -> bool {
+        !self.sample.outer_members.contains(&self.source_name)
+    }
+
     /// Its name in an expression, quoted only if it must be.
     pub fn sql(&self) -> String {
         let is_word = self.name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');

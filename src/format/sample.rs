@@ -3,6 +3,7 @@
 //! It recognises the format from the first records, and parses rows with the same code as a load. The
 //! rows are not normalized, since that needs a key.
 
+use std::collections::HashSet;
 use std::io::Read;
 use std::sync::Arc;
 
@@ -15,6 +16,7 @@ use super::context::DecodeContext;
 use super::convert::Converter;
 use super::decode::reject_in;
 use super::decoder::{Decoder, InputKind};
+use super::folders::folder_columns;
 use super::json::{Fields, JsonCursor, get_field};
 use super::json_records::skip_to_record;
 use super::records::{ParsedBlock, Problem, Records};
@@ -43,6 +45,8 @@ pub struct FileSample {
     /// The source tables that the records name.
     pub tables: Vec<String>,
     pub batches: Vec<SampleBatch>,
+    /// The columns that are members around the row.
+    pub outer_members: HashSet<String>,
     /// How many of the files, from the first on, were read to their end.
     pub whole_files: usize,
     pub is_csv: bool,
@@ -66,6 +70,7 @@ impl FileSample {
             key: Vec::new(),
             tables: Vec::new(),
             batches: Vec::new(),
+            outer_members: HashSet::new(),
             whole_files: 0,
             is_csv: false,
             point_is_ambiguous: false,
@@ -106,6 +111,18 @@ impl FileSample {
             is_bad[row] = true;
         }
         nullif(&converted, &is_bad.into()).ok()
+    }
+
+    /// The names of the file's folders such as `dt=2026-03-01`. They become columns where the rows have their own order.
+    pub fn date_folders(file: &SourceFile) -> Result<Vec<String>> {
+        let names_under = |feed: &Feed| -> Result<Vec<String>> {
+            let folders = folder_columns(&file.relative, &Decoder::new(feed, InputKind::Changes)?);
+            Ok(folders.iter().map(|folder| folder.name.clone()).collect())
+        };
+        let undated = names_under(&Feed::default())?;
+        let mut names = names_under(&Feed { time: Some("time".into()), ..Feed::default() })?;
+        names.retain(|name| !undated.contains(name));
+        Ok(names)
     }
 
     /// Sets the format if the file's first records are change events, and the key if they name it.
@@ -159,6 +176,7 @@ impl FileSample {
         self.tables.extend(parsed.tables.into_iter().map(|(name, _)| TableName::parse(&name).table.into()));
         for records in parsed.records {
             self.value_count += records.values.num_rows() * records.values.num_columns();
+            self.outer_members.extend(records.hidden.iter().cloned());
             let rows = without_deletes(records)?;
             if rows.num_rows() > 0 {
                 self.batches.push(SampleBatch { file: self.whole_files, rows });

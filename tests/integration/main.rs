@@ -16,6 +16,7 @@ mod files;
 mod folder;
 mod hints;
 mod http;
+mod init;
 mod live;
 mod migration;
 mod model;

@@ -52,8 +52,10 @@ const OTHER_CODES: [&str; 26] = [
 ];
 
 const DELETED_WORDS: [&str; 5] = ["deleted", "delete", "deletion", "isdeleted", "del"];
-const AROUND_DELETED: [&str; 13] =
-    ["is", "was", "soft", "flag", "flg", "ind", "yn", "row", "record", "fivetran", "sdc", "ab", "cdc"];
+const AROUND_DELETED: [&str; 15] = [
+    "source", "metadata", "is", "was", "soft", "flag", "flg", "ind", "yn", "row", "record", "fivetran",
+    "sdc", "ab", "cdc",
+];
 
 #[derive(Default)]
 pub struct Deletes<'a> {

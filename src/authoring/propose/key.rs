@@ -26,9 +26,9 @@ const ID_WORDS: [&str; 20] = [
     "isin", "vin", "symbol", "ticker", "username", "line",
 ];
 /// These identify something else than the row, unless the feed is named for that.
-const OTHER_THINGS: [&str; 18] = [
-    "zip", "postal", "post", "phone", "mobile", "fax", "house", "event", "change", "batch", "load", "run",
-    "job", "audit", "log", "row", "version", "sk",
+const OTHER_THINGS: [&str; 23] = [
+    "request", "trace", "page", "status", "message", "zip", "postal", "post", "phone", "mobile", "fax",
+    "house", "event", "change", "batch", "load", "run", "job", "audit", "log", "row", "version", "sk",
 ];
 const AMOUNT_WORDS: [&str; 30] = [
     "amount",
@@ -199,7 +199,11 @@ impl<'a> KeySearch<'a> {
     }
 
     fn could_be_key(&self, column: &SampleColumn) -> bool {
-        if is_bookkeeping(column) || tools::is_audit_column(column) || has_fractions(column) {
+        if !column.is_stored()
+            || is_bookkeeping(column)
+            || tools::is_audit_column(column)
+            || has_fractions(column)
+        {
             return false;
         }
         match self.likeness(column) {
@@ -351,6 +355,12 @@ impl<'a> KeySearch<'a> {
         };
         Error::usage(reason).with_hint(hint)
     }
+}
+
+/// Whether the name is that of some identifier of a row, and not of a request or an event.
+pub fn is_named_like_key(column: &SampleColumn) -> bool {
+    let is_identifier = column.words.last().is_some_and(|last| ID_WORDS.contains(&last.as_str()));
+    is_identifier && !column.has_word(&OTHER_THINGS)
 }
 
 /// Whether `thing` is one of the `things`, or short for one: `customer` or `cust` of `customers`.

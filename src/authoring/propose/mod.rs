@@ -3,6 +3,7 @@
 //! | Module | Question |
 //! | --- | --- |
 //! | [`reading`] | Which format are the files in, and which of their records are rows? |
+//! | [`wrapper`] | Does a member of each record hold the rows? |
 //! | [`spelling`] | How are dates, fractions and NULL written? |
 //! | [`names`] | Which columns need another name? |
 //! | [`tools`] | Which columns has a replication tool added, and what do they mean? |
@@ -32,6 +33,7 @@ mod spelling;
 mod time;
 mod tools;
 mod types;
+mod wrapper;
 
 use indexmap::IndexMap;
 
@@ -46,7 +48,7 @@ use self::time::TimeColumns;
 use super::init::InitOptions;
 use super::sample_column::SampleColumn;
 use super::sample_table::SampleTable;
-use crate::config::{Feed, Format};
+use crate::config::{Feed, Format, Template};
 use crate::error::Result;
 
 /// The options of one feed and its dimension. Columns have the names that they get from `renames`.
@@ -82,13 +84,12 @@ pub struct Findings<'a> {
 
 pub fn propose<'a>(table: &'a SampleTable<'a>, feed_name: &str, options: &InitOptions) -> Result<Draft> {
     let mut draft = Draft::new(table);
-    draft.doubts.extend(reading::doubts(table.sample));
     match history::find(table, options) {
         Some(versions) => history::propose(table, &versions, feed_name, options, &mut draft)?,
         None => propose_feed(table, feed_name, options, &mut draft)?,
     }
     types::propose(table, &mut draft);
-    noise::propose(table, &mut draft);
+    noise::propose(table, &mut draft)?;
     Ok(draft)
 }
 
@@ -122,8 +123,16 @@ fn propose_feed<'a>(
 impl Draft {
     fn new(table: &SampleTable) -> Self {
         let renamed = table.columns.iter().filter(|column| column.name != column.source_name);
+        let mut reading = table.sample.feed.clone();
+        // Like every option, `where` must use the new names.
+        for column in renamed.clone() {
+            let quoted = format!("\"{}\"", column.source_name);
+            let rename =
+                |filter: Template| filter.as_written().replace(&quoted, &column.sql()).as_str().into();
+            reading.filter = reading.filter.map(rename);
+        }
         Self {
-            reading: table.sample.feed.clone(),
+            reading,
             format: table.sample.feed.format(),
             history: None,
             extract_by: None,
@@ -146,6 +155,7 @@ impl Draft {
             || self.extract_by.as_ref() == Some(&column.name)
             || self.history.as_ref().is_some_and(|history| history.has_column(column))
             || tools::is_audit_column(column)
+            || !column.is_stored()
     }
 }
 

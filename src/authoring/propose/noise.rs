@@ -6,6 +6,9 @@ use super::overlap::Overlap;
 use super::{Draft, Findings, time, tools};
 use crate::authoring::sample_column::SampleColumn;
 use crate::authoring::sample_table::SampleTable;
+use crate::config::Format;
+use crate::error::Result;
+use crate::format::FileSample;
 use crate::model::names::{is_glob, sounds_like_noise};
 
 /// In fewer rows than this, a column may change in each by chance.
@@ -13,14 +16,18 @@ const ENOUGH_ROWS: usize = 10;
 
 /// Whether the column is about the row's handling, and not a fact about what it stands for.
 pub fn is_bookkeeping(column: &SampleColumn) -> bool {
-    sounds_like_noise(&column.source_name)
+    !column.is_stored()
+        || sounds_like_noise(&column.source_name)
         || tools::prefix_of(column).is_some()
         || time::is_export_time(column)
 }
 
-pub fn propose(table: &SampleTable, draft: &mut Draft) {
+pub fn propose(table: &SampleTable, draft: &mut Draft) -> Result<()> {
     let mut noise = Vec::new();
-    for column in &table.columns {
+    if draft.extract_by.is_some() || (draft.format == Format::Rows && !draft.order.is_empty()) {
+        noise = FileSample::date_folders(table.deliveries[0].files[0])?;
+    }
+    for column in table.columns.iter().filter(|column| column.is_stored()) {
         if let Some(prefix) = tools::prefix_of(column) {
             // A glob also takes the columns that later versions of the tool add.
             noise.push(format!("{prefix}*"));
@@ -33,6 +40,7 @@ pub fn propose(table: &SampleTable, draft: &mut Draft) {
         }
     }
     draft.noise = noise.into_iter().unique().collect();
+    Ok(())
 }
 
 /// The columns that date each file, whatever their names. They would give every key a version each time.

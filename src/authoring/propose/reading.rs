@@ -2,21 +2,44 @@
 //!
 //! The sample is read with the options known so far. Whenever it shows that another is needed, it is read again.
 
-use super::spelling;
+use super::{spelling, wrapper};
 use crate::authoring::init::InitOptions;
 use crate::authoring::sample_table::SampleTable;
 use crate::config::{Csv, Feed, Format};
-use crate::error::{Error, Result};
-use crate::format::FileSample;
+use crate::error::{Error, ErrorKind, Result};
+use crate::format::{FileSample, condition_in_hint};
 use crate::model::names::Names;
 use crate::model::time::ParsedTime;
 use crate::source::SourceFile;
 
+/// A file has only a few lines of totals and trailers. More of them are bad rows.
+const MAX_TRAILERS: usize = 5;
+
 /// The sample's `feed` has the options that it takes to read the files.
-pub fn read_sample(files: &[SourceFile], options: &InitOptions) -> Result<FileSample> {
+pub fn read_sample(
+    files: &[SourceFile],
+    options: &InitOptions,
+    doubts: &mut Vec<String>,
+) -> Result<FileSample> {
+    let mut sample = read_past_trailers(files, given_options(files, options), doubts)?;
+    while let Some(feed) = better_options(&SampleTable::new(&sample, files)?, doubts)? {
+        drop(sample);
+        sample = read_past_trailers(files, feed, doubts)?;
+    }
+
+    // These do not change how the files are parsed.
+    if options.date_format.is_none() {
+        sample.feed.csv.date_format = spelling::date_format(&SampleTable::new(&sample, files)?);
+    }
+    sample.feed.csv.decimal = spelling::decimal_mark(&SampleTable::new(&sample, files)?);
+    Ok(sample)
+}
+
+fn given_options(files: &[SourceFile], options: &InitOptions) -> Feed {
+    // The header is the row that names the key. Where no row does, `columns` stands in for it.
+    let in_header = if options.columns.is_empty() { &options.key } else { &options.columns };
     let mut feed = Feed {
-        // The header is the row that names the key. Where none does, `columns` stands in for it.
-        key: Names(options.columns.clone()),
+        key: Names(in_header.iter().map(|name| name.trim().to_owned()).collect()),
         sheet: options.sheet.clone(),
         csv: Csv {
             columns: Names(options.columns.clone()),
@@ -29,34 +52,65 @@ pub fn read_sample(files: &[SourceFile], options: &InitOptions) -> Result<FileSa
     if files.iter().any(has_dms_load_name) {
         feed.format = Some(Format::Dms);
     }
-    let mut sample = FileSample::read(files, feed)?;
-    while let Some(feed) = better_options(&SampleTable::new(&sample, files)?)? {
-        drop(sample);
-        sample = FileSample::read(files, feed)?;
-    }
+    feed
+}
 
-    // These do not change how the files are parsed.
-    if options.date_format.is_none() {
-        sample.feed.csv.date_format = spelling::date_format(&SampleTable::new(&sample, files)?);
+/// Follows the reader's hints about totals, trailers and escaped quotes.
+fn read_past_trailers(files: &[SourceFile], mut feed: Feed, doubts: &mut Vec<String>) -> Result<FileSample> {
+    let mut trailers = 0;
+    loop {
+        let error = match FileSample::read(files, feed.clone()) {
+            Ok(sample) => return Ok(sample),
+            Err(error) => error,
+        };
+        if let Some(condition) = condition_in_hint(&error)
+            && !condition.contains("${")
+            && error.message().contains("total or trailer")
+            && trailers < MAX_TRAILERS
+        {
+            trailers += 1;
+            feed.filter = Some(condition.as_str().into());
+            doubts.push(format!("{}, so `where` passes over it", error.message()));
+        } else if hints_at(&error, "csv.escape") && feed.csv.escape.is_none() {
+            feed.csv.escape = Some('\\');
+        } else {
+            return Err(with_hint_for_init(error));
+        }
     }
-    sample.feed.csv.decimal = spelling::decimal_mark(&SampleTable::new(&sample, files)?);
-    Ok(sample)
+}
+
+fn hints_at(error: &Error, option: &str) -> bool {
+    error.hint().is_some_and(|hint| hint.contains(option))
+}
+
+/// The reader's hints name options of a configuration, and there is none yet.
+fn with_hint_for_init(error: Error) -> Error {
+    if hints_at(&error, "sheet = ") {
+        error.of_kind(ErrorKind::Usage).with_hint("name one with --sheet")
+    } else if hints_at(&error, "date_format") {
+        error.with_hint("say how dates are written, such as --date-format \"%d/%m/%Y\"")
+    } else {
+        error
+    }
 }
 
 /// The sample's options with one more, if it calls for one.
-fn better_options(table: &SampleTable) -> Result<Option<Feed>> {
+fn better_options(table: &SampleTable, doubts: &mut Vec<String>) -> Result<Option<Feed>> {
     let sample = table.sample;
     let feed = sample.feed.clone();
     if let [first, _, ..] = &sample.tables[..]
         && feed.table.is_none()
     {
+        doubts.push(format!(
+            "the sample mixes tables, and only {first} is taken; give each of the others a feed of its own"
+        ));
         return Ok(Some(Feed { table: Some(first.as_str().into()), ..feed }));
     }
     if sample.is_csv && feed.csv.columns.is_empty() {
         check_header(table)?;
     }
     if feed.format() == Format::Rows
-        && let Some(format) = format_by_audit_columns(table)
+        && let Some(format) = format_by_columns(table)
     {
         return Ok(Some(Feed { format: Some(format), ..feed }));
     }
@@ -66,14 +120,7 @@ fn better_options(table: &SampleTable) -> Result<Option<Feed>> {
     {
         return Ok(Some(Feed { csv: Csv { null: Some(marker), ..feed.csv.clone() }, ..feed }));
     }
-    Ok(None)
-}
-
-pub fn doubts(sample: &FileSample) -> Option<String> {
-    let table = sample.feed.table.as_ref()?;
-    Some(format!(
-        "the sample mixes tables, and only {table} is taken; give each of the others a feed of its own"
-    ))
+    wrapper::unwrap(table, doubts)
 }
 
 /// DMS names its full load like `LOAD0000000A.csv`.
@@ -90,18 +137,19 @@ fn has_dms_change_name(file: &SourceFile) -> bool {
     chrono::NaiveDateTime::parse_from_str(stem, "%Y%m%d-%H%M%S%3f").is_ok()
 }
 
-/// Some change formats look like plain rows, but for a column of their own.
-fn format_by_audit_columns(table: &SampleTable) -> Option<Format> {
+/// Some change formats look like plain rows, but for a column of their own. So does Debezium in Parquet or Avro.
+fn format_by_columns(table: &SampleTable) -> Option<Format> {
     let has = |name| table.column(name).is_some();
     let mut files = table.deliveries.iter().flat_map(|delivery| &delivery.files);
+    let is_debezium = has("__op") || has("__deleted") || (has("op") && has("source") && has("after"));
     if has("__$operation") {
         Some(Format::SqlServer)
     } else if has("A_ENTTYP") || has("DM_OPERATION_TYPE") {
         Some(Format::Iidr)
     } else if has("AR_H_CHANGE_SEQ") || (has("Op") && files.all(|file| has_dms_change_name(file))) {
         Some(Format::Dms)
-    } else if has("__op") || has("__deleted") {
-        Some(Format::Debezium).filter(|_| !table.sample.is_csv)
+    } else if !table.sample.is_csv && is_debezium {
+        Some(Format::Debezium)
     } else {
         None
     }

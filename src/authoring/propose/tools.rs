@@ -10,26 +10,28 @@ use crate::config::Format;
 /// How the names of the tools' columns start: Airbyte's, Fivetran's, and Singer's or Stitch's.
 const PREFIXES: [&str; 4] = ["_airbyte_", "_ab_", "_fivetran_", "_sdc_"];
 
-/// When the source committed the change: in Airbyte's CDC records, and in a Delta change feed.
-const COMMIT_TIMES: [&str; 2] = ["_ab_cdc_updated_at", "_commit_timestamp"];
+/// When the source committed the change: in Airbyte's CDC records, a Delta change feed and Datastream's events.
+const COMMIT_TIMES: [&str; 3] = ["_ab_cdc_updated_at", "_commit_timestamp", "source_timestamp"];
 
 /// When the tool read the row, the closest to the change first.
-const SYNC_TIMES: [&str; 6] = [
+const SYNC_TIMES: [&str; 7] = [
     "_airbyte_extracted_at",
     "_airbyte_emitted_at",
     "_fivetran_synced",
     "_sdc_extracted_at",
     "_sdc_received_at",
     "_sdc_batched_at",
+    "time_extracted",
 ];
 
 /// Positions in the source's log, and else in the tool's own order.
-const POSITIONS: [&[&str]; 5] = [
+const POSITIONS: [&[&str]; 6] = [
     &["_commit_version"],
     &["_ab_cdc_lsn"],
     &["_ab_cdc_log_file", "_ab_cdc_log_pos"],
     &["_ab_cdc_cursor"],
     &["_sdc_sequence"],
+    &["source_metadata.log_file", "source_metadata.log_position"],
 ];
 
 /// DMS writes its timestamp as text of this length, under a name that the user chose.
@@ -57,7 +59,9 @@ pub fn commit_time<'a>(table: &'a SampleTable<'a>) -> Option<&'a SampleColumn<'a
     if table.sample.feed.format() == Format::Dms {
         return dms_timestamp(table);
     }
+    // A table may have a `source_timestamp` of its own.
     first_with_times(table, &COMMIT_TIMES)
+        .filter(|column| column.source_name.starts_with('_') || !column.is_stored())
 }
 
 pub fn sync_time<'a>(table: &'a SampleTable<'a>) -> Option<&'a SampleColumn<'a>> {

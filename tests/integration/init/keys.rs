@@ -80,6 +80,6 @@ fn a_row_without_its_id_is_named_and_changes_no_key() {
 
 #[test]
 fn a_misspelt_option_gets_the_nearest_column() {
-    let message = extract("id,town\n1,Linz\n").0.fails(2, &["init", "shops", "--key", "twon"]);
+    let message = extract("id,town\n1,Linz\n").0.fails(1, &["init", "shops", "--key", "twon"]);
     assert_has(&message, "did you mean `town`?");
 }

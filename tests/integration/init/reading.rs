@@ -46,3 +46,46 @@ fn a_marker_that_may_be_a_value_is_left_to_the_user() {
     assert_has(&sample.init(""), "`staff` stays text, since it has \"NA\" among its numbers");
     assert_eq!(sample.versions("id, land"), ["1,NA,05-01,", "2,AT,05-01,"]);
 }
+
+#[test]
+fn totals_and_trailers_get_a_where() {
+    let sample = Sample::of(&[("2026-05-01.csv", "Shop No,town,takings\n1,Linz,4.50\n2,Graz,5.25\nTotal,,9.75\n2 rows\n")]);
+    assert_has(&sample.init(""), "\"Total\" looks like a total or trailer");
+    sample.add("2026-05-02.csv", "Shop No,town,takings\n1,Linz,4.50\nTotal,,4.50\n1 rows\n");
+    assert_eq!(sample.versions("shop_no, takings"), ["1,4.50,05-01,", "2,5.25,05-01,05-02"]);
+}
+
+#[test]
+fn quotes_after_a_backslash_get_their_escape() {
+    assert_eq!(values("id,v\n1,\"a \\\"b\\\" c\"\n"), ["\"a \"\"b\"\" c\""]);
+}
+
+#[test]
+fn rows_are_taken_out_of_a_response() {
+    for response in [
+        r#"{"request_id":"r1","shops":[{"id":1,"town":"Linz"},{"id":2,"town":"Graz"}],"links":[{"a":1}]}"#,
+        r#"{"data":{"count":2,"items":[{"id":1,"town":"Linz"},{"id":2,"town":"Graz"}]}}"#,
+        "{\"items\":[{\"id\":1,\"town\":\"Linz\"}]}\n{\"items\":[{\"id\":2,\"town\":\"Graz\"}]}\n",
+    ] {
+        let sample = Sample::of(&[("2026-05-01.json", response)]);
+        sample.init("");
+        assert_eq!(sample.versions("id, town"), ["1,Linz,05-01,", "2,Graz,05-01,"]);
+    }
+}
+
+#[test]
+fn a_row_with_a_nested_list_stays_a_row() {
+    let sample = Sample::of(&[("2026-05-01.json", r#"{"id":7,"items":[{"id":1},{"id":2}]}"#)]);
+    sample.init("");
+    assert_eq!(sample.versions("id"), ["7,05-01,"]);
+}
+
+#[test]
+fn folders_of_dates_open_no_version() {
+    let sample = Sample::of(&[
+        ("dt=2026-05-01/region=east/1.csv", "id,op,ts\n7,I,2026-05-01\n"),
+        ("dt=2026-05-02/region=east/1.csv", "id,op,ts\n7,U,2026-05-02\n"),
+    ]);
+    sample.init("");
+    assert_eq!(sample.versions("id, region"), ["7,east,05-01,"]);
+}

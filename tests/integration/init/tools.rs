@@ -87,3 +87,37 @@ fn singer_dates_a_delete_by_its_own_column() {
 "#;
     assert_history(&[("1.jsonl", rows)], "");
 }
+
+/// The changes behind [`HISTORY`] as JSON Lines, from a `record` with `$id`, `$town`, `$time`, `$gone` and `$op` in it.
+fn json_lines(record: &str) -> String {
+    let changes = [["7", "Linz", "01", "I"], ["8", "Wels", "01", "I"], ["7", "Graz", "02", "U"], ["8", "Wels", "04", "D"]];
+    let line = |[id, town, day, op]: [&str; 4]| {
+        let time = format!("\"2026-05-{day}T00:00:00Z\"");
+        let filled = record.replace("$id", id).replace("$town", town).replace("$time", &time).replace("$op", op);
+        let deleted_at = if op == "D" { time.as_str() } else { "null" };
+        filled.replace("$gone", &(op == "D").to_string()).replace("$deleted_at", deleted_at) + "\n"
+    };
+    changes.map(line).concat()
+}
+
+#[test]
+fn wrapped_rows_are_dated_and_deleted_by_the_members_around_them() {
+    for record in [
+        r#"{"_airbyte_raw_id":"r$id$op","_airbyte_extracted_at":1778000000000,"_airbyte_meta":{"changes":[]},"_airbyte_data":{"id":$id,"town":"$town","_ab_cdc_updated_at":$time,"_ab_cdc_deleted_at":$deleted_at}}"#,
+        r#"{"uuid":"u$id$op","source_timestamp":$time,"source_metadata":{"is_deleted":$gone},"payload":{"id":$id,"town":"$town"}}"#,
+        r#"{"event_id":"e$id$op","op":"$op","ts":$time,"data":{"id":$id,"town":"$town"}}"#,
+    ] {
+        assert_history(&[("1.jsonl", &json_lines(record))], "");
+    }
+}
+
+#[test]
+fn singers_other_messages_are_passed_over() {
+    let records = json_lines(
+        r#"{"type":"RECORD","stream":"shops","time_extracted":$time,"record":{"id":$id,"town":"$town","type":"kiosk","_sdc_deleted_at":$deleted_at}}"#,
+    );
+    let schema = r#"{"type":"SCHEMA","stream":"shops","schema":{"properties":{}},"key_properties":["id"]}"#;
+    let others = r#"{"type":"RECORD","stream":"staff","record":{"id":7}}
+{"type":"STATE","value":{"shops":4}}"#;
+    assert_history(&[("1.jsonl", &format!("{schema}\n{records}{others}\n"))], "");
+}
