@@ -6,21 +6,16 @@ use encoding_rs::Encoding;
 
 use super::decoder::Decoder;
 use super::folders::{FolderColumn, folder_columns};
+use super::text_file::{Stretch, TextFile, holds_no_nested_rows};
 use super::workbook::Sheet;
-use super::{avro, csv, json_records, parquet};
-use crate::error::{Error, Result};
+use super::{avro, csv, parquet};
+use crate::error::Result;
 use crate::source::{
     Content, FileProgress, Payload, RawBlock, ReadListener, SourceFile, TextReader, changed_while_read,
 };
 
 /// Small enough to stay in a core's cache while it is decoded.
 pub(super) const BLOCK_BYTES: usize = 2 << 20;
-/// No record may be longer than this.
-const MAX_RECORD_BYTES: usize = 64 << 20;
-/// Room for titles and the longest header.
-const HEAD_BYTES: usize = 512 << 10;
-/// How far past a block to look for another row.
-const TAIL_BYTES: usize = 64 << 10;
 
 pub(super) enum Body {
     Json(Vec<u8>),
@@ -101,14 +96,6 @@ enum Reader {
     Workbook(Option<Sheet>),
 }
 
-struct TextFile {
-    reader: TextReader,
-    /// `None` for JSON.
-    header: Option<Arc<csv::Header>>,
-    has_begun: bool,
-    has_filter: bool,
-}
-
 pub struct FileSplitter {
     file: SourceFile,
     origin: Arc<str>,
@@ -117,7 +104,6 @@ pub struct FileSplitter {
     reader: Reader,
     on_read: ReadListener,
     progress: FileProgress,
-    quarantines: bool,
     takes_appends: bool,
     /// Whether the file is as the last load found it, so that its writer seems to be done.
     is_stalled: bool,
@@ -157,7 +143,13 @@ impl FileSplitter {
             Content::Workbook(_) if decoder.has_nested_rows() => {
                 return Err(holds_no_nested_rows("a workbook", decoder));
             }
-            Content::Workbook(local) => Reader::Workbook(Sheet::open(&local, decoder, &folders)?),
+            Content::Workbook(local) => {
+                let sheet = Sheet::open(&local, decoder, &folders)?;
+                if file.is_on_disk() {
+                    on_read(file.version.size);
+                }
+                Reader::Workbook(sheet)
+            }
         };
         let mut splitter = Self {
             origin: file.name.as_str().into(),
@@ -168,7 +160,6 @@ impl FileSplitter {
             reader,
             on_read,
             progress,
-            quarantines: decoder.max_rejects > 0,
             takes_appends,
             torn_line: None,
         };
@@ -253,31 +244,29 @@ impl FileSplitter {
                 return Ok(Some(Block { first_line, is_last: sheet.is_exhausted(), ..block }));
             }
         };
-        let start = text.reader.offset();
+        let Stretch { start, bytes, is_open_line } = text.next_stretch()?;
         let first_line = start.lines as i64 + 1;
-        let cut = text.next_cut(self.quarantines).map_err(|error| error.at(format!("line {first_line}")))?;
         // Otherwise a mix of two versions would first be reported as a fault in the records.
         if !self.takes_appends && self.file.newer_version()?.is_some() {
             return Err(changed_while_read());
         }
         // A CSV file with no rows still has columns.
-        if cut.length == 0 && (text.has_begun || text.header.is_none()) {
+        if bytes.is_empty() && (text.has_begun || text.header.is_none()) {
             self.progress.read = start;
             return Ok(None);
         }
         text.has_begun = true;
-        if cut.length > 0 {
-            self.progress.open_line = cut.is_open_line.then_some(start);
+        if !bytes.is_empty() {
+            self.progress.open_line = is_open_line.then_some(start);
             self.progress.open_line_was_bad = false;
         }
-        let bytes = text.reader.take(cut.length);
         let body = match &text.header {
             Some(header) => Body::Csv(header.clone(), bytes),
             None => Body::Json(bytes),
         };
         let may_grow = self.takes_appends && !self.is_stalled;
         let is_last = text.has_given_last_rows()?;
-        Ok(Some(Block { first_line, is_last, is_open_line: cut.is_open_line, may_grow, ..block_of(body) }))
+        Ok(Some(Block { first_line, is_last, is_open_line, may_grow, ..block_of(body) }))
     }
 
     /// What the ledger is to say of the file, once every block has been taken. It fails if the text
@@ -299,101 +288,4 @@ impl FileSplitter {
             _ => Ok(false),
         }
     }
-}
-
-/// Where the next block ends.
-struct Cut {
-    length: usize,
-    is_open_line: bool,
-}
-
-impl TextFile {
-    fn open(
-        mut reader: TextReader,
-        file: &SourceFile,
-        decoder: &Decoder,
-        folders: &[FolderColumn],
-    ) -> Result<Self> {
-        let head = reader.peek(HEAD_BYTES)?;
-        let mut header = None;
-        if !is_json(head, file, decoder)? {
-            header = csv::Header::find(head, decoder, folders)?.map(Arc::new);
-            // The file has nothing but blank lines.
-            if header.is_none() {
-                let length = head.len();
-                reader.take(length);
-            }
-        }
-        Ok(Self { reader, header, has_begun: false, has_filter: decoder.filter.is_some() })
-    }
-
-    /// Whether no CSV row is left, or only a last line without a line break, which `where` may pass over.
-    fn has_given_last_rows(&mut self) -> Result<bool> {
-        let Some(header) = &self.header else { return Ok(false) };
-        let rest = self.reader.peek(TAIL_BYTES)?;
-        let is_open_line = !rest.contains(&b'\n') && !rest.contains(&b'\r');
-        let has_no_rows = header.syntax.has_no_values(rest) || (self.has_filter && is_open_line);
-        Ok(has_no_rows && self.reader.is_exhausted())
-    }
-
-    fn next_cut(&mut self, quarantines: bool) -> Result<Cut> {
-        let header = self.header.as_deref();
-        let mut wanted = BLOCK_BYTES;
-        loop {
-            self.reader.peek(wanted)?;
-            let is_last = self.reader.is_exhausted();
-            let bytes = self.reader.peek(0)?;
-            // Where a quoted cell that is still open would be set aside, it gets the chance to be finished first.
-            let ends_in_quotes =
-                || quarantines && header.is_some_and(|header| csv::last_boundary(bytes, header.syntax).1);
-            if is_last && bytes.last().is_none_or(|&byte| byte == b'\n') && !ends_in_quotes() {
-                return Ok(Cut { length: bytes.len(), is_open_line: false });
-            }
-            let boundary = match header {
-                Some(header) => csv::last_boundary(bytes, header.syntax).0,
-                None => json_records::last_boundary(bytes),
-            };
-            match boundary {
-                Some(length) => return Ok(Cut { length, is_open_line: false }),
-                None if is_last => {
-                    let is_open_line = header.is_some() || bytes.trim_ascii_start().starts_with(b"{");
-                    return Ok(Cut { length: bytes.len(), is_open_line });
-                }
-                None if bytes.len() >= MAX_RECORD_BYTES => {
-                    return Err(Error::input(format!(
-                        "a record is longer than {} MiB",
-                        MAX_RECORD_BYTES >> 20
-                    ))
-                    .with_hint(
-                        "look for a quote or bracket that is never closed; write a long list of rows as one row to a line",
-                    ));
-                }
-                None => wanted = 2 * bytes.len(),
-            }
-        }
-    }
-}
-
-fn is_json(head: &[u8], file: &SourceFile, decoder: &Decoder) -> Result<bool> {
-    let first_byte = head.iter().find(|byte| !json_records::is_between_records(**byte));
-    let starts_as_json = first_byte == Some(&b'{');
-    match file.plain_name().rsplit('.').next() {
-        Some("csv" | "tsv") if !decoder.has_nested_rows() => Ok(false),
-        Some("csv" | "tsv") if !starts_as_json && first_byte.is_some() => {
-            Err(holds_no_nested_rows("CSV", decoder))
-        }
-        Some("json" | "jsonl" | "ndjson") => Ok(true),
-        _ => Ok(starts_as_json || decoder.has_nested_rows()),
-    }
-}
-
-fn holds_no_nested_rows(container: &str, decoder: &Decoder) -> Error {
-    let option = if decoder.format.has_envelope() {
-        format!("format = \"{}\"", decoder.format.name())
-    } else {
-        "`unwrap`".into()
-    };
-    Error::input(format!("this is {container}, and {option} reads only JSON, Parquet and Avro")).with_hint(
-        "narrow `path` to those files; plain rows need a feed with format = \"rows\", and no `unwrap`",
-    )
 }

@@ -1,6 +1,6 @@
 //! A journal's columns as they grow, and how changes of any age are brought into them.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int32Array, Int64Array, RecordBatch, StringArray, new_null_array};
@@ -15,6 +15,7 @@ use crate::model::change::{
     self, MAX_COLUMNS, Op, is_metadata_column, metadata_fields, source_fields, with_unsent,
 };
 use crate::model::gather::repeated;
+use crate::model::nested::{type_in_use, with_unused_parts};
 use crate::model::sorted::SortedBatch;
 use crate::model::text::show;
 use crate::model::types::{ColumnType, cast_exactly, toml_key, type_name, widest};
@@ -29,8 +30,8 @@ pub struct JournalColumns {
     widenings: usize,
     /// The known columns that any admitted change had.
     delivered: HashSet<String>,
-    /// The columns in which any admitted change had a value.
-    filled: HashSet<String>,
+    /// Of each column, the parts of its type for which any admitted change had a value.
+    types_in_use: HashMap<String, DataType>,
 }
 
 impl JournalColumns {
@@ -41,7 +42,7 @@ impl JournalColumns {
             metadata: metadata.map(|field| field.as_ref().clone()).collect(),
             widenings: 0,
             delivered: HashSet::new(),
-            filled: HashSet::new(),
+            types_in_use: HashMap::new(),
         }
     }
 
@@ -91,11 +92,12 @@ impl JournalColumns {
         } else {
             fields.iter_mut().find(|field| same_name(field.name(), name))
         };
-        let has_values = changes.column(index).logical_null_count() < changes.num_rows();
+        let in_use = type_in_use(changes.column(index));
         let stored_name = known.as_ref().map_or(name, |stored| stored.name());
-        let was_filled = self.filled.contains(stored_name);
-        if has_values && !was_filled {
-            self.filled.insert(stored_name.clone());
+        let used_so_far = self.types_in_use.entry(stored_name.clone()).or_insert(DataType::Null);
+        let now_in_use = widest(used_so_far, &in_use);
+        if let Some(now_in_use) = &now_in_use {
+            used_so_far.clone_from(now_in_use);
         }
         let Some(stored) = known else {
             fields.push(field(name, incoming.data_type().clone()));
@@ -104,19 +106,20 @@ impl JournalColumns {
         if !self.delivered.contains(stored.name()) {
             self.delivered.insert(stored.name().clone());
         }
-        match widest(stored.data_type(), incoming.data_type()) {
-            Some(wider) if wider == *stored.data_type() => {}
-            Some(wider) => {
-                self.widenings += usize::from(!stored.data_type().is_null());
-                stored.set_data_type(wider);
-            }
-            // A column without a single value says nothing about its type. pandas writes one as doubles.
-            None if !has_values => {}
-            None if !is_metadata && !was_filled && !has_stored_values(journal, stored.name())? => {
-                self.widenings += 1;
-                stored.set_data_type(incoming.data_type().clone());
-            }
-            None => return Err(type_conflict(changes, index, stored.data_type(), journal)),
+        // A column or field without a single value says nothing about its type. pandas writes one as doubles.
+        let mut common =
+            widest(stored.data_type(), incoming.data_type()).or_else(|| widest(stored.data_type(), &in_use));
+        if common.is_none()
+            && !is_metadata
+            && let Some(now_in_use) = &now_in_use
+        {
+            common = widest(&stored_type_in_use(journal, stored.name())?, now_in_use)
+                .map(|common| with_unused_parts(&common, stored.data_type()));
+        }
+        let common = common.ok_or_else(|| type_conflict(changes, index, stored.data_type(), journal))?;
+        if common != *stored.data_type() {
+            self.widenings += usize::from(!stored.data_type().is_null());
+            stored.set_data_type(with_unused_parts(&common, incoming.data_type()));
         }
         Ok(())
     }
@@ -142,15 +145,14 @@ pub(super) fn place_in(source: Option<&SourcePosition>, changes: &RecordBatch, r
     format!("{}, {unit} {}", part(change::ORIGIN), part(change::LINE))
 }
 
-fn has_stored_values(journal: &JournalSnapshot, name: &str) -> Result<bool> {
+/// This reads the whole column, so it is only for when the load would otherwise fail.
+fn stored_type_in_use(journal: &JournalSnapshot, name: &str) -> Result<DataType> {
     if find_column(journal.schema(), name).is_none() {
-        return Ok(false);
+        return Ok(DataType::Null);
     }
-    let value_counts = journal.search(&[name], |_, rows| {
-        let values = column(&rows.batch, name)?;
-        Ok(vec![values.len() - values.logical_null_count()])
-    })?;
-    Ok(value_counts.iter().any(|&count| count > 0))
+    let types = journal.search(&[name], |_, rows| Ok(vec![type_in_use(column(&rows.batch, name)?)]))?;
+    // They are all parts of the one stored type, and so always fit together.
+    Ok(types.iter().fold(DataType::Null, |all, part| widest(&all, part).unwrap_or(all)))
 }
 
 fn type_conflict(changes: &RecordBatch, index: usize, stored: &DataType, journal: &JournalSnapshot) -> Error {

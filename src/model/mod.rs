@@ -13,7 +13,7 @@ pub mod fingerprint;
 pub mod gather;
 pub mod ipc;
 pub mod names;
-mod nested;
+pub mod nested;
 pub mod number;
 pub mod order;
 pub mod sorted;

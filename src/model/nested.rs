@@ -9,7 +9,7 @@ use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, n
 use arrow::datatypes::{DataType, FieldRef, Fields};
 
 use super::arrays::{field, same_name};
-use super::types::{cast_exactly, widest};
+use super::types::{cast_exactly, list_of, widest};
 use crate::error::Result;
 
 /// The values in their new type, and the rows whose value did not survive.
@@ -28,6 +28,43 @@ pub(super) fn widest_fields(a: &Fields, b: &Fields) -> Option<Fields> {
         }
     }
     Some(fields.into())
+}
+
+/// The type of `array` with `Null` for each part that has no value, and so says nothing about its type.
+pub fn type_in_use(array: &dyn Array) -> DataType {
+    if array.logical_null_count() == array.len() {
+        return DataType::Null;
+    }
+    if let Some(structs) = array.as_struct_opt() {
+        let members = structs.fields().iter().zip(structs.columns());
+        return DataType::Struct(
+            members.map(|(part, values)| field(part.name(), type_in_use(values))).collect(),
+        );
+    }
+    match array.as_list_opt::<i32>() {
+        Some(lists) => list_of(type_in_use(lists.values())),
+        None => array.data_type().clone(),
+    }
+}
+
+/// `in_use` with the types that `declared` has for its `Null` parts.
+pub fn with_unused_parts(in_use: &DataType, declared: &DataType) -> DataType {
+    match (in_use, declared) {
+        (DataType::Null, _) => declared.clone(),
+        (DataType::List(item), DataType::List(declared)) => {
+            list_of(with_unused_parts(item.data_type(), declared.data_type()))
+        }
+        (DataType::Struct(fields), DataType::Struct(declared)) => {
+            let filled = |part: &FieldRef| match find_field(declared, part.name()) {
+                Some(index) => {
+                    field(part.name(), with_unused_parts(part.data_type(), declared[index].data_type()))
+                }
+                None => part.as_ref().clone(),
+            };
+            DataType::Struct(fields.iter().map(filled).collect())
+        }
+        _ => in_use.clone(),
+    }
 }
 
 /// `None` unless `array` and `to` are both structs, lists or maps.

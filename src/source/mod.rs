@@ -17,7 +17,7 @@ mod tls_roots;
 
 pub use discover::discover;
 pub use file::{Content, FileVersion, LocalFile, ReadListener, SourceFile, changed_while_read};
-pub use ledger::{ContentId, FileLedger, FileProgress};
+pub use ledger::{ContentId, FileLedger, FileProgress, TextOffset};
 pub use position::SourcePosition;
 pub use postgres::{CatalogTable, TableCopy, catalog_tables};
 pub use raw_block::{AvroSchema, Columns, CommitStamp, Datum, Message, Payload, RawBlock, WalChange};

@@ -2,6 +2,7 @@
 
 use std::net::TcpListener;
 
+use crate::containers;
 use crate::model::Scenario;
 use crate::queries;
 use crate::support::{Running, Scratch, assert_has, wait_until};
@@ -208,6 +209,29 @@ fn extracts_bad_input_and_queries_are_as_they_are_locally() {
     ] {
         assert_eq!(cluster.both(&projects, &["query", sql]), 0);
     }
+}
+
+#[test]
+fn every_container_and_where_are_as_they_are_locally() {
+    let cluster = Cluster::start(&[]);
+    let projects = [(); 2]
+        .map(|()| Scratch::new("format = 'extract'\nwhere = \"city <> 'Rome'\"\ntypes = { id = 'int' }", ""));
+    let shops = (0..40_000).map(|id| containers::shop(id, if id % 2 == 0 { "Rome" } else { "Oslo" }));
+    let files = [
+        ("region=north/1.avro", containers::avro_file(containers::SHOP_SCHEMA, "null", shops)),
+        (
+            "region=south/2.xlsx",
+            containers::workbook(&[("Shops", &[&["id", "city"], &["-1", "Bari"], &["Total"]])]),
+        ),
+    ];
+    for project in &projects {
+        for (name, content) in &files {
+            project.write(&format!("in/dt=2024-03-01/{name}"), content);
+        }
+    }
+    assert_eq!(cluster.both(&projects, &["load"]), 0);
+    let sql = "SELECT region, count(*) FROM dim GROUP BY 1 ORDER BY 1";
+    assert_eq!(projects[1].lines(sql), ["north,20000", "south,1"]);
 }
 
 #[test]

@@ -68,6 +68,7 @@ fn totals_and_trailers() {
         "Summe,,9\n",
         "TRL,20240301,2\n",
         "EOF 0002\n",
+        "T,2,\n",
         "(2 rows)",
         "Total of the north's shops,,\n",
         "Printed on 1 March 2024,,\n",
@@ -258,4 +259,27 @@ fn a_rename_of_a_column_that_is_yet_to_come() {
         .with_file("a.csv", "id\n1\n")
         .follow_with("declare its new name in `types`", "types = { telefax = 'string' }")
         .gives("id", &["1"]);
+}
+
+#[test]
+fn a_total_without_a_label_and_a_key_that_is_a_word_of_sql() {
+    Case::new(EXTRACT)
+        .with_file("a.csv", "id,rent\n1,4\n,4\n")
+        .follow("the key is NULL", "where")
+        .gives("id", &["1"]);
+    Case::new("format = 'extract'\nkey = ['user']")
+        .with_file("a.csv", "user,id\nann,1\nTotal,1\n")
+        .follow("looks like a total", "where")
+        .gives("\"user\"", &["ann"]);
+}
+
+#[test]
+fn a_key_that_lies_deeper_in_the_record() {
+    let page = r#"{"count":1,"items":[{"id":1}]}"#;
+    let event = r#"{"op":"c","after":{"id":1},"ts_ms":1709251200000}"#;
+    for (record, option) in [(page, "unwrap = "), (event, "format = ")] {
+        for content in [record.into(), parquet_of_json(record)] {
+            Case::new(EXTRACT).with_file("a", content).follow("the key is NULL", option).gives("id", &["1"]);
+        }
+    }
 }

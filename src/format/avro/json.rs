@@ -1,10 +1,11 @@
 //! Writes an Avro value as Kafka Connect's JSON converter would: dates and times as numbers, and bytes
-//! and decimals as base64.
+//! and decimals as base64. A decimal that knows its scale is a number.
 
 use apache_avro::Duration;
 use apache_avro::types::Value as Avro;
 use base64::Engine;
 use serde::ser::{Error, Serialize, Serializer};
+use serde_json::value::RawValue;
 
 use crate::format::json::non_finite_word;
 
@@ -33,7 +34,9 @@ impl Serialize for ConnectJson<'_> {
                 let bytes = Vec::try_from(number).map_err(S::Error::custom)?;
                 to_base64(&bytes).serialize(out)
             }
-            Avro::BigDecimal(number) => out.collect_str(number),
+            Avro::BigDecimal(number) => {
+                RawValue::from_string(number.to_string()).map_err(S::Error::custom)?.serialize(out)
+            }
             Avro::String(text) | Avro::Enum(_, text) => text.serialize(out),
             Avro::Uuid(id) => out.collect_str(id),
             Avro::Duration(duration) => serialize_duration(duration, out),

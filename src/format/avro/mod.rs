@@ -4,6 +4,7 @@
 //! schema and passed on beside it.
 
 mod columns;
+mod decimals;
 mod file;
 mod json;
 mod names;
@@ -12,6 +13,7 @@ use std::fmt::Display;
 use std::io::Read;
 
 use apache_avro::reader::datum::GenericDatumReader;
+use apache_avro::types::Value;
 
 pub use self::columns::of_schema as column_types;
 pub use self::file::{Slice, slices};
@@ -64,22 +66,24 @@ impl<'a> AvroReader<'a> {
 
     pub fn to_json(&self, bytes: &[u8]) -> Result<String> {
         let mut line = Vec::new();
-        self.write_json_lines(bytes, 1, &mut line).map_err(schema_mismatch)?;
+        self.write_json_lines(bytes, 1, |_| (), &mut line).map_err(schema_mismatch)?;
         line.pop();
         String::from_utf8(line).map_err(schema_mismatch)
     }
 
-    /// Translates the `count` values that make up `bytes`, each to one line.
+    /// Translates the `count` values that make up `bytes`, each to one line, once they are through `prepare`.
     fn write_json_lines(
         &self,
         bytes: &[u8],
         count: u64,
+        prepare: impl Fn(&mut Value),
         out: &mut Vec<u8>,
     ) -> Result<(), Box<dyn std::error::Error>> {
         // apache-avro takes the end of the input for a NULL, so a byte is added, which must be left over.
         let mut input = bytes.chain(&[0][..]);
         for _ in 0..count {
-            let value = self.reader.read_value(&mut input)?;
+            let mut value = self.reader.read_value(&mut input)?;
+            prepare(&mut value);
             serde_json::to_writer(&mut *out, &ConnectJson(&value))?;
             out.push(b'\n');
         }

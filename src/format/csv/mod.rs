@@ -14,7 +14,7 @@ mod unquoted;
 pub use self::header::{Header, MAX_TITLE_ROWS};
 pub use self::parser::parse;
 pub use self::rows::{first_record, last_boundary};
-pub use self::trailer::condition_in_hint;
+pub use self::trailer::{condition_in_hint, hint_to_pass_over};
 use crate::error::Error;
 
 pub fn not_utf8() -> Error {

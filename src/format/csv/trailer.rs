@@ -8,6 +8,7 @@ use itertools::Itertools;
 use super::Header;
 use crate::error::Error;
 use crate::format::decoder::Decoder;
+use crate::model::expression::Expression;
 
 /// Words that hardly ever make up a key.
 const LABELS: [&str; 14] = [
@@ -38,7 +39,7 @@ const FILLERS: [&str; 13] = [
 ];
 /// A lone cell of this many words is taken for a note.
 const NOTE_WORDS: usize = 3;
-const HINT_START: &str = "to pass it over, set where = ";
+const HINT_START: &str = "pass it over with where = ";
 
 /// The error for a last row that looks like no row, unless the feed's `where` shows that it was thought of.
 pub fn check_last_row(cells: &[&str], header: &Header, decoder: &Decoder) -> Option<Error> {
@@ -85,37 +86,56 @@ pub fn condition_in_hint(error: &Error) -> Option<String> {
 
 /// The cell that gives the row away, and the name of its column.
 fn find_label<'a>(cells: &[&'a str], header: &'a Header, decoder: &Decoder) -> Option<(&'a str, &'a str)> {
-    let named = header.names().iter().zip(cells).filter(|(name, _)| !name.is_empty());
-    let filled: Vec<_> = named
-        .map(|(name, cell)| (name.as_str(), *cell))
-        .filter(|(_, cell)| !cell.trim().is_empty())
-        .collect();
-    let has_gaps = filled.len() < header.named_columns();
-    let is_key = |name: &str| decoder.key.is_empty() || decoder.is_key_input(name);
-    let cells_with_words = filled.iter().filter(|(_, cell)| !words(cell).is_empty()).count();
-
-    let is_label = |index: usize, name: &str, cell: &str| {
-        // Beside a key, a label is a value like any other, unless it opens a row with gaps.
-        if !(is_key(name) && (index == 0 || !decoder.key.is_empty()) || index == 0 && has_gaps) {
-            return false;
-        }
-        let words = words(cell);
-        let is_among = |list: &[&str], word: &String| list.contains(&word.as_str());
-        let has_label = words.iter().any(|word| is_among(&LABELS, word));
-        let has_weak_label = words.iter().any(|word| is_among(&WEAK_LABELS, word));
-        let has_other_words = words
-            .iter()
-            .any(|word| [&LABELS[..], &WEAK_LABELS, &FILLERS].iter().all(|list| !is_among(list, word)));
-        let has_the_only_words = cells_with_words == 1;
-        let is_note =
-            filled.len() == 1 && header.named_columns() > 2 && cell.split_whitespace().count() >= NOTE_WORDS;
-        match has_other_words {
-            false => (has_label && is_key(name)) || ((has_label || has_weak_label) && has_the_only_words),
-            true => is_note || (has_label && has_the_only_words && has_gaps),
-        }
+    let named = header.names().iter().map(String::as_str).zip(cells.iter().copied());
+    let filled: Vec<_> = named.filter(|(name, cell)| !name.is_empty() && !cell.trim().is_empty()).collect();
+    let shape = RowShape {
+        columns: header.named_columns(),
+        filled_cells: filled.len(),
+        cells_with_words: filled.iter().filter(|(_, cell)| !words(cell).is_empty()).count(),
     };
-    let found = filled.iter().enumerate().find(|(index, (name, cell))| is_label(*index, name, cell));
-    found.map(|(_, label)| *label)
+    for (index, &(name, cell)) in filled.iter().enumerate() {
+        let is_key = if decoder.key.is_empty() { index == 0 } else { decoder.is_key_input(name) };
+        // Beside a key, a label is a value like any other, unless it opens a row with gaps.
+        let could_be_label = is_key || (index == 0 && shape.has_gaps());
+        // The error shows the cell, so of an excluded column it must be no more than a label.
+        let may_be_shown = !decoder.excludes(name) || words(cell).iter().all(|word| is_known(word));
+        if could_be_label && may_be_shown && is_label(cell, is_key, &shape) {
+            return Some((name, cell));
+        }
+    }
+    None
+}
+
+struct RowShape {
+    columns: usize,
+    filled_cells: usize,
+    cells_with_words: usize,
+}
+
+impl RowShape {
+    fn has_gaps(&self) -> bool {
+        self.filled_cells < self.columns
+    }
+}
+
+fn is_label(cell: &str, is_key: bool, row: &RowShape) -> bool {
+    // The record type of a trailer in many flat files.
+    if cell.trim() == "T" {
+        return row.has_gaps() && row.cells_with_words == 0;
+    }
+    let words = words(cell);
+    let has_any_of = |list: &[&str]| words.iter().any(|word| list.contains(&word.as_str()));
+    let has_the_only_words = row.cells_with_words == 1;
+    if words.iter().all(|word| is_known(word)) {
+        let has_label = has_any_of(&LABELS);
+        return (has_label && is_key) || (has_the_only_words && (has_label || has_any_of(&WEAK_LABELS)));
+    }
+    let is_note = row.filled_cells == 1 && row.columns > 2 && cell.split_whitespace().count() >= NOTE_WORDS;
+    is_note || (has_any_of(&LABELS) && has_the_only_words && row.has_gaps())
+}
+
+fn is_known(word: &str) -> bool {
+    LABELS.contains(&word) || WEAK_LABELS.contains(&word) || FILLERS.contains(&word)
 }
 
 /// In lower case. A single letter is no word, since times have those.
@@ -149,8 +169,10 @@ fn sql_text(text: &str) -> String {
 }
 
 fn sql_name(name: &str) -> String {
-    let is_plain = name.starts_with(|c: char| c.is_ascii_alphabetic())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    // Some words, such as `user`, mean something else in SQL.
+    let call = Expression::parse("where", &format!("coalesce({name})").as_str().into());
+    let is_plain = name.chars().all(|c| c.is_alphanumeric() || c == '_')
+        && call.is_ok_and(|call| call.columns() == [name]);
     if is_plain { name.into() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
 }
 

@@ -14,7 +14,8 @@ mod timing;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions, StringArray, new_null_array,
+    Array, ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, RecordBatchOptions, StringArray,
+    new_null_array,
 };
 use arrow::compute::nullif;
 use arrow::datatypes::{DataType, Schema};
@@ -23,11 +24,14 @@ use self::changes::Normalized;
 pub use self::ends::{EndUnit, HistoryEnds};
 use self::sequence_column::parse_sequence_column;
 use self::timing::Timing;
+use crate::config::Format;
 use crate::error::{Error, Result, nearest};
 use crate::format::context::DecodeContext;
 use crate::format::convert::{Converter, INSTANT};
+use crate::format::csv::hint_to_pass_over;
 use crate::format::decoder::{Decoder, InputKind};
 use crate::format::records::{Envelope, Problem, Records};
+use crate::format::row_schema::SchemaNode;
 use crate::model::arrays::{column_names, field, find_column, same_name};
 use crate::model::change::Op;
 use crate::model::order::BOOTSTRAP;
@@ -132,17 +136,13 @@ impl<'a> Normalizer<'a> {
     /// Rejects changes without a key, and adds key columns that the records lack. A truncate's key is NULL.
     fn check_key(&mut self) -> Result<()> {
         let decoder = self.decoder;
-        let hint = if decoder.format.has_envelope() {
-            "give the record its key; a PostgreSQL table needs a replica identity for deletes to have one"
-        } else {
-            "give the record its key"
-        };
         let is_truncate: BooleanArray = self.ops.iter().map(|op| Some(*op == Some(Op::Truncate))).collect();
         for name in decoder.key.iter() {
             let mut array = self.column(name);
-            let problem =
-                self.missing_value(name, Error::input("the key is NULL or missing").with_hint(hint));
-            self.reject_nulls(&array, |op| op != Op::Truncate, &problem);
+            if array.logical_null_count() > 0 {
+                let problem = self.missing_value(name, missing_key(name, decoder));
+                self.reject_nulls(&array, |op| op != Op::Truncate, &problem);
+            }
             if is_truncate.true_count() > 0 {
                 array = nullif(&array, &is_truncate)?;
             }
@@ -203,10 +203,31 @@ impl<'a> Normalizer<'a> {
         }
         let hint = match nearest(name, &columns) {
             Some(similar) => format!("did you mean `{similar}`?"),
+            None if let Some(option) = self.option_for_nested_row(name) => {
+                format!("the record has {}; if the row is within it, set {option}", columns.join(", "))
+            }
             None if columns.is_empty() => return Problem::in_column(name, error),
             None => format!("the record has {}", columns.join(", ")),
         };
         Problem::in_column(name, error.with_hint(hint))
+    }
+
+    /// The option that would find a key column within a nested value of the first record.
+    fn option_for_nested_row(&self, name: &str) -> Option<String> {
+        if self.decoder.has_nested_rows() || !self.decoder.key.has(name) || self.rows() == 0 {
+            return None;
+        }
+        let has_member = |array: &ArrayRef| match array.as_string_opt::<i32>() {
+            Some(texts) => texts.value(0).contains(&format!("\"{name}\":")),
+            None => array.data_type().members().iter().any(|(member, _)| same_name(member, name)),
+        };
+        let (wrapper, _) = self.named_columns().into_iter().find(|(_, array)| has_member(array))?;
+        if matches!(wrapper.as_str(), "before" | "after")
+            && find_column(self.values.schema_ref(), "op").is_some()
+        {
+            return Some("format = \"debezium\"".into());
+        }
+        Some(format!("unwrap = {wrapper:?}"))
     }
 
     /// Rejects each change that is NULL in `array`, if its operation `needs_value`.
@@ -218,4 +239,15 @@ impl<'a> Normalizer<'a> {
             }
         }
     }
+}
+
+fn missing_key(name: &str, decoder: &Decoder) -> Error {
+    let hint = if decoder.format.has_envelope() {
+        "give the record its key; a PostgreSQL table needs a replica identity for deletes to have one".into()
+    } else if decoder.format == Format::Rows && !decoder.derives(name) {
+        format!("give the record its key; if it is no row, {}", hint_to_pass_over(name, "", decoder))
+    } else {
+        "give the record its key".into()
+    };
+    Error::input("the key is NULL or missing").with_hint(hint)
 }

@@ -19,9 +19,10 @@ const MAX_ROWS: u32 = 1 << 20;
 /// The errors that a spreadsheet shows in place of a formula's value.
 const FORMULA_ERRORS: [&str; 10] =
     ["#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!", "#CALC!", "#DATA!"];
-/// These three stand for cells that cannot be read, in the same way.
+/// These stand for cells that cannot be read, in the same way.
 const OTHER_ERROR: &str = "#ERROR!";
 const NO_VALUE: &str = "#UNCALCULATED!";
+const NO_DATE: &str = "#DATE!";
 const LOST_DIGITS: &str = "#ROUNDED!";
 /// Whole numbers of these sizes are most likely ids, whose last digits a double has lost.
 const INEXACT_INTEGERS: std::ops::Range<f64> = 9_007_199_254_740_992.0..1e20;
@@ -38,6 +39,10 @@ pub fn cell_error(cell: &str) -> Option<Error> {
         LOST_DIGITS => Some(
             Error::input("stands for a whole number with more digits than a workbook keeps")
                 .with_hint("export the column as text"),
+        ),
+        NO_DATE => Some(
+            Error::input("stands for a date outside the years that a workbook can show")
+                .with_hint("write it as text"),
         ),
         _ if cell == OTHER_ERROR || FORMULA_ERRORS.contains(&cell) => Some(
             Error::input("is the error of a formula")
@@ -60,6 +65,21 @@ impl SheetRow {
     pub fn cells(&self) -> impl Iterator<Item = &str> {
         let starts = std::iter::once(&0).chain(&self.ends);
         starts.zip(&self.ends).map(|(&start, &end)| &self.text[start..end])
+    }
+
+    /// Replaces the values of some columns.
+    pub fn set_cells<'a>(&mut self, values: impl Iterator<Item = (usize, &'a str)>) {
+        let mut cells: Vec<_> = self.cells().map(str::to_owned).collect();
+        for (column, value) in values {
+            cells.resize(cells.len().max(column + 1), String::new());
+            cells[column] = value.into();
+        }
+        self.text.clear();
+        self.ends.clear();
+        for cell in cells {
+            self.text.push_str(&cell);
+            self.ends.push(self.text.len());
+        }
     }
 
     /// With at least `width` cells.
@@ -179,17 +199,17 @@ fn write_time(time: &ExcelDateTime, out: &mut String) {
     const DAYS_TO_THE_YEAR_10000: f64 = 2_958_466.0;
     let days = time.as_f64();
     if !(-DAYS_TO_THE_YEAR_10000..DAYS_TO_THE_YEAR_10000).contains(&days) {
-        return out.push_str(OTHER_ERROR);
+        return out.push_str(NO_DATE);
     }
     if time.is_duration() || (0.0..1.0).contains(&days) {
         return out.push_str(&format_time_of_day((days * MILLIS_PER_DAY).round() as i64 * 1000));
     }
     match time.as_datetime() {
         // A spreadsheet shows no dates before its epoch, and programs disagree on what they mean.
-        Some(_) if days < 0.0 => out.push_str(OTHER_ERROR),
+        Some(_) if days < 0.0 => out.push_str(NO_DATE),
         Some(clock) if clock.time() == NaiveTime::MIN => write_text(clock.date(), out),
         Some(clock) => write_text(clock, out),
-        None => out.push_str(OTHER_ERROR),
+        None => out.push_str(NO_DATE),
     }
 }
 

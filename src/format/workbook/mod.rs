@@ -4,6 +4,7 @@
 //! Memory holds the workbook's table of shared texts, but not its cells.
 
 mod cells;
+mod merged;
 
 use std::fs::File;
 use std::io::{BufReader, Read, Seek, Write};
@@ -14,6 +15,7 @@ use itertools::Itertools;
 
 pub use self::cells::cell_error;
 use self::cells::{SheetRow, SheetRows};
+use self::merged::MergedCells;
 use super::csv::{Header, MAX_TITLE_ROWS};
 use super::decoder::Decoder;
 use super::folders::FolderColumn;
@@ -42,13 +44,15 @@ impl Sheet {
     pub fn open(file: &LocalFile, decoder: &Decoder, folders: &[FolderColumn]) -> Result<Option<Self>> {
         with_workbook(file, |workbook| {
             let Some(found) = choose_sheet(workbook, decoder, folders)? else { return Ok(None) };
+            let merged =
+                MergedCells::new(workbook.merge_cells_by_sheet_name(&found.name).map_err(unreadable)?);
             let mut rows = SheetRows::of(workbook, &found.name, decoder)?;
-            Self::copy(&mut rows, found.header, found.first_row).map(Some)
+            Self::copy(&mut rows, merged, found.header, found.first_row).map(Some)
         })
     }
 
     /// Every row from `first_row` on is written, even an empty one, so that counting them gives their numbers.
-    fn copy(rows: &mut SheetRows, header: Header, first_row: i64) -> Result<Self> {
+    fn copy(rows: &mut SheetRows, mut merged: MergedCells, header: Header, first_row: i64) -> Result<Self> {
         let mut text = tempfile::tempfile()?;
         let mut stretches = Vec::new();
         let mut block = Vec::new();
@@ -68,6 +72,7 @@ impl Sheet {
             for _ in next_number..row.number {
                 block.extend_from_slice(b",\n");
             }
+            merged.fill(&mut row);
             row.write_csv(header.width(), &mut block);
             next_number = next_number.max(row.number) + 1;
         }

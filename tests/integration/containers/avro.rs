@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{refusal, table_from};
 use crate::support::{Scratch, assert_has};
 
-const ROW: &str = r#"{"type":"record","name":"Shop","namespace":"crm","fields":[
+pub const SHOP_SCHEMA: &str = r#"{"type":"record","name":"Shop","namespace":"crm","fields":[
     {"name":"id","type":"int"},
     {"name":"city","type":["null","string"]},
     {"name":"opened","type":{"type":"int","logicalType":"date"}}]}"#;
@@ -23,14 +23,14 @@ pub fn avro_file(schema: &str, codec: &str, records: impl IntoIterator<Item = se
     writer.into_inner().unwrap()
 }
 
-fn shop(id: i32, city: &str) -> serde_json::Value {
+pub fn shop(id: i32, city: &str) -> serde_json::Value {
     json!({ "id": id, "city": city, "opened": 19783 })
 }
 
 #[test]
 fn plain_rows_are_read_with_every_codec() {
     for codec in ["null", "deflate", "snappy", "zstandard", "bzip2", "xz"] {
-        let file = avro_file(ROW, codec, [shop(1, "Oslo"), shop(2, "")]);
+        let file = avro_file(SHOP_SCHEMA, codec, [shop(1, "Oslo"), shop(2, "")]);
         let table = table_from("format = 'extract'", "shops.avro", file, "id, city, opened");
         assert_eq!(table, ["1,Oslo,2024-03-01", "2,\"\",2024-03-01"], "{codec}");
     }
@@ -40,7 +40,7 @@ fn plain_rows_are_read_with_every_codec() {
 fn change_events_and_wrapped_rows_have_the_types_of_the_schema() {
     let schema = format!(
         r#"{{"type":"record","name":"Envelope","fields":[
-            {{"name":"before","type":["null",{ROW}]}}, {{"name":"after","type":["null","crm.Shop"]}},
+            {{"name":"before","type":["null",{SHOP_SCHEMA}]}}, {{"name":"after","type":["null","crm.Shop"]}},
             {{"name":"op","type":"string"}},
             {{"name":"source","type":{{"type":"record","name":"Source","fields":[
                 {{"name":"ts_ms","type":{{"type":"long","logicalType":"timestamp-millis"}}}}]}}}}]}}"#
@@ -62,7 +62,7 @@ fn change_events_and_wrapped_rows_have_the_types_of_the_schema() {
 fn a_bad_row_in_a_later_slice_has_its_number() {
     let scratch = Scratch::new("format = 'extract'\ntypes = { city = 'int' }\non_error = 'quarantine'", "");
     let shops = (1..=20_000).map(|id| shop(id, if id == 19_500 { "Oslo" } else { "7" }));
-    scratch.write("in/a.avro", avro_file(ROW, "snappy", shops));
+    scratch.write("in/a.avro", avro_file(SHOP_SCHEMA, "snappy", shops));
     scratch.ok(&["load"]);
     assert_eq!(scratch.lines("SELECT count(*), sum(city) FROM dim"), ["19999,139993"]);
     assert_eq!(scratch.lines("SELECT line, column_name FROM rejects.source"), ["19500,city"]);
@@ -70,11 +70,28 @@ fn a_bad_row_in_a_later_slice_has_its_number() {
 
 #[test]
 fn a_file_that_is_cut_or_damaged_is_refused() {
-    let file = avro_file(ROW, "snappy", (0..50).map(|id| shop(id, "Oslo")));
+    let file = avro_file(SHOP_SCHEMA, "snappy", (0..50).map(|id| shop(id, "Oslo")));
     for length in [6, 40, file.len() - 60, file.len() - 1] {
         assert_has(&refusal("format = 'extract'", "a.avro", &file[..length]), "cannot read the Avro file");
     }
     let mut damaged = file.clone();
     damaged[file.len() - 30] ^= 1;
     assert_has(&refusal("format = 'extract'", "a.avro", damaged), "cannot read the Avro file");
+}
+
+#[test]
+fn a_decimal_keeps_its_scale_at_any_depth() {
+    let decimal = r#"{"type":"bytes","logicalType":"decimal","precision":8,"scale":2}"#;
+    let schema = Schema::parse_str(format!(
+        r#"{{"type":"record","name":"Shop","fields":[{{"name":"id","type":"int"}}, {{"name":"rent","type":{decimal}}},
+            {{"name":"fees","type":{{"type":"map","values":{decimal}}}}}]}}"#
+    ).as_str())
+    .unwrap();
+    let amount = || Value::Decimal(apache_avro::Decimal::new([0xFB_u8, 0xE6]).unwrap());
+    let fees = Value::Map([("heat".to_owned(), amount())].into());
+    let mut writer = Writer::new(&schema, Vec::new()).unwrap();
+    let members = vec![("id".into(), Value::Int(1)), ("rent".into(), amount()), ("fees".into(), fees)];
+    writer.append_value(Value::Record(members)).unwrap();
+    let table = table_from("format = 'extract'", "a.avro", writer.into_inner().unwrap(), "rent, fees");
+    assert_eq!(table, [r#"-10.50,"{""heat"":-10.50}""#]);
 }

@@ -10,7 +10,7 @@ use parquet::file::metadata::KeyValue;
 use super::table_from;
 use crate::support::Scratch;
 
-pub fn parquet_file(rows: &RecordBatch, avro_schema: Option<&str>) -> Vec<u8> {
+fn parquet_file(rows: &RecordBatch, avro_schema: Option<&str>) -> Vec<u8> {
     let mut writer = ArrowWriter::try_new(Vec::new(), rows.schema(), None).unwrap();
     writer.write(rows).unwrap();
     if let Some(schema) = avro_schema {
@@ -155,4 +155,21 @@ fn a_column_that_never_had_a_value_takes_another_type() {
 
     scratch.write("in/2024-03-03.parquet", file(Arc::new(Float64Array::from(vec![2.5]))));
     assert!(scratch.fails(1, &["load"]).contains("the column's earlier values are string"));
+}
+
+#[test]
+fn a_field_or_a_list_without_values_says_nothing_about_its_type() {
+    let scratch = Scratch::new("format = 'extract'", "");
+    let days = [
+        r#"{"id":1,"site":{"floor":null,"rooms":2},"doors":[]}"#,
+        r#"{"id":1,"site":{"floor":3,"rooms":null},"doors":[90]}"#,
+        r#"{"id":1,"site":{"floor":null,"rooms":4},"doors":[]}"#,
+    ];
+    for (day, rows) in (1..).zip(days) {
+        scratch.write(&format!("in/2024-03-0{day}.parquet"), parquet_of_json(rows));
+        scratch.ok(&["load"]);
+    }
+    let sql = "SELECT site['floor'] + 1, site['rooms'] + 1, doors[1] + 1 FROM dim ORDER BY valid_from";
+    assert_eq!(scratch.lines(sql), [",3,", "4,,91", ",5,"]);
+    scratch.ok(&["verify"]);
 }

@@ -8,16 +8,26 @@ const RELATIONSHIPS: &str = "http://schemas.openxmlformats.org/officeDocument/20
 const STYLES: &str = r#"<styleSheet><cellXfs><xf numFmtId="0"/><xf numFmtId="22"/></cellXfs></styleSheet>"#;
 
 /// A cell is a number if it reads as one. After `@` it is a time, after `#` an error, after `=` a formula
-/// without a value, and after `'` text.
+/// without a value, and after `'` text. A `^` is merged with the cell above.
 fn cell(value: &str) -> String {
     match value.chars().next() {
-        None => "<c/>".into(),
+        None | Some('^') => "<c/>".into(),
         Some('@') => format!(r#"<c s="1"><v>{}</v></c>"#, &value[1..]),
         Some('#') => format!(r#"<c t="e"><v>{value}</v></c>"#),
         Some('=') => format!("<c><f>{}</f></c>", &value[1..]),
         _ if value.parse::<f64>().is_ok() => format!("<c><v>{value}</v></c>"),
         _ => format!(r#"<c t="inlineStr"><is><t>{}</t></is></c>"#, value.trim_start_matches('\'')),
     }
+}
+
+fn merged_regions(rows: &[&[&str]]) -> String {
+    let mut regions = String::new();
+    for (number, cells) in (1..).zip(rows) {
+        for (column, _) in ('A'..).zip(*cells).filter(|(_, value)| **value == "^") {
+            regions += &format!(r#"<mergeCell ref="{column}{}:{column}{number}"/>"#, number - 1);
+        }
+    }
+    format!("<mergeCells>{regions}</mergeCells>")
 }
 
 /// Each sheet is its name and its rows.
@@ -36,10 +46,11 @@ pub fn workbook(sheets: &[(&str, &[&[&str]])]) -> Vec<u8> {
         let row = |cells: &&[&str]| {
             format!("<row>{}</row>", cells.iter().map(|value| cell(value)).collect::<String>())
         };
+        let merged = merged_regions(rows);
         let rows: String = rows.iter().map(row).collect();
         add(
             &format!("xl/worksheets/{number}.xml"),
-            &format!("<worksheet><sheetData>{rows}</sheetData></worksheet>"),
+            &format!("<worksheet><sheetData>{rows}</sheetData>{merged}</worksheet>"),
         );
         links += &link(&format!("r{number}"), "worksheet", &format!("worksheets/{number}.xml"));
         listed += &format!(r#"<sheet name="{name}" sheetId="{number}" r:id="r{number}"/>"#);
@@ -117,4 +128,10 @@ fn a_sheet_that_is_not_there_is_named() {
         &refusal("format = 'extract'", "a.xlsx", &file),
         "sheet \"Shops\": no row near the top names the key",
     );
+}
+
+#[test]
+fn a_merged_cell_has_its_value_in_each_of_its_rows() {
+    let file = workbook(&[("Shops", &[&["id", "region"], &["1", "north"], &["2", "^"], &["3"]])]);
+    assert_eq!(table_from("format = 'extract'", "a.xlsx", file, "id, region"), ["1,north", "2,north", "3,"]);
 }

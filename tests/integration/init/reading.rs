@@ -49,7 +49,10 @@ fn a_marker_that_may_be_a_value_is_left_to_the_user() {
 
 #[test]
 fn totals_and_trailers_get_a_where() {
-    let sample = Sample::of(&[("2026-05-01.csv", "Shop No,town,takings\n1,Linz,4.50\n2,Graz,5.25\nTotal,,9.75\n2 rows\n")]);
+    let sample = Sample::of(&[(
+        "2026-05-01.csv",
+        "Shop No,town,takings\n1,Linz,4.50\n2,Graz,5.25\nTotal,,9.75\n2 rows\n",
+    )]);
     assert_has(&sample.init(""), "\"Total\" looks like a total or trailer");
     sample.add("2026-05-02.csv", "Shop No,town,takings\n1,Linz,4.50\nTotal,,4.50\n1 rows\n");
     assert_eq!(sample.versions("shop_no, takings"), ["1,4.50,05-01,", "2,5.25,05-01,05-02"]);

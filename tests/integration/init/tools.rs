@@ -90,10 +90,16 @@ fn singer_dates_a_delete_by_its_own_column() {
 
 /// The changes behind [`HISTORY`] as JSON Lines, from a `record` with `$id`, `$town`, `$time`, `$gone` and `$op` in it.
 fn json_lines(record: &str) -> String {
-    let changes = [["7", "Linz", "01", "I"], ["8", "Wels", "01", "I"], ["7", "Graz", "02", "U"], ["8", "Wels", "04", "D"]];
+    let changes = [
+        ["7", "Linz", "01", "I"],
+        ["8", "Wels", "01", "I"],
+        ["7", "Graz", "02", "U"],
+        ["8", "Wels", "04", "D"],
+    ];
     let line = |[id, town, day, op]: [&str; 4]| {
         let time = format!("\"2026-05-{day}T00:00:00Z\"");
-        let filled = record.replace("$id", id).replace("$town", town).replace("$time", &time).replace("$op", op);
+        let filled =
+            record.replace("$id", id).replace("$town", town).replace("$time", &time).replace("$op", op);
         let deleted_at = if op == "D" { time.as_str() } else { "null" };
         filled.replace("$gone", &(op == "D").to_string()).replace("$deleted_at", deleted_at) + "\n"
     };
