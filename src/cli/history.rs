@@ -15,7 +15,7 @@ use super::terminal::{BOLD, DIM, GREEN, RED, Terminal, YELLOW};
 use crate::Result;
 use crate::model::arrays::{column, value_at};
 use crate::model::text::printable;
-use crate::query::{CHANGED, History};
+use crate::query::{CHANGED, History, PENDING};
 use crate::rules::AddedColumns;
 
 const TIMELINE_WIDTH: usize = 12;
@@ -99,9 +99,11 @@ impl<'a> Versions<'a> {
         if let Some(times) = added.ends(rows)? {
             table.remove(&added.is_current);
             ends = table.remove(&added.valid_to);
+            // Only the last version can lack an end, and it is pending if any is.
+            let is_pending = rows.column_by_name(PENDING).is_some();
             for (end, time) in ends.iter_mut().zip(&times) {
                 if time.is_none() {
-                    *end = Cell::new("current", CURRENT_STYLE);
+                    *end = Cell::new(if is_pending { "pending" } else { "current" }, CURRENT_STYLE);
                 }
             }
         }

@@ -17,7 +17,7 @@ use crate::{Counts, DimensionReport, Error, FeedReport, LoadReport, Result};
 
 pub const DRY_RUN: &str = "This was a dry run: nothing was changed.";
 
-const LOAD_COLUMNS: [CountColumn; 14] = [
+const LOAD_COLUMNS: [CountColumn; 15] = [
     CountColumn::new("files", InTable::Never, Count::Feed(|feed| feed.files)),
     CountColumn::new("read", InTable::Always, Count::Both(|feed| feed.read, |counts| counts.read)),
     CountColumn::new("passed_over", InTable::UnlessZero, Count::Feed(|feed| feed.passed_over)),
@@ -30,6 +30,7 @@ const LOAD_COLUMNS: [CountColumn; 14] = [
     CountColumn::new("noise", InTable::Always, Count::Dimension(|counts| counts.noise)),
     CountColumn::new("repeats", InTable::UnlessZero, Count::Dimension(|counts| counts.repeats)),
     CountColumn::new("held_back", InTable::UnlessZero, Count::Dimension(|counts| counts.held_back)),
+    CountColumn::new("pending", InTable::UnlessZero, Count::Pending),
     CountColumn::new("late", InTable::Always, Count::Dimension(|counts| counts.late)),
     CountColumn::new("moves", InTable::UnlessZero, Count::Dimension(|counts| counts.moves)),
 ];
@@ -58,6 +59,7 @@ enum Count {
     Feed(fn(&FeedReport) -> u64),
     Dimension(fn(&Counts) -> u64),
     Both(fn(&FeedReport) -> u64, fn(&Counts) -> u64),
+    Pending,
 }
 
 impl CountColumn {
@@ -71,6 +73,7 @@ impl CountColumn {
             (Count::Dimension(of_counts) | Count::Both(_, of_counts), Some(dimension)) => {
                 of_counts(&dimension.counts)
             }
+            (Count::Pending, Some(dimension)) => dimension.pending,
             _ => return None,
         };
         Some(count as i64)

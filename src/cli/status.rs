@@ -33,6 +33,9 @@ fn status_table(status: &RecordBatch, terminal: Terminal) -> Result<Table> {
     let mut table = nested_table(status)?;
     // The state gives the lag in words.
     table.remove("lag");
+    if table.column("pending").all(|count| matches!(count.text.as_str(), "" | "0")) {
+        table.remove("pending");
+    }
     for state in table.column_mut("state") {
         state.style = if state.text == "up to date" { GREEN } else { YELLOW };
     }

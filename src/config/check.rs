@@ -78,7 +78,7 @@ impl Dimension {
                 Error::usage("`feed` is missing").with_hint("name the feed that fills this dimension")
             );
         }
-        config.feed(&self.feed)?;
+        self.check_shape(config.feed(&self.feed)?.1)?;
         self.properties()?;
         // A variable need not be set before the dimension is loaded.
         if let Some(condition) = self.apply_when.as_ref().filter(|condition| condition.expand().is_ok()) {
@@ -262,6 +262,12 @@ impl Bootstrap {
     fn check(&self) -> Result<()> {
         if self.time.is_some() && self.inclusive_end.is_some() {
             return refuse("a bootstrap with `time` has no ends", "remove `inclusive_end`");
+        }
+        if self.time.is_some() && self.keep_ids {
+            return refuse(
+                "`keep_ids` is for a history, and a bootstrap with `time` is a dump",
+                "give it `valid_from`, `valid_to` and `id` in place of `time`",
+            );
         }
         match (&self.time, &self.valid_from, &self.valid_to, &self.id) {
             (Some(_), None, None, None) | (None, Some(_), Some(_), _) => Ok(()),

@@ -26,6 +26,10 @@ pub struct Feed {
     pub key: Names,
     pub time: Option<Template>,
     pub sequence: Names,
+    /// When a state lapses, unless another change comes first.
+    pub end: Option<Template>,
+    /// Conditions that each record must meet, by name.
+    pub expect: IndexMap<String, Template>,
     pub delete_when: Option<Template>,
     pub truncate_when: Option<Template>,
     /// Records that fail it are passed over.
@@ -141,6 +145,9 @@ pub struct Bootstrap {
     pub id: Option<String>,
     /// Whether `valid_to` is the last day, second or millisecond of a version.
     pub inclusive_end: Option<bool>,
+    /// Whether the values of `id` become the versions' `scd_id`.
+    #[serde(default)]
+    pub keep_ids: bool,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -248,8 +255,10 @@ impl Feed {
     pub fn steering_columns(&self) -> Result<Names> {
         let mut columns = self.sequence.to_vec();
         columns.extend(self.extract_by.clone());
-        let time = Self::expression("time", self.time.as_ref())?;
-        columns.extend(time.as_ref().and_then(Expression::plain_column).map(str::to_owned));
+        for (option, text) in [("time", &self.time), ("end", &self.end)] {
+            let time = Self::expression(option, text.as_ref())?;
+            columns.extend(time.as_ref().and_then(Expression::plain_column).map(str::to_owned));
+        }
         for (option, condition) in
             [("delete_when", &self.delete_when), ("truncate_when", &self.truncate_when)]
         {
@@ -288,6 +297,7 @@ impl Feed {
             ("delete_when", &self.delete_when),
             ("truncate_when", &self.truncate_when),
             ("where", &self.filter),
+            ("end", &self.end),
         ];
         let named = named
             .into_iter()

@@ -16,12 +16,12 @@ use super::shards::Shard;
 use super::state::{DimensionFile, FileKind};
 use super::stored::read_rows;
 use crate::error::Result;
-use crate::model::arrays::{batch_of, column, column_names, integers, value_at};
+use crate::model::arrays::{batch_of, column_names, value_at};
 use crate::model::fingerprint::fingerprints;
 use crate::model::gather::gather;
 use crate::model::sorted::{KeySelection, SortedBatch};
 use crate::model::types::widest;
-use crate::rules::{Layout, SCD_ID};
+use crate::rules::Layout;
 use crate::storage::{FileRef, FileWriter, Uploads};
 
 const CHANGE_TYPE: &str = "_change_type";
@@ -37,7 +37,9 @@ pub fn can_compare(plan: &MergePlan) -> bool {
             Err(_) => true,
         };
     let has_same_key = plan.table.state().is_some_and(|state| state.key == plan.layout.key);
-    has_same_key && plan.table.schema().fields().iter().all(stays_readable)
+    let has_same_id =
+        plan.table.state().is_some_and(|state| state.rules.names.scd_id == plan.layout.added.id);
+    has_same_key && has_same_id && plan.table.schema().fields().iter().all(stays_readable)
 }
 
 /// The rows of the `wanted` keys in some of our `files`, and in any `foreign` ones.
@@ -92,8 +94,8 @@ pub fn write_change_files(
 
 /// The rows that differ, with their `_change_type`. A row is updated if its key and `scd_id` stay.
 fn differences(layout: &Layout, old: &SortedBatch, new: &SortedBatch) -> Result<RecordBatch> {
-    let old_ids = integers(column(&old.batch, SCD_ID)?)?;
-    let new_ids = integers(column(&new.batch, SCD_ID)?)?;
+    let old_ids = layout.added.ids(&old.batch)?;
+    let new_ids = layout.added.ids(&new.batch)?;
     let old_values = whole_row_fingerprints(&old.batch)?;
     let new_values = whole_row_fingerprints(&new.batch)?;
     // Another engine may have written a row twice, and then all but one of them are deleted.

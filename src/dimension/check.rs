@@ -6,6 +6,7 @@ use super::state::FileKind;
 use super::{DimensionState, DimensionTable};
 use crate::error::{Error, Result};
 use crate::journal::JournalSnapshot;
+use crate::model::template::Template;
 use crate::rules::{Layout, Rules};
 
 /// Refuses to carry on from a table that other rules or another journal have made.
@@ -52,9 +53,11 @@ pub fn check(table: &DimensionTable, name: &str, journal: &JournalSnapshot, rule
 
 /// See [`DimensionState::variables`].
 pub(super) fn hash_of_variables(rules: &Rules) -> Result<Option<u32>> {
-    let Some(condition) = &rules.apply_when else { return Ok(None) };
-    let expanded = condition.expand()?;
-    Ok((expanded != condition.as_written()).then(|| xxh3_64(expanded.as_bytes()) as u32))
+    let expanded = rules.expressions().map(Template::expand).collect::<Result<Vec<_>>>()?;
+    if rules.expressions().map(Template::as_written).eq(&expanded) {
+        return Ok(None);
+    }
+    Ok(Some(xxh3_64(expanded.join("\n").as_bytes()) as u32))
 }
 
 /// Storage format 1 has the values of variables in a table's state. This keeps them out of its next commit.
@@ -62,7 +65,7 @@ pub fn hide_variables(table: &mut DimensionTable, rules: &Rules) -> Result<()> {
     let Some(state) = table.state_mut().filter(|state| state.variables.is_none()) else { return Ok(()) };
     if has_expanded_condition(state, rules)? {
         state.rules.apply_when = rules.apply_when.clone();
-        state.variables = hash_of_variables(rules)?;
+        state.variables = hash_of_variables(&state.rules)?;
     }
     Ok(())
 }
@@ -79,14 +82,15 @@ pub(super) fn changed_rules(state: &DimensionState, rules: &Rules) -> Result<Vec
     let variables = hash_of_variables(rules)?;
     let mut stored = state.rules.clone();
     let mut changes = Vec::new();
-    if variables.is_some() && state.variables.is_none() {
+    if variables.is_some() && state.variables.is_none() && rules.derive.is_empty() {
         // Storage format 1 has the values themselves, which must not reach a message.
         stored.apply_when = rules.apply_when.clone();
         if !has_expanded_condition(state, rules)? {
             changes.push("apply_when".into());
         }
-    } else if variables != state.variables && stored.apply_when == rules.apply_when {
-        changes.push("a variable in apply_when has another value".into());
+    } else if variables != state.variables && stored.expressions().eq(rules.expressions()) {
+        let options = if rules.derive.is_empty() { "apply_when" } else { "derive or apply_when" };
+        changes.push(format!("a variable in {options} has another value"));
     }
     changes.extend(rules.changes_from(&stored));
     Ok(changes)

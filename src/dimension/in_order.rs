@@ -4,12 +4,16 @@
 //! stats of the journal's files usually prove that. Only for the rest are the key's own changes read.
 
 use arrow::array::{AsArray, BinaryArray};
+use arrow::compute::min;
 use rayon::prelude::*;
 
+use super::pending;
 use crate::error::Result;
 use crate::journal::{JournalSnapshot, Segment};
-use crate::model::arrays::{column, integers};
-use crate::model::change::{CHANGE_ID, ChangeColumns, OWN_TIME, Op, SEQUENCE, TIME, Truncate};
+use crate::model::arrays::{column, integers, value_at};
+use crate::model::change::{
+    CHANGE_ID, ChangeColumns, END, END_NOT_SENT, OWN_TIME, Op, SEQUENCE, TIME, Truncate,
+};
 use crate::model::order::{counts_anew, is_keyless, latest_time};
 use crate::model::sorted::{KeyRange, KeySelection, SortedBatch, key_set};
 use crate::rules::{Layout, may_lack_values};
@@ -48,6 +52,9 @@ pub struct MergedChanges {
     pub truncates: Vec<Truncate>,
     /// The keys whose inherited values the new changes may alter, sorted.
     pub inheriting_keys: BinaryArray,
+    /// The keys with a change or an end that falls due, sorted.
+    pub due_keys: BinaryArray,
+    pub horizon: i64,
 }
 
 /// A key, and the least sequence and time among those of its new changes that may be out of order.
@@ -76,6 +83,9 @@ impl MergedChanges {
         let columns = new.iter().map(|part| ChangeColumns::of(&part.batch)).collect::<Result<Vec<_>>>()?;
         let inheriting_keys = range.slice(&self.inheriting_keys);
         let mut to_replay: Vec<&[u8]> = inheriting_keys.iter().flatten().collect();
+        let due_keys = range.slice(&self.due_keys);
+        let lapsed_keys = self.keys_that_lapsed_since(new, &columns)?;
+        to_replay.extend(due_keys.iter().chain(&lapsed_keys).flatten());
         let mut suspects = Vec::new();
         for (part, changes) in new.iter().zip(&columns) {
             if part.batch.column_by_name(OWN_TIME).is_some() {
@@ -83,12 +93,19 @@ impl MergedChanges {
                 to_replay.extend(part.keys.iter().flatten());
                 continue;
             }
-            if layout.apply_when.is_some() {
-                // The state before may be one that was held back, and then only the journal has it.
+            if let Some(ends) = part.batch.column_by_name(END) {
+                // Only the journal has the end that such a change keeps.
+                let ends = integers(ends)?;
+                let lacking = (0..part.len()).filter(|&row| value_at(&ends, row) == Some(END_NOT_SENT));
+                to_replay.extend(lacking.map(|row| part.keys.value(row)));
+            }
+            if layout.hides_states() {
                 to_replay.extend(
                     may_lack_values(layout, &part.batch)?.set_indices().map(|row| part.keys.value(row)),
                 );
-                // Likewise whether the key was alive, on which it depends whose row a delete ends.
+            }
+            if layout.apply_when.is_some() {
+                // Only the journal says whether the key was alive, on which it depends whose row a delete ends.
                 let deletes = (0..changes.len()).filter(|&row| changes.op(row) == Op::Delete);
                 to_replay.extend(deletes.map(|row| part.keys.value(row)));
             }
@@ -111,6 +128,24 @@ impl MergedChanges {
         let confirmed = segments.par_iter().map(|segment| self.confirmed_by(segment, &suspects));
         to_replay.extend(confirmed.collect::<Result<Vec<_>>>()?.into_iter().flatten());
         Ok(key_set(to_replay))
+    }
+
+    /// The keys with a `new` change that may have come in time to stop a lapse.
+    fn keys_that_lapsed_since(&self, new: &[SortedBatch], columns: &[ChangeColumns]) -> Result<BinaryArray> {
+        let has_ends = self.changes.stats().any(|stats| stats.ends.is_some());
+        let earliest =
+            if has_ends { columns.iter().filter_map(|changes| min(&changes.times)).min() } else { None };
+        let Some(earliest) = earliest else { return Ok(BinaryArray::new_null(0)) };
+        let times = earliest..=self.horizon;
+        let candidates = pending::with_ends(&self.changes, &times);
+        if candidates.is_empty() {
+            return Ok(BinaryArray::new_null(0));
+        }
+        pending::keys_with_ends(
+            &candidates,
+            &key_set(new.iter().flat_map(|part| part.keys.iter().flatten())),
+            &times,
+        )
     }
 
     /// The `suspects` that have a change in `segment` which is not earlier than theirs.

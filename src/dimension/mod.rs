@@ -20,6 +20,7 @@ mod marks;
 mod moves;
 mod new_rows;
 mod open_files;
+mod pending;
 mod plan;
 mod purge;
 mod replay;
@@ -30,14 +31,16 @@ mod shard_write;
 mod shards;
 mod state;
 mod stored;
+mod unknown_member;
 mod update;
 
 pub use self::check::{check, hide_variables, is_scattered};
 pub use self::moves::read_moves;
+pub use self::pending::{Pending, horizon_at};
 pub use self::plan::ShardRunner;
 #[cfg(feature = "cluster")]
 pub use self::plan::{MergePlan, MergeSettings};
-pub use self::purge::purge;
+pub use self::purge::{Purged, purge};
 pub use self::replay::Replay;
 #[cfg(feature = "cluster")]
 pub use self::shard_merge::ShardResult;

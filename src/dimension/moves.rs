@@ -9,22 +9,22 @@ use arrow::datatypes::{DataType, Schema, SchemaRef};
 use super::{DimensionState, DimensionTable};
 use crate::error::Result;
 use crate::journal::ForgottenKeys;
-use crate::model::arrays::{field, from_integers};
+use crate::model::arrays::{batch_of, column, column_names, field, from_integers, integers, with_column};
 use crate::model::change::LOADED_AT;
 use crate::model::order::encode_keys;
 use crate::model::types::timestamp;
-use crate::rules::{Layout, NEW_ID, OLD_ID, VALID_FROM, VALID_TO};
+use crate::rules::{AddedColumns, Layout, NEW_ID, OLD_ID};
 use crate::storage::{FileRef, Uploads, sidecar};
 
-fn moves_schema(dimension: &Schema, key: &[String]) -> Result<SchemaRef> {
-    let axis = dimension.field_with_name(VALID_FROM)?.data_type();
+fn moves_schema(dimension: &Schema, key: &[String], added: &AddedColumns) -> Result<SchemaRef> {
+    let axis = dimension.field_with_name(&added.valid_from)?.data_type();
     let mut fields = Vec::new();
     for name in key {
         fields.push(dimension.field_with_name(name)?.clone());
     }
     fields.extend([
-        field(VALID_FROM, axis.clone()),
-        field(VALID_TO, axis.clone()),
+        field(&added.valid_from, axis.clone()),
+        field(&added.valid_to, axis.clone()),
         field(OLD_ID, DataType::Int64),
         field(NEW_ID, DataType::Int64),
         field(LOADED_AT, timestamp()),
@@ -32,8 +32,21 @@ fn moves_schema(dimension: &Schema, key: &[String]) -> Result<SchemaRef> {
     Ok(Arc::new(Schema::new(fields)))
 }
 
+fn read_stored(table: &DimensionTable, state: &DimensionState) -> Result<RecordBatch> {
+    let schema = moves_schema(table.schema(), &state.key, &state.rules.added_columns())?;
+    sidecar::read_rows(table.location(), &state.moves, &schema)
+}
+
+/// With the dimension's `open_end`, which the sidecars do not depend on.
 pub fn read_moves(table: &DimensionTable, state: &DimensionState) -> Result<RecordBatch> {
-    sidecar::read_rows(table.location(), &state.moves, &moves_schema(table.schema(), &state.key)?)
+    let moves = read_stored(table, state)?;
+    let added = state.rules.added_columns();
+    let ends = column(&moves, &added.valid_to)?;
+    with_column(
+        &moves,
+        &added.valid_to,
+        from_integers(added.with_open_end(integers(ends)?), ends.data_type())?,
+    )
 }
 
 /// Adds the moves that the rules have found in a load at `now`.
@@ -50,18 +63,23 @@ pub fn append_moves(
     sidecar::append_rows(
         uploads,
         files,
-        &RecordBatch::try_new(moves_schema(&layout.schema, &layout.key)?, columns)?,
+        &RecordBatch::try_new(moves_schema(&layout.schema, &layout.key, &layout.added)?, columns)?,
     )
 }
 
-/// Writes the moves anew without those of the `forgotten` keys, and returns their files.
-pub fn without_forgotten(
+/// Writes the moves anew, under these `names` and without those of the `forgotten` keys, and returns their files.
+pub fn rewrite(
     table: &DimensionTable,
     state: &DimensionState,
+    names: &AddedColumns,
     forgotten: &ForgottenKeys,
     uploads: &Uploads,
 ) -> Result<Vec<FileRef>> {
-    let moves = read_moves(table, state)?;
+    let stored = read_stored(table, state)?;
+    let mut column_names = column_names(stored.schema_ref());
+    column_names[state.key.len()] = names.valid_from.clone();
+    column_names[state.key.len() + 1] = names.valid_to.clone();
+    let moves = batch_of(column_names.into_iter().zip(stored.into_parts().1))?;
     let keys = encode_keys(&moves, &state.key)?;
     let stays: BooleanArray = keys.iter().map(|key| key.map(|key| forgotten.reach(key).is_none())).collect();
     let mut files = Vec::new();

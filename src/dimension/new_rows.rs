@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use arrow::array::{AsArray, RecordBatch, UInt32Array};
+use arrow::array::{RecordBatch, UInt32Array};
 use rayon::prelude::*;
 
 use super::marks::MarkedFiles;
@@ -19,7 +19,6 @@ use crate::error::Result;
 use crate::model::gather::gather;
 use crate::model::sorted::{KeyRange, KeySelection, SortedBatch, even_share};
 use crate::model::tiers::due_for_merge;
-use crate::rules::IS_CURRENT;
 use crate::storage::Uploads;
 
 /// Once this many wide files overlap, they are merged into as many narrow ones.
@@ -35,7 +34,7 @@ pub fn write_new_rows(
     let mut closed = Vec::new();
     let mut first_row = 0;
     for part in &parts {
-        let flags = part.column_by_name(IS_CURRENT).map(|flags| flags.as_boolean());
+        let flags = plan.layout.added.current_flags(part);
         for row in 0..part.num_rows() {
             let is_current = flags.is_none_or(|flags| flags.value(row));
             let rows = if is_current { &mut current } else { &mut closed };
@@ -72,7 +71,7 @@ fn write_files(
         let chosen = UInt32Array::from(chosen.to_vec());
         let columns = rows.columns().iter().map(|column| gather(std::slice::from_ref(column), Some(&chosen)));
         let piece = RecordBatch::try_new(rows.schema(), columns.collect::<Result<_>>()?)?;
-        write_file(&piece, &plan.layout.key, kind, uploads)
+        write_file(&piece, &plan.layout.key, &plan.layout.added, kind, uploads)
     });
     files.collect()
 }
@@ -90,8 +89,9 @@ pub fn merge_files(plan: &MergePlan, marked: &MarkedFiles, uploads: &Uploads) ->
             let parts = parts.collect::<Result<Vec<_>>>()?.concat();
             let pieces =
                 SortedBatch::merge_into_pieces(&plan.layout.schema, parts, plan.settings.sizes.file_rows)?;
-            let added =
-                pieces.par_iter().map(|piece| write_file(&piece.batch, &plan.layout.key, kind, uploads));
+            let added = pieces
+                .par_iter()
+                .map(|piece| write_file(&piece.batch, &plan.layout.key, &plan.layout.added, kind, uploads));
             results.push(ShardResult {
                 added: added.collect::<Result<_>>()?,
                 replaced: files.iter().map(|file| file.name().into()).collect(),

@@ -8,13 +8,15 @@ use super::DimensionTable;
 use super::in_order::{MergedChanges, MergedUpTo};
 use super::new_rows::write_new_rows;
 use super::open_files::OpenFiles;
+use super::pending::{self, Schedule};
 use super::shard_merge::{ShardMerge, ShardResult};
 use super::shards::{self, FileSizes, KeySamples, Shard, range_of, windows};
 use crate::error::Result;
 use crate::journal::JournalSnapshot;
 use crate::model::budget::MemoryBudget;
+use crate::model::change::Truncate;
 use crate::model::sorted::{KeySelection, key_set};
-use crate::rules::{Layout, Rules, Truncates};
+use crate::rules::{AddedColumns, Layout, Rules, Truncates};
 use crate::storage::Uploads;
 
 /// What becomes of the table's files.
@@ -35,6 +37,7 @@ pub struct MergeSettings {
     pub(super) strategy: Strategy,
     /// The last change that the table reflects.
     pub(super) last_change_id: i64,
+    pub(super) schedule: Schedule,
     pub(super) sizes: FileSizes,
     /// Whether each shard is to list the keys that it has merged, for the Change Data Feed.
     pub(super) lists_keys: bool,
@@ -59,6 +62,8 @@ pub struct MergePlan<'a> {
     pub journal: &'a JournalSnapshot,
     pub settings: MergeSettings,
     pub(super) layout: Layout,
+    /// Those of the rows that are read from the table. In a rebuild, they may differ from the layout's.
+    pub(super) stored_names: AddedColumns,
     pub(super) open_files: OpenFiles<'a>,
     /// Whether every key starts from nothing, as in a rebuild or after a late truncate.
     pub(super) replays_all: bool,
@@ -68,7 +73,7 @@ pub struct MergePlan<'a> {
     pub(super) new_truncates: Truncates,
     /// The latest time that the table reflects. Facts before it may carry its ids already.
     pub(super) merged_until: Option<i64>,
-    merged: MergedChanges,
+    pub(super) merged: MergedChanges,
 }
 
 impl<'a> MergePlan<'a> {
@@ -86,11 +91,18 @@ impl<'a> MergePlan<'a> {
         let has_late_truncate = watermark.is_some_and(|watermark| {
             new_truncates.iter().any(|new| watermark.is_not_passed_by(&new.sequence, new.time))
         });
-        let replays_all = settings.strategy != Strategy::Patch || has_late_truncate;
+        let horizons = settings.schedule.horizons;
+        let precedes_a_lapse =
+            |new: &Truncate| !pending::with_ends(&earlier, &(new.time..=horizons.new)).is_empty();
+        let has_due_truncate = old_truncates.iter().any(|old| horizons.between().contains(&old.time));
+        let replays_all = settings.strategy != Strategy::Patch
+            || has_late_truncate
+            || has_due_truncate
+            || new_truncates.iter().any(precedes_a_lapse);
         let merged_until = if settings.strategy == Strategy::Discard {
             None
         } else {
-            watermark.map(|watermark| watermark.time)
+            watermark.map(|watermark| watermark.time.min(horizons.old))
         };
 
         let incoming = if replays_all { journal.clone() } else { journal.after(settings.last_change_id) };
@@ -100,8 +112,13 @@ impl<'a> MergePlan<'a> {
             None => Vec::new(),
         };
         let layout = Layout::new(&settings.rules, journal.key(), journal.schema())?;
+        let stored_names = match table.state() {
+            Some(state) if settings.strategy == Strategy::Replace => state.rules.added_columns(),
+            _ => layout.added.clone(),
+        };
         Ok(Self {
             table,
+            stored_names,
             journal,
             open_files: OpenFiles::new(table, &layout)?,
             layout,
@@ -112,6 +129,8 @@ impl<'a> MergePlan<'a> {
             new_truncates: Truncates::new(new_truncates),
             merged_until,
             merged: MergedChanges {
+                due_keys: pending::keys_due(&earlier, &horizons.between())?,
+                horizon: horizons.new,
                 changes: earlier,
                 truncates: old_truncates,
                 inheriting_keys: key_set(inheriting.iter().map(|key| &**key)),

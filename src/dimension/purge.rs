@@ -7,12 +7,11 @@ use rayon::prelude::*;
 
 use super::state::{DimensionFile, FileKind, FileStats};
 use super::stored::{read_rows, write_file};
-use super::{DimensionTable, moves};
+use super::{DimensionTable, Pending, UpdateOptions, moves, prepare_update};
 use crate::error::Result;
 use crate::journal::{ForgottenKeys, JournalSnapshot};
-use crate::model::arrays::{column, integers};
 use crate::model::sorted::{KeyRange, KeySelection, SortedBatch};
-use crate::rules::{SCD_ID, VALID_FROM};
+use crate::rules::{AddedColumns, Rules};
 use crate::storage::{FileRef, Operation, Scrubbed, Uploads};
 
 #[derive(Default)]
@@ -23,23 +22,49 @@ pub struct Purged {
 
 /// Applies the journal's erasures to the table, and deletes its earlier versions. It finishes an erasure
 /// that was stopped, and does nothing if the table has had them all.
-pub fn purge(table: &mut DimensionTable, journal: &JournalSnapshot) -> Result<Purged> {
+pub fn purge(
+    table: &mut DimensionTable,
+    journal: &JournalSnapshot,
+    options: UpdateOptions,
+) -> Result<Purged> {
     let source = journal.state();
     let mut rows = 0;
-    if table
-        .state()
-        .is_some_and(|state| state.journal_id == source.id && state.erasures != source.erasures.count)
+    if let Some(state) = table.state()
+        && state.journal_id == source.id
+        && state.erasures != source.erasures.count
     {
-        rows = commit_erasure(table, &journal.forgotten_keys()?, source.erasures.count)?;
+        let forgotten = journal.forgotten_keys()?;
+        rows = if state.rules.looks_across_lives() && forgotten.lets_keys_live_again() {
+            replay_without_erased(table, journal, &state.rules.clone(), options)?
+        } else {
+            commit_erasure(table, journal, &forgotten)?
+        };
     }
     Ok(Purged { rows, scrubbed: table.scrub()? })
 }
 
+/// Without a key's earlier lives its later rows may change too, as their numbers do. Returns how many rows have gone.
+fn replay_without_erased(
+    table: &mut DimensionTable,
+    journal: &JournalSnapshot,
+    rules: &Rules,
+    options: UpdateOptions,
+) -> Result<usize> {
+    let Some(update) = prepare_update(table, journal, rules, options)? else { return Ok(0) };
+    table.commit(update.commit)?;
+    Ok(update.counts.rows_lost as usize)
+}
+
 /// Returns how many rows have gone.
-fn commit_erasure(table: &mut DimensionTable, forgotten: &ForgottenKeys, erasures: u64) -> Result<usize> {
+fn commit_erasure(
+    table: &mut DimensionTable,
+    journal: &JournalSnapshot,
+    forgotten: &ForgottenKeys,
+) -> Result<usize> {
     let mut commit = table.begin(Operation::Delete("erasure"))?;
     let key = commit.state.key.clone();
-    let purge = FilePurge { table, key: &key, forgotten, uploads: &commit.uploads };
+    let added = commit.state.rules.added_columns();
+    let purge = FilePurge { table, key: &key, added: &added, forgotten, uploads: &commit.uploads };
     let listed = table.files().iter().filter(|file| file.stats.kind != FileKind::UnknownMember);
     let listed = listed.map(|file| (&file.file, Some(&file.stats)));
     let files: Vec<_> = listed.chain(table.foreign_files().map(|file| (file, None))).collect();
@@ -53,8 +78,10 @@ fn commit_erasure(table: &mut DimensionTable, forgotten: &ForgottenKeys, erasure
         commit.removed.push(file.clone());
         commit.added.extend(purged.successor);
     }
-    commit.state.moves = moves::without_forgotten(table, &commit.state, forgotten, &commit.uploads)?;
-    commit.state.erasures = erasures;
+    commit.state.moves = moves::rewrite(table, &commit.state, &added, forgotten, &commit.uploads)?;
+    commit.state.erasures = journal.state().erasures.count;
+    commit.state.pending =
+        Pending::among(&journal.until(commit.state.last_change_id), commit.state.horizon())?;
     // Even if no row goes: a consumer may hold one whose delete the journal no longer has.
     commit.state.generation += 1;
     commit.is_erasure = true;
@@ -65,6 +92,7 @@ fn commit_erasure(table: &mut DimensionTable, forgotten: &ForgottenKeys, erasure
 struct FilePurge<'a> {
     table: &'a DimensionTable,
     key: &'a [String],
+    added: &'a AddedColumns,
     forgotten: &'a ForgottenKeys,
     uploads: &'a Uploads,
 }
@@ -78,7 +106,7 @@ impl FilePurge<'_> {
     /// `None` if the file can stay. Another engine's file has no `stats`.
     fn run(&self, file: &FileRef, stats: Option<&FileStats>) -> Result<Option<PurgedFile>> {
         let schema = self.table.schema();
-        let names = self.key.iter().map(String::as_str).chain([SCD_ID, VALID_FROM]);
+        let names = self.key.iter().chain([&self.added.id, &self.added.valid_from]);
         let identity =
             schema.project(&names.map(|name| schema.index_of(name)).collect::<Result<Vec<_>, _>>()?)?;
         // A row that is only marked as deleted is still in the file.
@@ -93,8 +121,11 @@ impl FilePurge<'_> {
         }
         let (rows, erased_rows) = self.remaining_rows(file, schema)?;
         let kind = stats.map_or(FileKind::History, |stats| stats.kind);
-        let successor =
-            if rows.len() == 0 { None } else { Some(write_file(&rows.batch, self.key, kind, self.uploads)?) };
+        let successor = if rows.len() == 0 {
+            None
+        } else {
+            Some(write_file(&rows.batch, self.key, self.added, kind, self.uploads)?)
+        };
         Ok(Some(PurgedFile { erased_rows, successor }))
     }
 
@@ -107,8 +138,8 @@ impl FilePurge<'_> {
             self.key,
             KeySelection::Range(&KeyRange::default()),
         )?;
-        let ids = integers(column(&rows.batch, SCD_ID)?)?;
-        let starts = integers(column(&rows.batch, VALID_FROM)?)?;
+        let ids = self.added.ids(&rows.batch)?;
+        let starts = self.added.starts(&rows.batch)?;
         let remaining = rows.filter(|row| {
             !self.forgotten.covers_version(rows.keys.value(row), ids.value(row), starts.value(row))
         })?;

@@ -4,6 +4,7 @@ use arrow::array::RecordBatch;
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::SchemaRef;
 
+use super::DimensionState;
 use crate::error::{Error, Result};
 use crate::journal::{Journal, JournalSnapshot};
 use crate::model::budget::MemoryBudget;
@@ -11,17 +12,20 @@ use crate::model::change::ChangeColumns;
 use crate::model::order::encode_keys;
 use crate::model::sorted::{KeyRange, KeySelection, SortedBatch, key_set};
 use crate::rules::{
-    self, ExplainedChange, Layout, MergeInput, MergeScope, ReplayedKeys, Rules, Truncates, UnsentValues,
+    self, ExplainedChange, Horizons, Layout, MergeInput, MergeScope, ReplayedKeys, Rules, Truncates,
+    UnsentValues,
 };
 
 pub struct Replay {
     journal: JournalSnapshot,
     layout: Layout,
+    /// What takes effect after this is pending.
+    horizon: i64,
 }
 
 impl Replay {
     pub fn new(journal: JournalSnapshot, rules: &Rules) -> Result<Self> {
-        Ok(Self { layout: Layout::new(rules, journal.key(), journal.schema())?, journal })
+        Ok(Self { layout: Layout::new(rules, journal.key(), journal.schema())?, journal, horizon: i64::MAX })
     }
 
     /// Of a journal as it was found: of the changes that had been loaded by `known_at`, or of all.
@@ -45,6 +49,16 @@ impl Replay {
         Self { journal: self.journal.until(change_id), ..self }
     }
 
+    /// Leaves what takes effect after `horizon` pending.
+    pub fn with_horizon(self, horizon: i64) -> Self {
+        Self { horizon, ..self }
+    }
+
+    /// Only what a table in this `state` reflects.
+    pub fn limited_to(self, state: &DimensionState) -> Self {
+        self.until(state.last_change_id).with_horizon(state.horizon())
+    }
+
     pub fn journal(&self) -> &JournalSnapshot {
         &self.journal
     }
@@ -60,13 +74,20 @@ impl Replay {
 
     /// The dimension's rows for the keys in `range`.
     pub fn rows(&self, range: &KeyRange) -> Result<RecordBatch> {
-        self.rows_of(&self.journal, KeySelection::Range(range), range)
+        self.rows_of(&self.journal, self.horizon, KeySelection::Range(range), range)
     }
 
-    /// The rows as of an `earlier` change id and as of now, for the keys in `range` that may differ.
-    pub fn rows_changed_since(&self, earlier: i64, range: &KeyRange) -> Result<(RecordBatch, RecordBatch)> {
+    /// The rows as of an `earlier` change id and horizon and as of now, for the keys in `range` that may differ.
+    pub fn rows_changed_since(
+        &self,
+        earlier: i64,
+        earlier_horizon: i64,
+        range: &KeyRange,
+    ) -> Result<(RecordBatch, RecordBatch)> {
         // A truncate concerns every key, and a change to an old key can concern the one that it became.
-        let concerns_all = earlier == 0 || self.journal.truncates().any(|truncate| truncate.id > earlier);
+        let concerns_all = earlier == 0
+            || earlier_horizon != self.horizon
+            || self.journal.truncates().any(|truncate| truncate.id > earlier);
         let concerned = self.journal.only(|segment| {
             !concerns_all && (segment.stats().ids.max > earlier || segment.stats().inherits_values)
         });
@@ -81,8 +102,8 @@ impl Replay {
         let keys = key_set(keys);
         let wanted = if concerns_all { KeySelection::Range(range) } else { KeySelection::Keys(&keys) };
         let (before, after) = rayon::join(
-            || self.rows_of(&self.journal.until(earlier), wanted, range),
-            || self.rows_of(&self.journal, wanted, range),
+            || self.rows_of(&self.journal.until(earlier), earlier_horizon, wanted, range),
+            || self.rows_of(&self.journal, self.horizon, wanted, range),
         );
         Ok((before?, after?))
     }
@@ -90,7 +111,7 @@ impl Replay {
     /// Each change of one key with its outcome, and the states with all the journal's columns.
     pub fn explain(&self, key: &[u8]) -> Result<(Vec<ExplainedChange>, RecordBatch)> {
         let range = KeyRange::of(key);
-        self.run(&self.journal, KeySelection::Range(&range), self.journal.schema(), |input| {
+        self.run(&self.journal, self.horizon, KeySelection::Range(&range), self.journal.schema(), |input| {
             rules::explain(input, key)
         })
     }
@@ -98,12 +119,14 @@ impl Replay {
     fn rows_of(
         &self,
         journal: &JournalSnapshot,
+        horizon: i64,
         wanted: KeySelection,
         range: &KeyRange,
     ) -> Result<RecordBatch> {
-        let scope = MergeScope { range, replaces: true, merged_until: None };
-        let rows =
-            self.run(journal, wanted, &self.layout.input, |input| Ok(rules::merge(input, &scope)?.fresh))?;
+        let scope = MergeScope { range, replaces: true, merged_until: None, read_stored: None };
+        let rows = self.run(journal, horizon, wanted, &self.layout.input, |input| {
+            Ok(rules::merge(input, &scope)?.fresh)
+        })?;
         let KeySelection::Keys(_) = wanted else { return Ok(rows) };
         // The old keys of key changes come along, wanted or not.
         let keys = encode_keys(&rows, &self.layout.key)?;
@@ -114,6 +137,7 @@ impl Replay {
     fn run<T>(
         &self,
         journal: &JournalSnapshot,
+        horizon: i64,
         wanted: KeySelection,
         schema: &SchemaRef,
         apply_rules: impl FnOnce(&MergeInput) -> Result<T>,
@@ -130,6 +154,8 @@ impl Replay {
             truncates: &truncates,
             new_truncates: &truncates,
             last_change_id: 0,
+            stored_names: &self.layout.added,
+            horizons: Horizons::unmoved(horizon),
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use arrow::array::{AsArray, BinaryArray, RecordBatch};
+use arrow::array::{BinaryArray, RecordBatch};
 use serde::{Deserialize, Serialize};
 
 use super::DimensionTable;
@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::model::bounds::Bounds;
 use crate::model::order::encode_keys;
 use crate::model::sorted::{KeyRange, even_share};
-use crate::rules::{ColumnGroups, IS_CURRENT, Layout};
+use crate::rules::{ColumnGroups, Layout};
 use crate::storage::{DataFile, FileWriter, Uploads};
 
 /// A guess at a row's size in a file, where there is no earlier file to go by.
@@ -147,7 +147,7 @@ impl<'a> FileRewrite<'a> {
 
     /// The old file's stats with the edits applied and the new rows appended.
     fn stats_after(&self, old: &FileStats) -> Result<FileStats> {
-        let is_current = self.fresh.column_by_name(IS_CURRENT).map(|flags| flags.as_boolean());
+        let is_current = self.layout.added.current_flags(self.fresh);
         let is_closed = |&fresh_row: &u32| is_current.is_some_and(|flags| !flags.value(fresh_row as usize));
         let updated_rows = self.edits.iter().filter_map(|edit| Some(edit.update?.fresh_row));
         let mut stats = old.clone();

@@ -16,7 +16,7 @@ use crate::model::arrays::column;
 use crate::model::gather::{gather, unless_identity};
 use crate::model::order::{encode, encode_keys};
 use crate::model::sorted::{KeyRange, merge_keys};
-use crate::rules::{ColumnGroups, IS_CURRENT};
+use crate::rules::{ColumnGroups, Role};
 use crate::storage::{ColumnSource, FileWriter, RowSelection};
 
 pub struct RowPool<'a> {
@@ -174,7 +174,8 @@ impl<'a> RowPool<'a> {
 
     /// Whether each of `rows` is closed once the edits are applied.
     pub fn closed_flags(&mut self, rows: &[u32]) -> Result<Vec<bool>> {
-        let Ok(field) = self.rewrite.layout.schema.field_with_name(IS_CURRENT) else {
+        let Some((field, _)) = self.rewrite.layout.columns().find(|(_, role)| **role == Role::IsCurrent)
+        else {
             return Ok(vec![false; rows.len()]);
         };
         let is_current = gather(&[self.column(field)?], self.sources(rows, ColumnGroups::END).as_ref())?;

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BinaryArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, BinaryArray, RecordBatch};
+use arrow::datatypes::SchemaRef;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::history::HistoryEdits;
@@ -12,13 +14,14 @@ use super::rewrite::{OldFile, ReusableChunks};
 use super::shard_write::ShardWrite;
 use super::shards::Shard;
 use super::state::{DimensionFile, FileKind};
-use super::stored::{RowAddress, RowFile, RowFinder};
-use crate::error::Result;
+use super::stored::{RowAddress, RowFile, RowFinder, read_at};
+use crate::error::{Error, Result};
 use crate::model::arrays::batch_of;
 use crate::model::ipc::IpcBatch;
-use crate::model::sorted::{KeySelection, SortedBatch, key_set};
+use crate::model::order::is_keyless;
+use crate::model::sorted::{KeySelection, SortedBatch, key_set, rows_of_key, seek};
 use crate::rules::{self, Counts, MergeInput, MergeScope, ReplayedKeys, UnsentValues};
-use crate::storage::Uploads;
+use crate::storage::{DataFile, Uploads};
 
 pub struct ShardMerge<'a> {
     pub plan: &'a MergePlan<'a>,
@@ -64,11 +67,19 @@ impl ShardMerge<'_> {
         let (stored, addresses) =
             self.read_stored_rows(live_file.as_ref(), changes, &unsent, &replayed_keys)?;
 
+        let ended_lives = self.changes_of_ended_lives(changes, &stored, &replayed_keys)?;
+        if !ended_lives.is_empty() {
+            let keys = ended_lives.iter().flat_map(|part| &part.keys).chain(keys_to_replay);
+            return self.run(&[parts, &ended_lives].concat(), &key_set(keys.flatten()));
+        }
+
         let input = MergeInput {
             layout,
             changes,
             unsent: &unsent,
             stored: &stored,
+            stored_names: &plan.stored_names,
+            horizons: plan.settings.schedule.horizons,
             replayed: if plan.replays_all { ReplayedKeys::All } else { ReplayedKeys::Keys(&replayed_keys) },
             old_keys: &linked.old_keys,
             truncates: &plan.truncates,
@@ -76,9 +87,18 @@ impl ShardMerge<'_> {
             last_change_id: plan.settings.last_change_id,
         };
         let replaces = plan.settings.strategy != Strategy::Patch;
+        let read_stored = |rows: &[u32], schema: &SchemaRef| {
+            let wanted: Vec<_> = rows.iter().map(|&row| addresses[row as usize]).collect();
+            read_at(&wanted, schema, |file| plan.file_of(file, live_file.as_ref()))
+        };
         let output = rules::merge(
             &input,
-            &MergeScope { range: &self.shard.range, replaces, merged_until: plan.merged_until },
+            &MergeScope {
+                range: &self.shard.range,
+                replaces,
+                merged_until: plan.merged_until,
+                read_stored: Some(&read_stored),
+            },
         )?;
 
         let mut result = ShardResult {
@@ -95,7 +115,7 @@ impl ShardMerge<'_> {
             && !output.edits.is_empty()
         {
             let mut write =
-                ShardWrite::new(plan, self.shard, live_file).with_edits(output, &stored.batch, &addresses);
+                ShardWrite::new(plan, self.shard, live_file).with_edits(output, &stored.batch, &addresses)?;
             if self.shard.live_file.is_none() {
                 let journal_file = plan.incoming.file_with_arrays_of(&changes.batch)?;
                 write.reusable = journal_file.map(|file| ReusableChunks { file, changes: &changes.batch });
@@ -103,6 +123,31 @@ impl ShardMerge<'_> {
             write.run(uploads, &mut result)?;
         }
         Ok(result)
+    }
+
+    /// The earlier changes of the keys that have no current row to continue from, if the rules need those.
+    fn changes_of_ended_lives(
+        &self,
+        changes: &SortedBatch,
+        stored: &SortedBatch,
+        replayed_keys: &BinaryArray,
+    ) -> Result<Vec<SortedBatch>> {
+        let MergePlan { layout, merged, .. } = self.plan;
+        if !layout.needs_ended_lives() || merged.changes.is_empty() {
+            return Ok(Vec::new());
+        }
+        let ends = layout.added.ends(&stored.batch)?;
+        let mut stored_row = 0;
+        let mut keys = Vec::new();
+        for key in changes.keys.iter().flatten().dedup() {
+            stored_row = seek(&stored.keys, stored_row, key);
+            let is_current = |row: usize| ends.as_ref().is_none_or(|ends| ends.is_null(row));
+            let has_current_row = rows_of_key(&stored.keys, stored_row, key).any(is_current);
+            if !has_current_row && !is_keyless(key) && !KeySelection::Keys(replayed_keys).contains(key) {
+                keys.push(key);
+            }
+        }
+        merged.changes.read_parts(&layout.input, KeySelection::Keys(&BinaryArray::from_iter_values(keys)))
     }
 
     /// The rows that the rules may continue from or replace, with only the columns that they need.
@@ -116,7 +161,7 @@ impl ShardMerge<'_> {
         let MergePlan { table, layout, .. } = self.plan;
         let strategy = self.plan.settings.strategy;
         let schema = match strategy {
-            Strategy::Replace => layout.identity_columns(table.schema()),
+            Strategy::Replace => layout.identity_columns(table.schema(), &self.plan.stored_names),
             Strategy::Patch | Strategy::Discard => layout.stored_columns(&unsent.names(&changes.batch)),
         };
         let mut finder = RowFinder::new(&schema, &layout.key);
@@ -159,6 +204,14 @@ impl ShardMerge<'_> {
 }
 
 impl MergePlan<'_> {
+    pub(super) fn file_of(&self, file: RowFile, live_file: Option<&OldFile>) -> Result<DataFile> {
+        match (file, live_file) {
+            (RowFile::Live, Some(live_file)) => Ok(live_file.data.clone()),
+            (RowFile::Listed(index), _) => Ok(self.open_files.get(index)?.data.clone()),
+            _ => Err(Error::storage("a row in another engine's file cannot be edited")),
+        }
+    }
+
     /// Whether even keys without a new change may get other rows.
     pub(super) fn concerns_all_keys(&self) -> bool {
         self.replays_all || !self.new_truncates.is_empty()

@@ -1,6 +1,6 @@
 //! Carries out one shard's edits: by writing its live file again or, with deletion vectors, by marking rows.
 
-use arrow::array::{RecordBatch, UInt32Array};
+use arrow::array::{Array, RecordBatch, UInt32Array};
 use arrow::compute::concat_batches;
 use arrow::datatypes::Schema;
 
@@ -12,12 +12,12 @@ use super::shard_merge::ShardResult;
 use super::shards::Shard;
 use super::state::FileKind;
 use super::stored::{RowAddress, RowFile};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::model::arrays::column;
 use crate::model::gather::gather;
 use crate::model::sorted::KeySelection;
-use crate::rules::{ColumnGroups, Edit, MergeOutput, Role, VALID_TO};
-use crate::storage::{DataFile, RowSelection, Uploads};
+use crate::rules::{ColumnGroups, Edit, MergeOutput, Role};
+use crate::storage::{RowSelection, Uploads};
 
 /// Closing a version takes its whole old row. From one row in this many on, reading those rows costs
 /// more than copying the file.
@@ -53,8 +53,13 @@ impl<'a> ShardWrite<'a> {
     }
 
     /// `addresses` says where each of the `stored` rows lies.
-    pub fn with_edits(mut self, output: MergeOutput, stored: &RecordBatch, addresses: &[RowAddress]) -> Self {
-        let ends = stored.column_by_name(VALID_TO);
+    pub fn with_edits(
+        mut self,
+        output: MergeOutput,
+        stored: &RecordBatch,
+        addresses: &[RowAddress],
+    ) -> Result<Self> {
+        let ends = self.plan.stored_names.ends(stored)?;
         for edit in output.edits {
             let (stored, update) = match edit {
                 Edit::Add { fresh } => {
@@ -66,7 +71,7 @@ impl<'a> ShardWrite<'a> {
                 }
                 Edit::Remove { stored } => (stored as usize, None),
             };
-            let was_closed = ends.is_some_and(|ends| ends.is_valid(stored));
+            let was_closed = ends.as_ref().is_some_and(|ends| ends.is_valid(stored));
             let edit = RowEdit { address: addresses[stored], update, was_closed };
             if edit.address.file == RowFile::Live {
                 self.live_edits.push(edit);
@@ -74,7 +79,7 @@ impl<'a> ShardWrite<'a> {
                 self.other_edits.push(edit);
             }
         }
-        Self { fresh: output.fresh, ..self }
+        Ok(Self { fresh: output.fresh, ..self })
     }
 
     pub fn run(mut self, uploads: &Uploads, result: &mut ShardResult) -> Result<()> {
@@ -138,14 +143,6 @@ impl<'a> ShardWrite<'a> {
         Ok(())
     }
 
-    fn file_of(&self, file: RowFile) -> Result<DataFile> {
-        match (file, &self.live_file) {
-            (RowFile::Live, Some(live_file)) => Ok(live_file.data.clone()),
-            (RowFile::Listed(index), _) => Ok(self.plan.open_files.get(index)?.data.clone()),
-            _ => Err(Error::storage("a row in another engine's file cannot be edited")),
-        }
-    }
-
     /// Marks the rows of the `edits`. The fresh rows then replace them, so they get the values that they lack.
     fn mark(&mut self, mut edits: Vec<RowEdit>, marks: &mut NewMarks) -> Result<()> {
         let layout = &self.plan.layout;
@@ -160,7 +157,7 @@ impl<'a> ShardWrite<'a> {
         let mut old_parts = Vec::new();
         edits.sort_unstable_by_key(|edit| edit.address);
         for edits in edits.chunk_by(|a, b| a.address.is_in_group_of(b.address)) {
-            let file = self.file_of(edits[0].address.file)?;
+            let file = self.plan.file_of(edits[0].address.file, self.live_file.as_ref())?;
             let group = edits[0].address.group as usize;
             marks.add(&file, group, edits.iter().map(|edit| edit.address.row));
             let mut old_rows = Vec::new();

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Pending;
 use crate::model::bounds::Bounds;
 use crate::model::order::OrderedBytes;
 use crate::model::sorted::KeySelection;
@@ -36,6 +37,19 @@ pub struct DimensionState {
     /// Whether a load has said that deletion vectors would save it much copying.
     #[serde(default)]
     pub has_suggested_vectors: bool,
+    /// `None` if the table reflects every change up to its position, and every end.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pending: Option<Pending>,
+    /// See [`Layout::derived_from`](crate::rules::Layout::derived_from).
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub derived_from: Vec<String>,
+}
+
+impl DimensionState {
+    /// The table reflects nothing that takes effect after this.
+    pub fn horizon(&self) -> i64 {
+        self.pending.map_or(i64::MAX, |pending| pending.horizon)
+    }
 }
 
 impl HasSidecars for DimensionState {

@@ -1,6 +1,7 @@
 //! Reads a dimension's stored rows by key, and writes rows that are in key order.
 
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::compute::{concat_batches, take_record_batch};
 use arrow::datatypes::SchemaRef;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -12,8 +13,8 @@ use crate::model::arrays::byte_size;
 use crate::model::bounds::Bounds;
 use crate::model::order::encode_keys;
 use crate::model::sorted::{KeyRange, KeySelection, SortedBatch, merge_keys};
-use crate::rules::IS_CURRENT;
-use crate::storage::{DataFile, FileRef, FileWriter, Location, Uploads};
+use crate::rules::AddedColumns;
+use crate::storage::{DataFile, FileRef, FileWriter, Location, RowSelection, Uploads};
 
 /// Which file a stored row lies in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -78,6 +79,24 @@ impl<'a> RowFinder<'a> {
     }
 }
 
+/// The rows at `addresses`, in that order. `open` gives each file.
+pub fn read_at(
+    addresses: &[RowAddress],
+    schema: &SchemaRef,
+    open: impl Fn(RowFile) -> Result<DataFile>,
+) -> Result<RecordBatch> {
+    let mut in_file_order = addresses.to_vec();
+    in_file_order.sort_unstable();
+    let mut parts = Vec::new();
+    for group in in_file_order.chunk_by(|a, b| a.is_in_group_of(*b)) {
+        let rows = UInt32Array::from_iter_values(group.iter().map(|address| address.row));
+        parts.push(open(group[0].file)?.batch(group[0].group as usize, schema, RowSelection::Rows(&rows))?);
+    }
+    let positions =
+        addresses.iter().map(|address| in_file_order.partition_point(|other| other < address) as u32);
+    Ok(take_record_batch(&concat_batches(schema, &parts)?, &UInt32Array::from_iter_values(positions))?)
+}
+
 /// The rows of the `wanted` keys in `files`, in key order.
 pub fn read_rows(
     location: &Location,
@@ -108,6 +127,7 @@ pub fn rows_in_file(
 pub fn write_file(
     rows: &RecordBatch,
     key: &[String],
+    added: &AddedColumns,
     kind: FileKind,
     uploads: &Uploads,
 ) -> Result<DimensionFile> {
@@ -116,7 +136,7 @@ pub fn write_file(
         kind,
         keys: Bounds { min: key_at(0)?, max: key_at(rows.num_rows() - 1)? },
         rows: rows.num_rows(),
-        closed: rows.column_by_name(IS_CURRENT).map_or(0, |flags| flags.as_boolean().false_count()),
+        closed: added.current_flags(rows).map_or(0, |flags| flags.false_count()),
         appended: 0,
     };
     let mut writer = FileWriter::new(rows.schema_ref(), key, byte_size(rows) / 2)?;

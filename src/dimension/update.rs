@@ -1,27 +1,26 @@
 //! Brings a dimension up to its journal: merges every shard, and gathers what they wrote into one commit.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-
-use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, new_null_array};
 
 use super::check::{changed_rules, hash_of_variables};
 use super::history::{compact_unchanged_shards, edit_history_files};
 use super::marks::MarkedFiles;
 use super::new_rows::merge_files;
+use super::pending::Schedule;
 use super::plan::{MergePlan, MergeSettings, ShardRunner, Strategy};
 use super::shard_merge::ShardResult;
 use super::shards::{FileSizes, Shard};
-use super::state::{DimensionFile, DimensionState, FileKind, FileStats};
-use super::{DimensionTable, Replay, change_feed, moves};
+use super::state::{DimensionState, FileKind, FileStats};
+use super::{DimensionTable, Replay, change_feed, moves, unknown_member};
 use crate::error::{Error, ErrorKind, Result};
 use crate::journal::JournalSnapshot;
+use crate::model::arrays::same_name;
 use crate::model::budget::MemoryBudget;
 use crate::model::sorted::{KeySelection, SortedBatch};
 use crate::model::types::widest;
-use crate::rules::{Counts, IS_CURRENT, Layout, Rules, SCD_ID, UNKNOWN_MEMBER_ID};
-use crate::storage::{Commit, FileRef, FileWriter, Operation, Uploads, sidecar};
+use crate::rules::{Counts, Layout, Rules};
+use crate::storage::{Commit, FileRef, Operation, Uploads, sidecar};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum UpdateMode {
@@ -105,13 +104,22 @@ fn settings(
     // Without deletion vectors, a load expects every current row in a live file, and none of them marked.
     let has_marked_before =
         table.has_deletion_vectors() || table.files().iter().any(|file| file.stats.kind == FileKind::Recent);
+    let sizes = FileSizes { file_rows: options.budget.file_rows(journal.rows(), journal.bytes()) };
+    // A compaction declares that it changes no row.
+    let now = if options.mode == UpdateMode::Compact { None } else { Some(options.now) };
+    let schedule = Schedule::new(journal, state, now)?;
+    // Shards are cut for the new changes, and could not hold a flood of those that fall due.
+    let stored_rows: usize = table.files().iter().map(|file| file.stats.rows).sum();
+    let has_few_due = schedule.due_changes as usize <= sizes.file_rows.max(stored_rows / 4);
     let can_patch = |state: &DimensionState| {
         options.mode == UpdateMode::CatchUp
             && !table.was_altered()
             && (properties.has_deletion_vectors() || !has_marked_before)
             && state.revision == source.revision
             && state.erasures == source.erasures.count
-            && keeps_its_columns(table, &layout)
+            && state.derived_from == layout.derived_from()
+            && has_few_due
+            && keeps_its_columns(table, &layout, rules)
     };
     let strategy = match state {
         Some(state) if can_patch(state) => Strategy::Patch,
@@ -122,6 +130,7 @@ fn settings(
     if strategy == Strategy::Patch
         && last_change_id == source.last_change_id
         && *table.schema() == layout.schema
+        && !schedule.is_due
     {
         return Ok(None);
     }
@@ -129,17 +138,19 @@ fn settings(
         rules: rules.clone(),
         strategy,
         last_change_id,
-        sizes: FileSizes { file_rows: options.budget.file_rows(journal.rows(), journal.bytes()) },
+        sizes,
+        schedule,
         lists_keys: properties.has_change_feed(),
         marks_rows: strategy == Strategy::Patch && properties.has_deletion_vectors(),
     }))
 }
 
 /// Whether the table's files can stay: each of its columns is still there, in the same type.
-fn keeps_its_columns(table: &DimensionTable, layout: &Layout) -> bool {
+fn keeps_its_columns(table: &DimensionTable, layout: &Layout, rules: &Rules) -> bool {
     table.schema().fields().iter().all(|stored| {
+        let can_take_a_type = stored.data_type().is_null() && rules.unknown_value(stored.name()).is_none();
         let new = layout.schema.field_with_name(stored.name());
-        new.is_ok_and(|new| stored.data_type().is_null() || stored.data_type() == new.data_type())
+        new.is_ok_and(|new| can_take_a_type || stored.data_type() == new.data_type())
     })
 }
 
@@ -198,14 +209,17 @@ fn write_update(plan: &MergePlan, old_rows: OldRowsFrom, options: UpdateOptions)
         .collect();
     commit.added = results.iter().flat_map(|result| result.added.clone()).collect();
     if replaces_all && plan.settings.rules.unknown_member {
-        commit.added.push(write_unknown_member(&plan.layout, &commit.uploads)?);
+        commit.added.push(unknown_member::write(&plan.layout, &plan.settings.rules, &commit.uploads)?);
     }
     commit.renamed = plan.journal.state().renamed.clone();
     commit.is_repair = replaces_all;
-    commit.is_erasure = is_erasure;
+    commit.is_erasure = is_erasure || masks_stored_column(plan);
 
     // Files that are only added speak for themselves, and an erased row must not come back as a change.
-    if plan.settings.lists_keys && !commit.removed.is_empty() && !is_erasure && change_feed::can_compare(plan)
+    if plan.settings.lists_keys
+        && !commit.removed.is_empty()
+        && !commit.is_erasure
+        && change_feed::can_compare(plan)
     {
         commit.change_files = write_change_files(plan, &shards, &results, old_rows, &commit)?;
         if commit.change_files.is_empty() {
@@ -213,6 +227,15 @@ fn write_update(plan: &MergePlan, old_rows: OldRowsFrom, options: UpdateOptions)
         }
     }
     Ok(PendingUpdate { commit, counts: total(&results), damage, suggests_vectors })
+}
+
+/// Whether `derive` now takes the place of a column whose originals the table has. They must not outlast the
+/// rebuild in its earlier versions, nor reach its change files.
+fn masks_stored_column(plan: &MergePlan) -> bool {
+    let Some(old) = plan.table.state() else { return false };
+    let was_derived = |name: &str| old.rules.derive.iter().any(|(derived, _)| same_name(derived, name));
+    let mut stored = plan.table.schema().fields().iter().map(|field| field.name());
+    stored.any(|name| plan.layout.derived.has(name) && !was_derived(name))
 }
 
 /// Merges the files that are due, and gives deletion vectors to the others in which `results` have marked rows.
@@ -297,6 +320,8 @@ fn next_state(plan: &MergePlan, now: i64) -> Result<DimensionState> {
         moves: Vec::new(),
         erasures: source.erasures.count,
         generation,
+        pending: plan.settings.schedule.pending,
+        derived_from: plan.layout.derived_from(),
         has_suggested_vectors: plan.table.state().is_some_and(|old| old.has_suggested_vectors),
     })
 }
@@ -324,8 +349,14 @@ fn kept_moves(
             Err(error) => return Err(error),
         }
     }
-    if is_erasure {
-        return moves::without_forgotten(table, &readable, &plan.journal.forgotten_keys()?, uploads);
+    if is_erasure || old.rules.names != plan.settings.rules.names {
+        return moves::rewrite(
+            table,
+            &readable,
+            &plan.layout.added,
+            &plan.journal.forgotten_keys()?,
+            uploads,
+        );
     }
     Ok(readable.moves)
 }
@@ -343,7 +374,7 @@ fn write_change_files(
     if matches!(old_rows, OldRowsFrom::Replay)
         && let Some(state) = plan.table.state()
     {
-        let replay = Replay::new(plan.journal.until(state.last_change_id), &state.rules)?;
+        let replay = Replay::new(plan.journal.clone(), &state.rules)?.limited_to(state);
         return write(&|shard, _| {
             SortedBatch::sort(replay.rows(&shard.range)?, &state.key)?.with_columns(&plan.layout.schema)
         });
@@ -352,24 +383,4 @@ fn write_change_files(
     let files: Vec<_> = plan.table.files().iter().filter(|file| removed.contains(file.name())).collect();
     let foreign: Vec<_> = plan.table.foreign_files().collect();
     write(&|_, wanted: KeySelection| change_feed::rows_in(plan, &files, &foreign, wanted))
-}
-
-fn write_unknown_member(layout: &Layout, uploads: &Uploads) -> Result<DimensionFile> {
-    let columns = layout.schema.fields().iter().map(|field| -> ArrayRef {
-        match field.name().as_str() {
-            SCD_ID => Arc::new(Int64Array::from(vec![UNKNOWN_MEMBER_ID])),
-            IS_CURRENT if layout.keeps_history => Arc::new(BooleanArray::from(vec![true])),
-            _ => new_null_array(field.data_type(), 1),
-        }
-    });
-    let mut writer = FileWriter::new(&layout.schema, &layout.key, 0)?;
-    writer.add_batch(&RecordBatch::try_new(layout.schema.clone(), columns.collect())?)?;
-    let stats = FileStats {
-        kind: FileKind::UnknownMember,
-        keys: Default::default(),
-        rows: 1,
-        closed: 0,
-        appended: 0,
-    };
-    writer.finish()?.upload(uploads, stats)
 }

@@ -23,8 +23,9 @@ fn unsearched(journal: &JournalSnapshot, searched_until: i64) -> JournalSnapshot
     journal.only(|segment| segment.stats().ids.max > searched_until)
 }
 
-/// Each key up to its last delete. Half a key change is none, and nor is one that is undone at its instant.
-pub fn deleted_keys(journal: &JournalSnapshot, searched_until: i64) -> Result<Vec<Erasure>> {
+/// Each key up to its last delete. Half a key change is none, and nor is one that is undone at its instant
+/// or that takes effect after `horizon`.
+pub fn deleted_keys(journal: &JournalSnapshot, searched_until: i64, horizon: i64) -> Result<Vec<Erasure>> {
     let keys = unsearched(journal, searched_until).search(&ChangeColumns::COLUMNS, |_, rows| {
         let changes = ChangeColumns::of(&rows.batch)?;
         let deletes = (0..rows.len()).filter(|&row| changes.op(row) == Op::Delete);
@@ -46,7 +47,10 @@ pub fn deleted_keys(journal: &JournalSnapshot, searched_until: i64) -> Result<Ve
             |index: usize| steps[index].row.map_or(&[][..], |row| changes.sequences.value(row as usize));
         let ends_life = |&index: &usize| {
             let is_undone = steps[index..].iter().any(|next| !next.deletes && next.time == steps[index].time);
-            steps[index].deletes && !is_undone && !key_changes.contains_key(&sequence_of(index).into())
+            steps[index].deletes
+                && steps[index].time <= horizon
+                && !is_undone
+                && !key_changes.contains_key(&sequence_of(index).into())
         };
         let Some(last) = (0..steps.len()).rfind(ends_life) else { continue };
         let delete = ErasedUntil {

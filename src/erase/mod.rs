@@ -12,7 +12,7 @@ use itertools::Itertools;
 use self::due::OwningFeed;
 pub use self::receipt::{Erased, Receipt};
 use crate::config::{self, OnDelete};
-use crate::dimension::{self, Replay};
+use crate::dimension::{Replay, horizon_at};
 use crate::error::{Error, Result};
 use crate::journal::{Erasure, ErasurePlan, Journal, JournalSnapshot, Reach};
 use crate::model::arrays::same_name;
@@ -61,8 +61,14 @@ pub fn erase_due_keys<'a>(
     let searched_until = if state.erasures.options == options { state.erasures.searched_until } else { 0 };
 
     let mut erasures = Vec::new();
+    let mut settled_until = state.last_change_id;
     if feed.on_delete == OnDelete::Forget {
-        erasures = due::deleted_keys(&tables.journal.snapshot(), searched_until)?;
+        let journal = tables.journal.snapshot();
+        let horizon = horizon_at(&journal, context.now());
+        erasures = due::deleted_keys(&journal, searched_until, horizon)?;
+        // A file with a pending change is searched again until that has fallen due.
+        let waiting = journal.stats().filter(|stats| stats.times.max > horizon);
+        settled_until = waiting.map(|stats| stats.ids.min - 1).fold(settled_until, i64::min);
     }
     let mut owner_count = 0;
     if let Some(owned_by) = &feed.owned_by {
@@ -71,7 +77,7 @@ pub fn erase_due_keys<'a>(
         let searched_until = if state.erasures.owner_count == owner_count { searched_until } else { 0 };
         erasures.extend(due::owned_keys(&tables.journal.snapshot(), feed, &owner, searched_until)?.erasures);
     }
-    tables.journal.note_erasure_search(options, owner_count);
+    tables.journal.note_erasure_search(settled_until, options, owner_count);
     if erasures.is_empty() {
         return Ok(());
     }
@@ -123,7 +129,7 @@ fn finish_erasure<'a>(
     receipt.note_scrub(format!("journal.{}", tables.name()), tables.journal.scrub()?);
     let changes = tables.journal.snapshot();
     tables.for_each_dimension(report, |dimension, _| {
-        let purged = dimension::purge(dimension.table_mut(), &changes)?;
+        let purged = dimension.purge(context, &changes)?;
         receipt.note_rows(dimension.name().into(), purged.rows);
         receipt.note_scrub(dimension.name().into(), purged.scrubbed);
         Ok(())

@@ -40,6 +40,7 @@ pub enum InputKind {
         valid_from: String,
         valid_to: String,
         id: Option<String>,
+        keeps_ids: bool,
         ends: HistoryEnds,
     },
 }
@@ -64,6 +65,8 @@ pub struct Decoder {
     pub(super) epoch_starts: Vec<i64>,
     pub(super) time: Option<Expression>,
     pub(super) sequence: Names,
+    pub(super) end: Option<Expression>,
+    pub(super) expectations: Vec<Expectation>,
     pub(super) delete_when: Option<Expression>,
     pub(super) truncate_when: Option<Expression>,
     pub(super) actor: Option<Expression>,
@@ -103,6 +106,11 @@ pub(super) struct DerivedColumn {
     pub expression: Expression,
 }
 
+pub(super) struct Expectation {
+    pub name: String,
+    pub condition: Expression,
+}
+
 impl Decoder {
     pub fn new(feed: &Feed, reading: InputKind) -> Result<Self> {
         // A bootstrap is plain rows, whatever the format of the changes after it.
@@ -118,6 +126,8 @@ impl Decoder {
             epoch_starts: feed.epoch_starts()?,
             time: Feed::expression("time", feed.time.as_ref())?,
             sequence: feed.sequence.clone(),
+            end: Feed::expression("end", feed.end.as_ref())?,
+            expectations: expectations(feed)?,
             delete_when: Feed::expression("delete_when", feed.delete_when.as_ref())?,
             truncate_when: Feed::expression("truncate_when", feed.truncate_when.as_ref())?,
             actor: Feed::expression("actor", feed.actor.as_ref())?,
@@ -241,9 +251,15 @@ impl Decoder {
     }
 
     pub(super) fn expressions(&self) -> impl Iterator<Item = &Expression> {
-        let options = [&self.time, &self.delete_when, &self.truncate_when, &self.actor];
+        let options = [&self.time, &self.end, &self.delete_when, &self.truncate_when, &self.actor];
         let derived = self.derive.iter().map(|derived| &derived.expression);
-        options.into_iter().flatten().chain(derived).chain(self.filter.as_ref().map(RecordFilter::condition))
+        let expected = self.expectations.iter().map(|expectation| &expectation.condition);
+        options
+            .into_iter()
+            .flatten()
+            .chain(derived)
+            .chain(expected)
+            .chain(self.filter.as_ref().map(RecordFilter::condition))
     }
 
     /// Whether any of the feed's expressions reads the column.
@@ -267,6 +283,15 @@ fn derived_columns(feed: &Feed) -> Result<Vec<DerivedColumn>> {
         columns.push(DerivedColumn { name: name.clone(), expression });
     }
     Ok(columns)
+}
+
+fn expectations(feed: &Feed) -> Result<Vec<Expectation>> {
+    let mut expectations = Vec::new();
+    for (name, template) in &feed.expect {
+        let condition = Expression::parse(&format!("expect.{name}"), template)?;
+        expectations.push(Expectation { name: name.clone(), condition });
+    }
+    Ok(expectations)
 }
 
 fn takes_several_tables(feed: &Feed) -> Result<bool> {

@@ -100,7 +100,7 @@ impl Appender {
     }
 
     pub fn added_changes(&self) -> u64 {
-        (self.state.last_change_id - self.base.state().last_change_id) as u64
+        self.state.rows - self.base.state().rows
     }
 
     /// Whether any of the changes that were added had this one of the journal's columns.

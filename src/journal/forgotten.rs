@@ -51,6 +51,11 @@ impl ForgottenKeys {
         self.by_hash.is_empty()
     }
 
+    /// Whether some key was erased only up to a delete.
+    pub fn lets_keys_live_again(&self) -> bool {
+        self.by_hash.values().any(|reach| *reach != Reach::ForGood)
+    }
+
     fn hash(&self, key: &[u8]) -> u64 {
         xxh3_64_with_seed(key, self.seed)
     }

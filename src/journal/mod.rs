@@ -92,9 +92,9 @@ impl Journal {
     }
 
     /// Notes that the changes so far have been searched for keys to erase. It goes out with the next commit.
-    pub fn note_erasure_search(&mut self, options: String, owner_count: u64) {
+    pub fn note_erasure_search(&mut self, until: i64, options: String, owner_count: u64) {
         if let Some(state) = self.table.state_mut() {
-            state.erasures.searched_until = state.last_change_id;
+            state.erasures.searched_until = until;
             state.erasures.options = options;
             state.erasures.owner_count = owner_count;
         }

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::owner::Owner;
 use crate::error::Result;
-use crate::model::arrays::byte_size;
+use crate::model::arrays::{byte_size, integers};
 use crate::model::bounds::Bounds;
-use crate::model::change::{ChangeColumns, Truncate};
+use crate::model::change::{ChangeColumns, END, END_NOT_SENT, Truncate};
 use crate::model::order::OrderedBytes;
 use crate::model::sorted::{KeySelection, SortedBatch, compare};
 use crate::source::SourcePosition;
@@ -136,6 +136,9 @@ pub struct FileStats {
     /// Whether a key change in it needs values from its old key.
     #[serde(rename = "has_heirs")]
     pub inherits_values: bool,
+    /// Of the changes that have an `end`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ends: Option<Bounds<i64>>,
 }
 
 impl FileStats {
@@ -157,10 +160,17 @@ impl FileStats {
             times: bounds(changes.times.values()),
             loaded_at: bounds(changes.loaded_at.values()),
             inherits_values: changes.inheriting_rows().next().is_some(),
+            ends: bounds_of_ends(rows)?,
         })
     }
 
     pub fn may_hold(&self, wanted: KeySelection) -> bool {
         wanted.overlaps(&self.keys.min, &self.keys.max)
     }
+}
+
+fn bounds_of_ends(rows: &SortedBatch) -> Result<Option<Bounds<i64>>> {
+    let Some(ends) = rows.batch.column_by_name(END) else { return Ok(None) };
+    let bounds = integers(ends)?.iter().flatten().filter(|&end| end != END_NOT_SENT).minmax();
+    Ok(bounds.into_option().map(Bounds::from))
 }

@@ -8,6 +8,7 @@ use rayon::prelude::*;
 use super::batch::Batch;
 use super::file_blocks::{FileRead, FinishedFiles};
 use super::history_ends::{self, NARROW_ROW_BYTES};
+use super::kept_ids;
 use crate::config::Bootstrap;
 use crate::error::{Error, Result};
 use crate::format::{DecodeContext, Decoder, FileExtent, FileSplitter, InputKind};
@@ -69,6 +70,9 @@ pub fn read(
     state.bootstrap_time = rows.stats().map(|stats| stats.times.max).max();
     let shape = if options.time.is_some() { Shape::Dump } else { Shape::History };
     check_keys(&rows, shape, batch.context().command.budget)?;
+    if options.keep_ids {
+        kept_ids::reserve(&rows, batch)?;
+    }
     Ok(finished)
 }
 

@@ -51,6 +51,7 @@ pub fn input_kind(options: &Bootstrap, ends: HistoryEnds) -> InputKind {
         valid_from: options.valid_from.clone().unwrap_or_default(),
         valid_to: options.valid_to.clone().unwrap_or_default(),
         id: options.id.clone(),
+        keeps_ids: options.keep_ids && ends != HistoryEnds::Unknown,
         ends,
     }
 }

@@ -18,6 +18,7 @@ mod files;
 mod group;
 mod history_ends;
 mod input;
+mod kept_ids;
 mod live;
 mod new_files;
 mod pipeline;

@@ -50,6 +50,12 @@ pub const OLD_ID: &str = "_scd_old_id";
 pub const ROW_HASH: &str = "_scd_hash";
 /// Only for extracts with `time` or `scope`: when the row says that it last changed. [`TIME`] is that of the extract.
 pub const OWN_TIME: &str = "_scd_own_time";
+/// Only with `end`: when the state lapses, unless another change comes first. NULL means never.
+pub const END: &str = "_scd_end";
+/// In [`END`]: the change did not send its end, and so keeps that of the state before.
+pub const END_NOT_SENT: i64 = super::time::EARLIEST;
+/// Only with `keep_ids`: the `scd_id` that a row of the history gives, in place of its change id.
+pub const KEPT_ID: &str = "_scd_kept_id";
 
 /// Only after `retain` has thinned the journal: set where the changes right after this one were dropped.
 pub const THINNED: &str = "_scd_thinned";

@@ -3,6 +3,7 @@
 //! The key's changes are read from the journal and put through the dimension's rules again. So the audit
 //! also shows those that left no trace in the table, such as noise and repeats.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, UInt32Array};
@@ -19,14 +20,17 @@ use crate::rules::{ExplainedChange, Outcome};
 
 pub fn audit(config: &Config, name: &str, key: &[String]) -> Result<RecordBatch> {
     let dimension = LoadedDimension::open(config, name)?;
-    let replay = dimension.replay(None)?;
+    let replay = dimension.replay(None)?.with_horizon(dimension.state.horizon());
     let (mut steps, states) = replay.explain(&dimension.key(key)?)?;
+    let truncates: HashSet<_> = replay.journal().truncates().map(|truncate| truncate.id).collect();
+    let is_lapse = |step: &ExplainedChange| step.row.is_none() && !truncates.contains(&step.id);
     // A truncate belongs to a key's story only if it ended that key.
-    steps.retain(|step| step.row.is_some() || step.outcome == Outcome::Closed);
+    steps.retain(|step| step.row.is_some() || is_lapse(step) || step.outcome == Outcome::Closed);
 
     let changes = ChangeColumns::of(&states)?;
     let ops: Vec<_> =
         steps.iter().map(|step| step.row.map_or(Op::Truncate, |row| changes.op(row as usize))).collect();
+    let op_names = steps.iter().zip(&ops).map(|(step, op)| if is_lapse(step) { "end" } else { op.name() });
     let is_shown = |name: &&String| {
         !replay.layout().key.contains(name)
             && (!dimension.state.rules.steering.has(name)
@@ -45,7 +49,7 @@ pub fn audit(config: &Config, name: &str, key: &[String]) -> Result<RecordBatch>
     batch_of([
         ("change_id", Arc::new(ids) as ArrayRef),
         ("time", from_integers(times, replay.layout().axis())?),
-        ("op", Op::to_array(&ops)?),
+        ("op", Arc::new(StringArray::from_iter_values(op_names))),
         ("outcome", Arc::new(outcomes)),
         ("late", Arc::new(late)),
         ("actor", take(column(&states, ACTOR)?, &rows, None)?),
@@ -105,5 +109,6 @@ fn outcome_name(outcome: Outcome) -> &'static str {
         Outcome::Repeat => "repeat",
         Outcome::Superseded => "superseded",
         Outcome::HeldBack => "held back",
+        Outcome::Pending => "pending",
     }
 }

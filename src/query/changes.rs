@@ -15,6 +15,7 @@ use super::loaded_dimension::{LoadedDimension, parse_time};
 use super::past::visible_columns;
 use super::verify::whole_rows;
 use crate::config::Config;
+use crate::dimension::{Pending, horizon_at};
 use crate::error::{Error, Result};
 use crate::model::arrays::batch_of;
 use crate::model::budget::MemoryBudget;
@@ -32,7 +33,10 @@ pub fn changes(config: &Config, budget: MemoryBudget, name: &str, since: &str) -
         None => {
             let time = parse_time(config, name, since, &timestamp())?;
             let last_change_id = replay.journal().last_change_id_at(time)?;
-            LoadName { last_change_id: last_change_id.min(state.last_change_id), generation: 0 }
+            let journal = replay.journal().until(last_change_id);
+            let pending = Pending::among(&journal, horizon_at(&journal, time).min(state.horizon()))?;
+            let horizon = pending.map_or(i64::MAX, |pending| pending.horizon);
+            LoadName { last_change_id: last_change_id.min(state.last_change_id), generation: 0, horizon }
         }
     };
     let journal = replay.journal().state();
@@ -55,28 +59,42 @@ pub fn changes(config: &Config, budget: MemoryBudget, name: &str, since: &str) -
             .with_hint("replace the copy with the rows of --since 0, and go on from their `_load`"));
     }
 
-    let end = LoadName { last_change_id: state.last_change_id, generation: state.generation };
-    let replay = replay.until(state.last_change_id);
+    let end = LoadName {
+        last_change_id: state.last_change_id,
+        generation: state.generation,
+        horizon: state.horizon(),
+    };
+    let replay = replay.limited_to(state);
     let no_rows = RecordBatch::new_empty(replay.layout().schema.clone());
     let schema = differences(&no_rows, &no_rows, &dimension.added, end)?.schema();
     let batches = replay.ranges(budget)?.into_iter().map(move |range| {
-        let (before, after) = replay.rows_changed_since(start.last_change_id, &range)?;
+        let (before, after) = replay.rows_changed_since(start.last_change_id, start.horizon, &range)?;
         differences(&before, &after, &replay.layout().added, end)
     });
     Ok((Rows::new(schema, batches), end.to_string()))
 }
 
 /// Written as the id of the load's last change, and after a dot the dimension's generation if that is not 0.
+/// While something is pending, an @ and the horizon follow.
 #[derive(Clone, Copy)]
 struct LoadName {
     last_change_id: i64,
     generation: u64,
+    horizon: i64,
 }
 
 impl LoadName {
     fn parse(text: &str) -> Option<Self> {
+        let (text, horizon) = match text.split_once('@') {
+            Some((text, horizon)) => (text, horizon.parse().ok()?),
+            None => (text, i64::MAX),
+        };
         let (last_change_id, generation) = text.split_once('.').unwrap_or((text, "0"));
-        Some(Self { last_change_id: last_change_id.parse().ok()?, generation: generation.parse().ok()? })
+        Some(Self {
+            last_change_id: last_change_id.parse().ok()?,
+            generation: generation.parse().ok()?,
+            horizon,
+        })
     }
 }
 
@@ -85,6 +103,9 @@ impl fmt::Display for LoadName {
         write!(f, "{}", self.last_change_id)?;
         if self.generation != 0 {
             write!(f, ".{}", self.generation)?;
+        }
+        if self.horizon != i64::MAX {
+            write!(f, "@{}", self.horizon)?;
         }
         Ok(())
     }

@@ -15,8 +15,9 @@ use crate::error::{Error, Result};
 use crate::format::InputKind;
 use crate::journal::{Appender, Journal};
 use crate::load::{Batch, FileRead, LoadContext, LoadOptions};
-use crate::model::arrays::{column, column_names, field, find_column};
+use crate::model::arrays::{column, column_names, field, find_column, integers, value_at};
 use crate::model::budget::MemoryBudget;
+use crate::model::change::{END, END_NOT_SENT};
 use crate::model::fingerprint::fingerprints;
 use crate::model::order::is_keyless;
 use crate::model::sorted::{KeyRange, KeySample, KeySelection, SortedBatch, cuts};
@@ -51,8 +52,16 @@ pub fn compare(config: &Config, budget: MemoryBudget, name: &str, path: Option<&
 
     let layout = Layout::new(&state.rules, &state.key, extract.schema())?;
     let mut columns = layout.names_where(|role| role.is_source() && !matches!(role, Role::Key | Role::Fixed));
-    columns.retain(|name| appender.was_delivered(name));
-    let shared = extract.columns(&columns)?;
+    let is_known = |name: &str| {
+        find_column(extract.schema(), name)
+            .is_none_or(|index| appender.was_delivered(extract.schema().field(index).name()))
+    };
+    let can_derive = layout.derived.inputs().all(|name| is_known(name));
+    columns.retain(|name| if layout.derived.has(name) { can_derive } else { is_known(name) });
+    let indices =
+        layout.key.iter().map(String::as_str).chain(columns).map(|name| layout.schema.index_of(name));
+    let shared = Arc::new(layout.schema.project(&indices.collect::<Result<Vec<_>, _>>()?)?);
+    let horizon = state.pending.map_or(state.updated_at, |pending| pending.horizon);
     let mut samples = extract.sample_keys(SAMPLE_ROWS)?;
     samples.extend(
         table
@@ -78,11 +87,23 @@ pub fn compare(config: &Config, budget: MemoryBudget, name: &str, path: Option<&
                     && deleted.is_none_or(|deleted| !deleted.value(row))
                     && !is_keyless(stored.keys.value(row))
             })?;
-            let in_file = extract.read(&shared, KeySelection::Range(&range))?;
+            let mut in_file =
+                without_lapsed(extract.read(&layout.input, KeySelection::Range(&range))?, horizon)?;
+            if can_derive {
+                in_file.batch = layout.derived.apply(in_file.batch)?;
+            }
+            let in_file = in_file.with_columns(&shared)?;
             differences(&current.with_columns(&shared)?, &in_file, key.len(), &schema, labels)
         }
     });
     Ok(Rows::new(schema, differences))
+}
+
+/// A source may keep a row after its `end`.
+fn without_lapsed(rows: SortedBatch, horizon: i64) -> Result<SortedBatch> {
+    let Some(ends) = rows.batch.column_by_name(END) else { return Ok(rows) };
+    let ends = integers(ends)?;
+    rows.filter(|row| value_at(&ends, row).is_none_or(|end| end == END_NOT_SENT || end > horizon))
 }
 
 /// Reads the file or the table as a load would, into a batch that never commits.

@@ -26,7 +26,7 @@ pub use corrections::aggregate_functions;
 pub use functions::all as functions;
 pub use loaded_dimension::parse_key;
 pub use noise::{ColumnNoise, NoiseReport, noise};
-pub use past::{CHANGED, History, as_of, diff, history};
+pub use past::{CHANGED, History, PENDING, as_of, diff, history};
 pub use rows::Rows;
 pub use session::Session;
 pub use status::{recent_loads, status};

@@ -1,12 +1,12 @@
 //! `scd history`, `scd as-of` and `scd diff`: a dimension's rows at other times.
 //!
 //! A single key's rows are read straight from the files that hold it. Questions about the whole table run
-//! the queries in `sql/`. What was known at an earlier time is not in the table, and comes from the journal.
+//! the queries in `sql/`. What was known at an earlier time, and what is pending, is not in the table and comes from the journal.
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, StringArray};
-use arrow::compute::{sort_to_indices, take_record_batch};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringArray};
+use arrow::compute::{concat_batches, filter_record_batch, sort_to_indices, take_record_batch};
 use arrow::datatypes::Schema;
 use datafusion::common::ScalarValue;
 use itertools::Itertools;
@@ -17,7 +17,7 @@ use super::{Rows, Session};
 use crate::config::Config;
 use crate::dimension::read_range;
 use crate::error::Result;
-use crate::model::arrays::{batch_of, column, column_names, field, value_at};
+use crate::model::arrays::{batch_of, column, column_names, field, integers, value_at, with_column};
 use crate::model::budget::MemoryBudget;
 use crate::model::change::HIDDEN_PREFIX;
 use crate::model::fingerprint::fingerprints;
@@ -28,6 +28,8 @@ use crate::rules::AddedColumns;
 
 /// The column of a history that lists what each version changed.
 pub const CHANGED: &str = "_changed";
+/// The column of a history that marks the versions whose time has not come. It is there only if some has not.
+pub const PENDING: &str = "_pending";
 
 /// One key's versions in order, each with the columns in which it differs from the one before.
 pub struct History {
@@ -37,13 +39,45 @@ pub struct History {
 
 pub fn history(config: &Config, name: &str, key: &[String]) -> Result<History> {
     let dimension = LoadedDimension::open(config, name)?;
-    let rows = read_range(&dimension.table, &dimension.state.key, &KeyRange::of(&dimension.key(key)?))?;
+    let rows = rows_with_pending(&dimension, &KeyRange::of(&dimension.key(key)?))?;
     let rows = take_record_batch(&rows, &sort_to_indices(&dimension.added.starts(&rows)?, None, None)?)?;
 
     let changed: ArrayRef = Arc::new(changed_columns(&rows, &dimension)?);
     let mut columns = visible_columns(&rows);
+    let horizon = dimension.state.horizon();
+    let is_pending = BooleanArray::from_unary(&dimension.added.starts(&rows)?, |start| start > horizon);
+    if is_pending.true_count() > 0 {
+        columns.push((PENDING.to_owned(), Arc::new(is_pending)));
+    }
     columns.push((CHANGED.to_owned(), changed));
     Ok(History { rows: batch_of(columns)?, added: dimension.added })
+}
+
+/// The rows of one `key` as they will be once all that is pending has taken effect.
+fn rows_with_pending(dimension: &LoadedDimension, key: &KeyRange) -> Result<RecordBatch> {
+    let state = &dimension.state;
+    if state.pending.is_none() {
+        return read_range(&dimension.table, &state.key, key);
+    }
+    let replay = dimension.replay(None)?.until(state.last_change_id);
+    let future = replay.rows(key)?;
+    if dimension.added.keeps_history {
+        return with_todays_flags(&future, &dimension.added, state.horizon());
+    }
+    let is_pending =
+        BooleanArray::from_unary(&dimension.added.starts(&future)?, |start| start > state.horizon());
+    let today = replay.limited_to(state).rows(key)?;
+    Ok(concat_batches(&today.schema(), [&today, &filter_record_batch(&future, &is_pending)?])?)
+}
+
+/// Replayed `versions`, with `is_current` set for those that hold at `horizon` instead of the last ones.
+fn with_todays_flags(versions: &RecordBatch, added: &AddedColumns, horizon: i64) -> Result<RecordBatch> {
+    let starts = added.starts(versions)?;
+    let Some(ends) = added.ends(versions)? else { return Ok(versions.clone()) };
+    let holds =
+        |(start, end): (&i64, Option<i64>)| Some(*start <= horizon && end.is_none_or(|end| horizon < end));
+    let flags: BooleanArray = starts.values().iter().zip(&ends).map(holds).collect();
+    with_column(versions, &added.is_current, Arc::new(flags))
 }
 
 /// The columns that users see, with their names.
@@ -85,7 +119,9 @@ pub fn as_of(
 ) -> Result<Rows> {
     needs_history(config, name)?;
     let dimension = LoadedDimension::open(config, name)?;
+    let horizon = dimension.state.horizon();
     let time = dimension.time(time)?;
+    let is_ahead_of_table = integers(&time.to_array()?)?.value(0) > horizon;
     let key_range = if key.is_empty() { None } else { Some(KeyRange::of(&dimension.key(key)?)) };
     let sql = fill(
         include_str!("../../sql/as_of.sql"),
@@ -94,19 +130,25 @@ pub fn as_of(
     let query =
         AsOfQuery { session: Session::new(config, budget)?, name: dimension.name.to_owned(), sql, time };
 
-    let Some(known_at) = known_at else {
+    if known_at.is_none() && !is_ahead_of_table {
         return match key_range {
             Some(range) => query.over(read_range(&dimension.table, &dimension.state.key, &range)?),
             None => query.run(),
         };
-    };
-    let replay = dimension.replay(Some(parse_time(config, dimension.name, known_at, &timestamp())?))?;
+    }
+    let known_at = known_at.map(|text| parse_time(config, dimension.name, text, &timestamp())).transpose()?;
+    let replay = dimension.replay(known_at)?;
+    let flags_horizon = if known_at.is_some() { i64::MAX } else { horizon };
     let ranges = match key_range {
         Some(range) => vec![range],
         None => replay.ranges(budget)?,
     };
     let schema = query.over(RecordBatch::new_empty(replay.layout().schema.clone()))?.schema();
-    let batches = ranges.into_iter().map(move |range| query.over(replay.rows(&range)?)?.into_batch());
+    let batches = ranges.into_iter().map(move |range| {
+        query
+            .over(with_todays_flags(&replay.rows(&range)?, &replay.layout().added, flags_horizon)?)?
+            .into_batch()
+    });
     Ok(Rows::new(schema, batches))
 }
 

@@ -21,6 +21,8 @@ struct Line {
     position: Option<i64>,
     /// In the unit that `state` names.
     lag: Option<i64>,
+    /// The changes that wait for their time.
+    pending: Option<i64>,
     rows: Option<i64>,
     files: Option<i64>,
     bytes: Option<i64>,
@@ -56,6 +58,7 @@ pub fn status(config: &Config) -> Result<RecordBatch> {
         ("state", texts(|line| Some(&line.state))),
         ("position", Arc::new(numbers(|line| line.position))),
         ("lag", Arc::new(numbers(|line| line.lag))),
+        ("pending", Arc::new(numbers(|line| line.pending))),
         ("rows", Arc::new(numbers(|line| line.rows))),
         ("files", Arc::new(numbers(|line| line.files))),
         ("bytes", Arc::new(numbers(|line| line.bytes))),
@@ -118,6 +121,7 @@ fn dimension_line(config: &Config, name: &str, feed: &Feed, journal: &Journal) -
         state,
         position: Some(position),
         lag: Some(lag),
+        pending: table.state().map(|state| state.pending.map_or(0, |pending| pending.changes as i64)),
         rows: can_count_rows.then(|| table.files().iter().map(|file| file.unmarked_rows() as i64).sum()),
         files: Some(table.all_files().count() as i64),
         bytes: Some(table.all_files().map(|file| file.size as i64).sum()),

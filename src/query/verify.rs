@@ -183,7 +183,7 @@ fn check_rows(
 ) -> Result<Findings> {
     let state = super::loaded_dimension::loaded(table, name)?;
     dimension::check(table, name, &journal.snapshot(), &state.rules)?;
-    let replay = Replay::of_journal(journal, &state.rules, None)?.until(state.last_change_id);
+    let replay = Replay::of_journal(journal, &state.rules, None)?.limited_to(state);
     let added = &replay.layout().added;
     let mut current = Faults::default();
     let mut overlaps = Faults::default();

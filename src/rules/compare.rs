@@ -6,7 +6,7 @@
 use arrow::array::{BinaryArray, BooleanArray, RecordBatch};
 
 use super::input::MergeInput;
-use super::layout::Role;
+use super::role::Role;
 use super::timeline::Step;
 use super::version::RowRef;
 use crate::error::Result;

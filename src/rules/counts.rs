@@ -17,7 +17,7 @@ pub struct Counts {
     pub new_versions: u64,
     /// Changes to columns that open no version.
     pub updates: u64,
-    /// Keys that a delete or truncate ended.
+    /// Keys that a delete, a truncate or an `end` ended.
     pub deletes: u64,
     /// Changes that altered nothing, or that another at the same instant replaced.
     pub noise: u64,
@@ -55,14 +55,17 @@ impl std::ops::AddAssign for Counts {
 }
 
 impl Counts {
-    pub(super) fn record(&mut self, change: &ExplainedChange) {
+    pub(super) fn record_arrival(&mut self, change: &ExplainedChange) {
+        self.read += u64::from(change.row.is_some());
+        self.late += u64::from(change.late);
+    }
+
+    pub(super) fn record_outcome(&mut self, change: &ExplainedChange) {
         // A truncate is on every key's timeline, and counts only for the keys that it ends.
         if change.row.is_none() {
             self.deletes += u64::from(change.outcome == Outcome::Closed);
             return;
         }
-        self.read += 1;
-        self.late += u64::from(change.late);
         match change.outcome {
             Outcome::Began => self.new_keys += 1,
             Outcome::Opened => self.new_versions += 1,
@@ -71,6 +74,7 @@ impl Counts {
             Outcome::Noise | Outcome::Superseded => self.noise += 1,
             Outcome::Repeat => self.repeats += 1,
             Outcome::HeldBack => self.held_back += 1,
+            Outcome::Pending => {}
         }
     }
 }

@@ -6,7 +6,8 @@
 use arrow::array::RecordBatch;
 
 use super::compare::fingerprint_columns;
-use super::layout::{ColumnGroups, Layout};
+use super::layout::Layout;
+use super::role::ColumnGroups;
 use super::rows::RowBuilder;
 use super::stored::StoredVersions;
 use super::version::{RowRef, Version};
@@ -100,10 +101,13 @@ impl<'a> Diff<'a> {
     }
 
     fn changed_columns(&self, row: u32, version: &Version) -> ColumnGroups {
+        let has_same_start = self.stored.valid_from(row) == version.valid_from
+            && self.stored.number(row).is_none_or(|number| number == version.number)
+            && self.stored.is_deleted(row) == version.is_deleted;
         ColumnGroups::NONE
             .with(ColumnGroups::TRACKED, self.stored.hash(row) != version.hash)
             .with(ColumnGroups::ID, self.stored.id(row) != version.id)
-            .with(ColumnGroups::START, self.stored.valid_from(row) != version.valid_from)
+            .with(ColumnGroups::START, !has_same_start)
             .with(ColumnGroups::END, self.stored.valid_to(row) != version.valid_to)
     }
 

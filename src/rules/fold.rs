@@ -2,13 +2,19 @@
 //!
 //! It takes the key's timeline an instant at a time. The last state at an instant begins a life, opens
 //! a version or extends the current one, and a delete ends the life. All types are folded as Type 2,
-//! and Types 1 and 3 then keep only the current version.
+//! and Types 1 and 3 then keep only the current version. With `deleted`, the time between lives is a version too.
 
 use super::compare::StateComparer;
+use super::first_valid_from::FirstStarts;
 use super::groups::{KeyGroup, KeyGroups};
-use super::layout::Layout;
+use super::input::MergeInput;
 use super::timeline::Step;
 use super::version::{Previous, RowRef, Version};
+use crate::error::Result;
+
+/// A truncate or a lapse has no change id of its own for each key. The flagged row that it adds takes this plus
+/// the id of the version that it ends, which is above every change id and still exact as a double.
+pub const FIRST_IMPLIED_ID: i64 = 1 << 52;
 
 /// What came of one change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,6 +35,8 @@ pub enum Outcome {
     Superseded,
     /// `apply_when` was not true for it.
     HeldBack,
+    /// Its time has not come.
+    Pending,
 }
 
 /// Folds one key after another, reusing its buffers.
@@ -36,26 +44,32 @@ pub struct Fold<'a> {
     groups: &'a KeyGroups,
     comparer: &'a StateComparer,
     keeps_history: bool,
+    keeps_deleted: bool,
+    horizon: i64,
     versions: Vec<Version>,
     outcomes: Vec<Outcome>,
     previous: Vec<Previous>,
     /// Set while the key is alive.
     life: Option<Life>,
+    /// In Types 1 and 3, the row's id: the lowest among the changes since the key last had no row.
+    lowest_id: i64,
 }
 
 struct Life {
     /// An index into [`Fold::versions`].
     first_version: usize,
-    /// The lowest id of the life's changes, which in Types 1 and 3 is the row's.
-    lowest_id: i64,
 }
 
 impl<'a> Fold<'a> {
-    pub fn new(layout: &Layout, groups: &'a KeyGroups, comparer: &'a StateComparer) -> Self {
+    pub fn new(input: &MergeInput, groups: &'a KeyGroups, comparer: &'a StateComparer) -> Self {
+        let layout = input.layout;
         Self {
             groups,
             comparer,
             keeps_history: layout.keeps_history,
+            keeps_deleted: layout.added.deleted.is_some(),
+            horizon: input.horizons.new,
+            lowest_id: i64::MAX,
             versions: Vec::new(),
             outcomes: Vec::new(),
             previous: Vec::new(),
@@ -82,29 +96,52 @@ impl<'a> Fold<'a> {
         let groups = self.groups;
         self.versions.clear();
         self.outcomes.clear();
+        self.lowest_id = i64::MAX;
         for &row in groups.resumed_rows(key) {
             self.resume(row);
         }
         for instant in groups.steps(key).chunk_by(|a, b| a.time == b.time) {
-            self.apply_instant(instant);
+            if instant[0].time > self.horizon {
+                self.outcomes.extend(std::iter::repeat_n(Outcome::Pending, instant.len()));
+            } else {
+                self.apply_instant(instant);
+            }
         }
-        let open_life = self.take_life();
+        self.take_life();
         if !self.keeps_history {
-            self.keep_only_current_version(open_life);
+            self.keep_only_current_version();
         }
     }
 
-    /// Takes up a stored version of the open life. The current one comes last.
+    /// Moves the start of the key's first version back, if this fold made it. Returns whether it did.
+    pub fn backdate(&mut self, starts: &FirstStarts) -> Result<bool> {
+        if let Some(first) = self.versions.first_mut()
+            && first.number == 1
+            && let RowRef::State(row) = first.life_first
+            && let Some(start) = starts.of_state(row as usize)?
+            && start < first.valid_from
+        {
+            first.valid_from = start;
+            return Ok(true);
+        }
+        Ok(false)
+    }
+
+    /// Takes up a stored version of the open life, or the row of a deleted key. The current one comes last.
     fn resume(&mut self, row: u32) {
         let stored = &self.groups.stored;
         self.versions.push(Version { previous_start: self.previous.len(), ..stored.version(row) });
         self.previous.extend(stored.previous(row));
-        self.life = Some(Life { first_version: 0, lowest_id: stored.id(row) });
+        self.lowest_id = stored.id(row);
+        if !stored.is_deleted(row) {
+            self.life = Some(Life { first_version: 0 });
+        }
     }
 
     /// Of the steps at one instant, only the last that is not held back counts.
     fn apply_instant(&mut self, steps: &[Step]) {
         let comparer = self.comparer;
+        let groups = self.groups;
         let last = steps.iter().rfind(|step| !comparer.is_held_back(step));
         let first_outcome = self.outcomes.len();
 
@@ -115,11 +152,13 @@ impl<'a> Fold<'a> {
             let is_held_back = comparer.is_held_back(step);
             let has_last_result =
                 !is_held_back && last.is_some_and(|last| comparer.have_same_result(last, step));
-            if has_last_result && credited.is_none_or(|credited| step.id < steps[credited].id) {
+            if has_last_result
+                && credited.is_none_or(|credited| groups.id_of(step) < groups.id_of(&steps[credited]))
+            {
                 credited = Some(index);
             }
             if !is_held_back && !step.deletes {
-                lowest_id = lowest_id.min(step.id);
+                lowest_id = lowest_id.min(groups.id_of(step));
             }
             self.outcomes.push(if index > 0 && comparer.repeats(&steps[index - 1], step) {
                 Outcome::Repeat
@@ -136,8 +175,9 @@ impl<'a> Fold<'a> {
             && let Some(credited) = credited
         {
             self.outcomes[first_outcome + credited] = match last.state() {
-                Some(row) => self.apply_state(self.version_of(row, steps[credited].id, last.time), lowest_id),
-                None => self.apply_delete(last.time),
+                Some(row) => self
+                    .apply_state(self.version_of(row, groups.id_of(&steps[credited]), last.time), lowest_id),
+                None => self.apply_delete(&steps[credited]),
             };
         }
     }
@@ -154,19 +194,24 @@ impl<'a> Fold<'a> {
             life_first: state,
             life_last: state,
             previous_start: self.previous.len(),
+            number: self.versions.last().map_or(1, |last| last.number + 1),
+            is_deleted: false,
         }
     }
 
     /// `lowest_id` is that of all the states at the instant, superseded ones included.
     fn apply_state(&mut self, next: Version, lowest_id: i64) -> Outcome {
         let previous_columns = self.comparer.previous.len();
-        let Some(life) = &mut self.life else {
-            self.life = Some(Life { first_version: self.versions.len(), lowest_id });
+        self.lowest_id = self.lowest_id.min(lowest_id);
+        if self.life.is_none() {
+            if let Some(deleted) = self.versions.last_mut().filter(|last| last.is_deleted) {
+                deleted.valid_to = Some(next.valid_from);
+            }
+            self.life = Some(Life { first_version: self.versions.len() });
             self.versions.push(next);
             self.previous.extend(std::iter::repeat_n(Previous::NEVER_CHANGED, previous_columns));
             return Outcome::Began;
-        };
-        life.lowest_id = life.lowest_id.min(lowest_id);
+        }
 
         let current = self.versions.len() - 1;
         let before = self.versions[current];
@@ -194,15 +239,31 @@ impl<'a> Fold<'a> {
         }
     }
 
-    fn apply_delete(&mut self, time: i64) -> Outcome {
-        if self.take_life().is_some()
-            && let Some(current) = self.versions.last_mut()
-        {
-            current.valid_to = Some(time);
-            Outcome::Closed
-        } else {
-            Outcome::Noise
+    fn apply_delete(&mut self, delete: &Step) -> Outcome {
+        let was_alive = self.take_life().is_some();
+        let Some(current) = self.versions.last_mut() else { return Outcome::Noise };
+        if !was_alive {
+            if current.is_deleted && current.id < FIRST_IMPLIED_ID && delete.row.is_some() {
+                current.id = current.id.min(self.groups.id_of(delete));
+            }
+            return Outcome::Noise;
         }
+        let ended = *current;
+        current.valid_to = Some(delete.time);
+        if self.keeps_deleted {
+            let id =
+                if delete.row.is_some() { self.groups.id_of(delete) } else { FIRST_IMPLIED_ID + ended.id };
+            self.versions.push(Version {
+                id,
+                valid_from: delete.time,
+                number: ended.number + 1,
+                is_deleted: true,
+                ..ended
+            });
+        } else {
+            self.lowest_id = i64::MAX;
+        }
+        Outcome::Closed
     }
 
     /// Takes the open life, now that its last state is known, and gives that state to its versions.
@@ -215,13 +276,11 @@ impl<'a> Fold<'a> {
         Some(life)
     }
 
-    fn keep_only_current_version(&mut self, open_life: Option<Life>) {
-        let current = self.versions.pop();
+    fn keep_only_current_version(&mut self) {
+        let current = self.versions.pop().filter(|last| last.valid_to.is_none());
         self.versions.clear();
-        if let Some(life) = open_life
-            && let Some(current) = current
-        {
-            self.versions.push(Version { id: life.lowest_id, ..current });
+        if let Some(current) = current {
+            self.versions.push(Version { id: self.lowest_id, ..current });
         }
     }
 }

@@ -5,14 +5,16 @@
 
 use std::ops::Range;
 
-use arrow::array::{Array, BinaryArray};
+use arrow::array::{Array, BinaryArray, Int64Array};
 
 use super::input::{MergeInput, ReplayedKeys};
+use super::lapses::add_lapses;
 use super::order::ChangeOrder;
 use super::stored::StoredVersions;
 use super::timeline::{Step, Timeline};
 use crate::error::Result;
-use crate::model::change::ChangeColumns;
+use crate::model::arrays::{integers, value_at};
+use crate::model::change::{ChangeColumns, END, KEPT_ID};
 use crate::model::order::is_keyless;
 use crate::model::sorted::{compare, rows_of_key, seek};
 
@@ -38,6 +40,8 @@ impl KeyGroup {
 pub struct KeyGroups {
     pub changes: ChangeColumns,
     pub stored: StoredVersions,
+    /// With `keep_ids`.
+    kept_ids: Option<Int64Array>,
     groups: Vec<KeyGroup>,
     steps: Vec<Step>,
     /// By key and then by time.
@@ -47,8 +51,12 @@ pub struct KeyGroups {
 impl KeyGroups {
     pub fn new(input: &MergeInput) -> Result<Self> {
         let changes = ChangeColumns::of(&input.changes.batch)?;
-        let stored = StoredVersions::of(input.layout, &input.stored.batch)?;
+        let stored = StoredVersions::of(input.layout, &input.stored.batch, input.stored_names)?;
         let order = ChangeOrder::of(&input.changes.batch)?;
+        let optional =
+            |name| input.changes.batch.column_by_name(name).map(|array| integers(array)).transpose();
+        let ends = optional(END)?;
+        let kept_ids = optional(KEPT_ID)?.filter(|ids| ids.null_count() < ids.len());
         let mut timeline = Timeline::new(&order, &changes);
         let mut groups = Vec::with_capacity(changes.len());
         let mut steps = Vec::with_capacity(changes.len());
@@ -79,8 +87,12 @@ impl KeyGroups {
 
             let first_step = steps.len();
             let truncates = if is_replayed { input.truncates } else { input.new_truncates };
-            let is_alive = !is_replayed && !stored_range.is_empty();
+            let is_alive = !is_replayed
+                && stored_rows[stored_range.clone()].last().is_some_and(|&row| !stored.is_deleted(row));
             timeline.lay_out_from(is_alive, change_range.clone(), truncates, &mut steps);
+            if let Some(ends) = &ends {
+                add_lapses(&mut steps, first_step, ends);
+            }
             groups.push(KeyGroup {
                 changes: narrow(change_range),
                 stored_rows: narrow(stored_range),
@@ -88,7 +100,7 @@ impl KeyGroups {
                 is_replayed,
             });
         }
-        Ok(Self { changes, stored, groups, steps, stored_rows })
+        Ok(Self { changes, stored, kept_ids, groups, steps, stored_rows })
     }
 
     /// In key order.
@@ -98,6 +110,12 @@ impl KeyGroups {
 
     pub fn steps(&self, key: &KeyGroup) -> &[Step] {
         &self.steps[widen(&key.steps)]
+    }
+
+    /// The id that a version gets from this step: its change's, unless a history's own ids are kept.
+    pub fn id_of(&self, step: &Step) -> i64 {
+        let kept = self.kept_ids.as_ref().and_then(|ids| value_at(ids, step.row? as usize));
+        kept.unwrap_or(step.id)
     }
 
     /// The stored rows that the key's versions are to replace, in order of time.

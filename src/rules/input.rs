@@ -4,11 +4,17 @@
 //! earlier ones, it *continues* from its stored rows, and only the new changes are needed. Otherwise
 //! it is *replayed* from nothing, with every change that it ever had. The caller decides which.
 
-use arrow::array::BinaryArray;
+use std::ops::RangeInclusive;
 
+use arrow::array::{BinaryArray, RecordBatch};
+use arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Serialize};
+
+use super::added_columns::AddedColumns;
 use super::layout::Layout;
 use super::states::{OldKeys, UnsentValues};
 use super::timeline::Truncates;
+use crate::error::Result;
 use crate::model::sorted::{KeyRange, SortedBatch};
 
 /// All that the rules need for one range of keys.
@@ -19,6 +25,8 @@ pub struct MergeInput<'a> {
     pub unsent: &'a UnsentValues,
     /// The rows of the keys that changed, with the columns of [`Layout::stored_columns`].
     pub stored: &'a SortedBatch,
+    /// What `stored` calls them. In a rebuild, the layout may have other names.
+    pub stored_names: &'a AddedColumns,
     pub replayed: ReplayedKeys<'a>,
     /// The old keys of key changes. `changes` has all the changes of these too.
     pub old_keys: &'a OldKeys,
@@ -28,6 +36,29 @@ pub struct MergeInput<'a> {
     pub new_truncates: &'a Truncates,
     /// The last change id that `stored` reflects.
     pub last_change_id: i64,
+    pub horizons: Horizons,
+}
+
+/// What takes effect after a horizon is pending.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Horizons {
+    /// That of the stored rows.
+    pub old: i64,
+    pub new: i64,
+}
+
+impl Horizons {
+    pub fn unmoved(horizon: i64) -> Self {
+        Self { old: horizon, new: horizon }
+    }
+
+    /// The times whose changes come into the rows, or go out of them.
+    pub fn between(self) -> RangeInclusive<i64> {
+        match self.old.min(self.new).checked_add(1) {
+            Some(start) => start..=self.old.max(self.new),
+            None => RangeInclusive::new(1, 0),
+        }
+    }
 }
 
 /// The keys that come with every change they ever had.
@@ -46,4 +77,10 @@ pub struct MergeScope<'a> {
     pub replaces: bool,
     /// The latest time that the stored rows reflect. Fact tables may hold ids for the time up to it.
     pub merged_until: Option<i64>,
+    /// `None` if the input's stored rows have all their columns, or there are none.
+    pub read_stored: Option<&'a ReadStored<'a>>,
 }
+
+/// Reads more columns of some of the input's stored rows. Only the row that
+/// `deleted` adds needs this, so the many other rows are never decoded.
+pub type ReadStored<'a> = dyn Fn(&[u32], &SchemaRef) -> Result<RecordBatch> + 'a;

@@ -6,89 +6,26 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use serde::{Deserialize, Serialize};
+use chrono_tz::Tz;
 
-use super::added_columns::{AddedColumns, SCD_ID, VALID_FROM, VALID_TO};
+use super::added_columns::AddedColumns;
 use super::column_options::ColumnOptions;
+use super::derive::DerivedColumns;
+use super::first_valid_from::FirstValidFrom;
 use super::options::{DimensionType, Rules};
 use super::order::ChangeOrder;
 use super::own_times::OwnTimes;
+use super::role::Role;
 use crate::error::{Error, Result};
-use crate::model::arrays::{field, find_column, same_name};
+use crate::model::arrays::{column_names, field, find_column, same_name};
 use crate::model::change::{self, ChangeColumns, source_fields};
 use crate::model::expression::Expression;
+use crate::model::names::check_columns;
+use crate::model::types::type_name;
 
 /// The fingerprint of the tracked columns.
 pub const HASH: &str = "_scd_hash";
 pub const UNKNOWN_MEMBER_ID: i64 = -1;
-
-/// What a column of a dimension holds. The first five are source columns, as `docs/rules.md` describes them.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Role {
-    Key,
-    Tracked,
-    Untracked,
-    Overwrite,
-    Fixed,
-    /// The life's latest value of the named column.
-    Current(String),
-    /// The value before the latest change of the column at this index of [`Layout::previous`].
-    Previous(usize),
-    /// The time of that change.
-    ChangedAt(usize),
-    Id,
-    ValidFrom,
-    ValidTo,
-    IsCurrent,
-    Hash,
-}
-
-impl Role {
-    /// Whether it is a source column, under the same name.
-    pub fn is_source(&self) -> bool {
-        matches!(self, Self::Key | Self::Tracked | Self::Untracked | Self::Overwrite | Self::Fixed)
-    }
-
-    /// The group that the column is in. A key never changes, and is in none.
-    pub fn group(&self) -> ColumnGroups {
-        match self {
-            Self::Key => ColumnGroups::NONE,
-            Self::Tracked | Self::Hash => ColumnGroups::TRACKED,
-            Self::Id => ColumnGroups::ID,
-            Self::ValidFrom => ColumnGroups::START,
-            Self::ValidTo | Self::IsCurrent => ColumnGroups::END,
-            Self::Untracked
-            | Self::Overwrite
-            | Self::Fixed
-            | Self::Current(_)
-            | Self::Previous(_)
-            | Self::ChangedAt(_) => ColumnGroups::MUTABLE,
-        }
-    }
-}
-
-/// A set of column groups. An edit names those that it changes, and the rest are left as stored.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct ColumnGroups(u8);
-
-impl ColumnGroups {
-    pub const NONE: Self = Self(0);
-    pub const TRACKED: Self = Self(1);
-    pub const ID: Self = Self(2);
-    pub const START: Self = Self(4);
-    pub const END: Self = Self(8);
-    /// The columns that can change within a version.
-    pub const MUTABLE: Self = Self(16);
-
-    /// Adds `other` if it is `wanted`.
-    pub fn with(self, other: Self, wanted: bool) -> Self {
-        if wanted { Self(self.0 | other.0) } else { self }
-    }
-
-    pub fn has(self, other: Self) -> bool {
-        self.0 & other.0 != 0
-    }
-}
 
 /// What [`Rules`] come to for the columns that a journal has.
 #[derive(Debug)]
@@ -103,6 +40,10 @@ pub struct Layout {
     /// The source columns that have a `previous_` column.
     pub previous: Vec<String>,
     pub apply_when: Option<Expression>,
+    pub derived: DerivedColumns,
+    pub first_valid_from: Option<FirstValidFrom>,
+    /// Of the times that name no zone.
+    pub timezone: Tz,
     /// The journal columns that the rules read.
     pub input: SchemaRef,
     /// The journal's source columns, in the order in which they first came.
@@ -112,12 +53,18 @@ pub struct Layout {
 impl Layout {
     pub fn new(rules: &Rules, key: &[String], journal: &Schema) -> Result<Self> {
         let source_columns: Vec<_> = source_fields(journal).map(|field| field.name().clone()).collect();
-        let options = ColumnOptions::new(rules, key, &source_columns)?;
+        let derived = DerivedColumns::parse(&rules.derive)?;
+        let state = derived.schema(journal, key)?;
+        let state_columns = column_names(&state);
+        let options = ColumnOptions::new(rules, key, &state_columns)?;
         let time_type = journal.field_with_name(change::TIME)?.data_type();
         let keeps_history = rules.kind == DimensionType::Two;
         let added = rules.added_columns();
         if let Some(open_end) = added.open_end {
             open_end.check_axis("open_end", time_type)?;
+        }
+        if let Some(first_valid_from) = &rules.first_valid_from {
+            first_valid_from.check(&state, time_type)?;
         }
 
         let mut columns = SchemaBuilder::default();
@@ -125,24 +72,26 @@ impl Layout {
         for name in key {
             columns.add(journal.field_with_name(name)?.clone(), Role::Key);
         }
-        for source in source_fields(journal).filter(|source| !key.contains(source.name())) {
+        for source in state.fields().iter().filter(|source| !key.contains(source.name())) {
             columns.add_source_column(source, &options, time_type)?;
         }
-        columns.add(field(&added.valid_from, time_type.clone()), Role::ValidFrom);
-        if keeps_history {
-            columns.add(field(&added.valid_to, time_type.clone()), Role::ValidTo);
-            columns.add(field(&added.is_current, DataType::Boolean), Role::IsCurrent);
-        }
+        columns.add_validity_columns(&added, time_type);
         columns.add(field(HASH, DataType::Int64), Role::Hash);
         columns.refuse_name_clashes()?;
+        check_columns("unknown_member", rules.unknown_values.keys(), &columns.value_columns(&added))?;
 
         let apply_when =
             rules.apply_when.as_ref().map(|text| Expression::parse("apply_when", text)).transpose()?;
         if let Some(condition) = &apply_when {
-            condition.check_columns(&source_columns)?;
+            condition.check_columns(&state_columns)?;
+        }
+        let mut read_by_options: Vec<_> = apply_when.iter().flat_map(Expression::columns).collect();
+        read_by_options.extend(derived.inputs());
+        if let Some(FirstValidFrom::Column(name)) = &rules.first_valid_from {
+            read_by_options.push(name);
         }
         Ok(Self {
-            input: input_schema(journal, &columns, apply_when.as_ref()),
+            input: input_schema(journal, &columns, &read_by_options),
             schema: Arc::new(Schema::new(columns.fields)),
             roles: columns.roles,
             key: key.to_vec(),
@@ -150,6 +99,9 @@ impl Layout {
             keeps_history,
             previous: columns.previous,
             apply_when,
+            derived,
+            first_valid_from: rules.first_valid_from.clone(),
+            timezone: rules.timezone.unwrap_or_default(),
             source_columns,
         })
     }
@@ -173,6 +125,24 @@ impl Layout {
         self.keeps_history && self.roles.iter().any(|role| matches!(role, Role::Overwrite | Role::Current(_)))
     }
 
+    /// Whether the rows may lack a key's last state, which is then only in the journal: one that was held
+    /// back, or the originals of what is derived.
+    pub fn hides_states(&self) -> bool {
+        self.apply_when.is_some() || !self.derived.is_empty()
+    }
+
+    /// The types of the journal's columns that `derive` reads. A wider one can change what it gives.
+    pub fn derived_from(&self) -> Vec<String> {
+        let inputs = self.derived.inputs().filter_map(|name| find_column(&self.input, name));
+        inputs.map(|index| type_name(self.input.field(index).data_type()).to_string()).collect()
+    }
+
+    /// Whether a key without a current row can continue only if it has never had one.
+    pub fn needs_ended_lives(&self) -> bool {
+        let numbers_versions = self.keeps_history && self.added.version.is_some();
+        self.added.deleted.is_none() && (numbers_versions || self.first_valid_from.is_some())
+    }
+
     /// The stored columns that merging reads, given the columns that the changes left `unsent`.
     pub fn stored_columns(&self, unsent: &[String]) -> SchemaRef {
         let mut fields = Vec::new();
@@ -191,14 +161,15 @@ impl Layout {
     }
 
     /// The columns of `table` that say which key had which id when. The table may have been built under
-    /// other rules, and a column that this layout has too takes its type from here.
-    pub fn identity_columns(&self, table: &Schema) -> SchemaRef {
-        let mut fields = Vec::new();
-        for name in self.key.iter().map(String::as_str).chain([SCD_ID, VALID_FROM, VALID_TO, HASH]) {
-            if let Some(index) = find_column(table, name) {
-                fields.push(self.schema.field_with_name(name).unwrap_or(table.field(index)).clone());
-            }
+    /// other rules, with other `added` columns. The key takes its types from here.
+    pub fn identity_columns(&self, table: &Schema, added: &AddedColumns) -> SchemaRef {
+        let mut fields: Vec<_> =
+            self.key.iter().filter_map(|name| self.schema.field_with_name(name).ok()).cloned().collect();
+        let mut names = vec![&*added.id, &added.valid_from, HASH];
+        if added.keeps_history {
+            names.push(&added.valid_to);
         }
+        fields.extend(names.into_iter().filter_map(|name| table.field_with_name(name).ok()).cloned());
         Arc::new(Schema::new(fields))
     }
 }
@@ -243,6 +214,26 @@ impl SchemaBuilder {
         Ok(())
     }
 
+    fn add_validity_columns(&mut self, added: &AddedColumns, time_type: &DataType) {
+        self.add(field(&added.valid_from, time_type.clone()), Role::ValidFrom);
+        if added.keeps_history {
+            self.add(field(&added.valid_to, time_type.clone()), Role::ValidTo);
+            self.add(field(&added.is_current, DataType::Boolean), Role::IsCurrent);
+        }
+        if let Some(name) = &added.version {
+            self.add(field(name, DataType::Int64), Role::Number);
+        }
+        if let Some(name) = &added.deleted {
+            self.add(field(name, DataType::Boolean), Role::IsDeleted);
+        }
+    }
+
+    /// The source columns and those that are named after one.
+    fn value_columns(&self, added: &AddedColumns) -> Vec<String> {
+        let names = self.fields.iter().map(|field| field.name().clone());
+        names.filter(|name| !added.contains(name) && name != HASH).collect()
+    }
+
     fn has_source_column(&self, name: &str) -> bool {
         self.fields.iter().zip(&self.roles).any(|(field, role)| role.is_source() && field.name() == name)
     }
@@ -262,16 +253,15 @@ impl SchemaBuilder {
     }
 }
 
-/// The journal's columns that the dimension stores or `apply_when` tests, and the metadata that the rules need.
-fn input_schema(journal: &Schema, dimension: &SchemaBuilder, apply_when: Option<&Expression>) -> SchemaRef {
-    let tested = apply_when.map_or(&[][..], Expression::columns);
+/// The journal's columns that the dimension stores or its options read, and the metadata that the rules need.
+fn input_schema(journal: &Schema, dimension: &SchemaBuilder, read_by_options: &[&String]) -> SchemaRef {
     let has_own_times = journal.field_with_name(change::OWN_TIME).is_ok();
     let is_read = |name: &str| {
-        name == change::KNOWN
+        [change::KNOWN, change::END, change::KEPT_ID].contains(&name)
             || (has_own_times && OwnTimes::COLUMNS.contains(&name))
             || ChangeOrder::COLUMNS.contains(&name)
             || ChangeColumns::COLUMNS.contains(&name)
-            || tested.iter().any(|tested| same_name(tested, name))
+            || read_by_options.iter().any(|read| same_name(read, name))
             || dimension.has_source_column(name)
     };
     let fields: Vec<_> = journal.fields().iter().filter(|field| is_read(field.name())).cloned().collect();

@@ -5,14 +5,17 @@ use arrow::array::RecordBatch;
 use super::compare::StateComparer;
 use super::counts::Counts;
 use super::diff::{Diff, Edit};
+use super::first_valid_from::FirstStarts;
 use super::fold::Fold;
 use super::groups::{KeyGroup, KeyGroups};
 use super::input::{MergeInput, MergeScope};
+use super::layout::Layout;
 use super::moves::IdChanges;
 use super::outcomes::explain_last_to_first;
 use super::rows::RowBuilder;
-use super::states::states_of;
-use crate::error::Result;
+use super::states::{states_of, with_derived};
+use super::version::Version;
+use crate::error::{Error, Result};
 
 pub struct MergeOutput {
     pub edits: Vec<Edit>,
@@ -26,9 +29,10 @@ pub struct MergeOutput {
 pub fn merge(input: &MergeInput, scope: &MergeScope) -> Result<MergeOutput> {
     let layout = input.layout;
     let groups = KeyGroups::new(input)?;
-    let states = states_of(input, &groups)?;
+    let states = with_derived(layout, &groups.changes, states_of(input, &groups)?)?;
+    let first_starts = FirstStarts::of(layout, &states)?;
     let comparer = StateComparer::new(input, &groups.changes, &states)?;
-    let mut fold = Fold::new(layout, &groups, &comparer);
+    let mut fold = Fold::new(input, &groups, &comparer);
     let mut diff = Diff::new(layout, &groups.stored, groups.all().len());
     let mut id_changes = IdChanges::new(layout, &groups);
     let mut counts = Counts::default();
@@ -38,14 +42,22 @@ pub fn merge(input: &MergeInput, scope: &MergeScope) -> Result<MergeOutput> {
             continue;
         }
         fold.run(key);
+        let mut may_alter_past = key.is_replayed();
+        if let Some(starts) = &first_starts {
+            may_alter_past |= fold.backdate(starts)?;
+        }
+        check_open_end(layout, fold.versions())?;
         let stored_rows = if scope.replaces { &[] } else { groups.stored_rows(key) };
         diff.compare(stored_rows, fold.versions());
 
-        let mut may_alter_past = key.is_replayed();
         for change in explain_last_to_first(groups.steps(key), fold.outcomes(), &groups.changes.loaded_at) {
             let is_new = change.id > input.last_change_id;
+            let has_fallen_due = change.effective > input.horizons.old;
+            if is_new || has_fallen_due {
+                counts.record_outcome(&change);
+            }
             if is_new {
-                counts.record(&change);
+                counts.record_arrival(&change);
                 may_alter_past |=
                     scope.merged_until.is_some_and(|merged_until| change.effective < merged_until);
             }
@@ -55,11 +67,31 @@ pub fn merge(input: &MergeInput, scope: &MergeScope) -> Result<MergeOutput> {
     }
 
     let stored = &input.stored.batch;
-    let builder = RowBuilder { layout, states: &states, stored, previous: fold.previous() };
+    let builder = RowBuilder {
+        layout,
+        states: &states,
+        stored,
+        previous: fold.previous(),
+        read_stored: scope.read_stored,
+    };
     let (edits, fresh) = diff.finish(&builder)?;
     let moves = id_changes.into_moves(&states, stored)?;
     counts.moves = moves.as_ref().map_or(0, |moves| moves.num_rows() as u64);
     Ok(MergeOutput { edits, fresh, moves, counts })
+}
+
+/// A version that reached `open_end` would pass for current, or end before it begins.
+fn check_open_end(layout: &Layout, versions: &[Version]) -> Result<()> {
+    if let Some(open_end) = layout.added.open_end
+        && let Some(last) = versions.last()
+        && last.valid_to.unwrap_or(last.valid_from) >= open_end.value()
+    {
+        return Err(Error::input(format!(
+            "a change takes effect at or after `open_end`, which is {open_end}"
+        ))
+        .with_hint("make `open_end` later than any change, and run `scd rebuild`"));
+    }
+    Ok(())
 }
 
 /// Whether the key is in the input only because a key change takes values from it.

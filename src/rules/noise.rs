@@ -5,15 +5,20 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Rules;
+use super::derive::DerivedColumns;
+use super::{FirstValidFrom, Rules};
 use crate::error::Result;
 use crate::model::expression::Expression;
 use crate::model::names::Names;
 
-/// The `noise` list, and the columns that are read all the same. It is part of the fingerprints that
-/// journals store, and so must serialize as this pair.
+/// The `noise` list, the columns that are read all the same, and the `columns` list if there is one. It is part
+/// of the fingerprints that journals store, and so must serialize as a pair without the last.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct NoiseColumns(Vec<String>, Vec<String>);
+pub struct NoiseColumns(
+    Vec<String>,
+    Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")] Option<Vec<String>>,
+);
 
 impl NoiseColumns {
     pub fn of(rules: &Rules) -> Result<Self> {
@@ -21,17 +26,27 @@ impl NoiseColumns {
         if let Some(condition) = &rules.apply_when {
             read.extend_from_slice(Expression::parse("apply_when", condition)?.columns());
         }
+        read.extend(DerivedColumns::parse(&rules.derive)?.inputs().cloned());
+        if let Some(FirstValidFrom::Column(name)) = &rules.first_valid_from {
+            read.push(name.clone());
+        }
         // A plain name in another list wins over a glob in `noise`.
         for names in [&rules.untracked, &rules.overwrite, &rules.fixed] {
             read.extend_from_slice(names);
         }
-        Ok(Self(rules.noise.to_vec(), read))
+        read.extend(rules.columns.iter().flat_map(|names| names.to_vec()));
+        let only = rules.columns.as_ref().map(|names| [&names[..], &rules.keep[..]].concat());
+        Ok(Self(rules.noise.to_vec(), read, only))
     }
 
     /// A test of whether a column is noise.
     pub fn matcher(&self) -> Result<impl Fn(&str) -> bool> {
         let noise = Names(self.0.clone()).patterns("noise")?;
         let read = Names(self.1.clone());
-        Ok(move |name: &str| noise.matches(name) && !read.has(name))
+        let only = self.2.clone().map(|names| Names(names).patterns("columns")).transpose()?;
+        Ok(move |name: &str| {
+            let is_left_out = noise.matches(name) || only.as_ref().is_some_and(|only| !only.matches(name));
+            is_left_out && !read.has(name)
+        })
     }
 }

@@ -2,11 +2,15 @@
 //!
 //! [`Layout`](super::Layout) works out what they mean for the columns that a feed really has.
 
+use std::collections::BTreeMap;
+
+use chrono_tz::Tz;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::added_columns::{AddedColumns, ColumnNames};
+use super::first_valid_from::FirstValidFrom;
 use super::fixed_time::FixedTime;
 use crate::model::names::Names;
 use crate::model::template::Template;
@@ -64,6 +68,22 @@ pub struct Rules {
     pub names: ColumnNames,
     #[serde(default, skip_serializing_if = "is_default")]
     pub open_end: Option<FixedTime>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub version: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deleted: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub first_valid_from: Option<FirstValidFrom>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub columns: Option<Names>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub derive: Vec<(String, Template)>,
+    /// The values of the unknown member, as text.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unknown_values: BTreeMap<String, String>,
+    /// The feed's, if an option reads times that may name no zone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub timezone: Option<Tz>,
 }
 
 /// An option that is not used is not stored, so that earlier versions can still read the table.
@@ -73,11 +93,28 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 impl Rules {
     pub fn added_columns(&self) -> AddedColumns {
+        let keeps_history = self.kind == DimensionType::Two;
         AddedColumns {
-            keeps_history: self.kind == DimensionType::Two,
-            open_end: self.open_end,
+            keeps_history,
+            open_end: self.open_end.filter(|_| keeps_history),
+            version: self.version.clone(),
+            deleted: self.deleted.clone(),
             ..AddedColumns::named(self.names.clone())
         }
+    }
+
+    /// Whether a key's rows can depend on its earlier lives, as their numbers do.
+    pub fn looks_across_lives(&self) -> bool {
+        self.version.is_some() || self.deleted.is_some() || self.first_valid_from.is_some()
+    }
+
+    pub fn unknown_value(&self, column: &str) -> Option<&String> {
+        self.unknown_values.get(&column.to_lowercase())
+    }
+
+    /// The SQL expressions, each of which may read variables.
+    pub fn expressions(&self) -> impl Iterator<Item = &Template> {
+        self.apply_when.iter().chain(self.derive.iter().map(|(_, expression)| expression))
     }
 
     /// Each option that differs, as `name: old -> new`.

@@ -8,13 +8,13 @@ use super::compare::StateComparer;
 use super::fold::{Fold, Outcome};
 use super::groups::{KeyGroup, KeyGroups};
 use super::input::MergeInput;
-use super::states::states_of;
+use super::states::{states_of, with_derived};
 use super::timeline::Step;
 use crate::error::Result;
 
 /// One change of a key, and what came of it.
 pub struct ExplainedChange {
-    /// The change's row; none for a truncate.
+    /// The change's row; none for a truncate or a lapse.
     pub row: Option<u32>,
     pub id: i64,
     /// The time at which it took effect.
@@ -28,13 +28,14 @@ pub struct ExplainedChange {
 pub fn explain(input: &MergeInput, key: &[u8]) -> Result<(Vec<ExplainedChange>, RecordBatch)> {
     let groups = KeyGroups::new(input)?;
     let states = states_of(input, &groups)?;
-    let comparer = StateComparer::new(input, &groups.changes, &states)?;
+    let derived_states = with_derived(input.layout, &groups.changes, states.clone())?;
+    let comparer = StateComparer::new(input, &groups.changes, &derived_states)?;
     let has_key = |group: &&KeyGroup| {
         group.first_change().is_some_and(|row| input.changes.keys.value(row as usize) == key)
     };
     let Some(group) = groups.all().iter().find(has_key) else { return Ok((Vec::new(), states)) };
 
-    let mut fold = Fold::new(input.layout, &groups, &comparer);
+    let mut fold = Fold::new(input, &groups, &comparer);
     fold.run(group);
     let mut changes: Vec<_> =
         explain_last_to_first(groups.steps(group), fold.outcomes(), &groups.changes.loaded_at).collect();
@@ -51,7 +52,10 @@ pub fn explain_last_to_first(
     let mut earliest_load = i64::MAX;
     steps.iter().zip(outcomes).rev().map(move |(step, &outcome)| {
         let mut late = false;
-        if let Some(row) = step.row {
+        // A change is not late for coming before one that was entered ahead of its time.
+        if let Some(row) = step.row
+            && outcome != Outcome::Pending
+        {
             let load = loaded_at.value(row as usize);
             late = load > earliest_load && outcome != Outcome::Repeat;
             earliest_load = earliest_load.min(load);

@@ -7,10 +7,12 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, UInt32Array, new_null_array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
-use arrow::compute::interleave;
-use arrow::datatypes::Field;
+use arrow::compute::{interleave, take_record_batch};
+use arrow::datatypes::{Field, Schema};
 
-use super::layout::{Layout, Role};
+use super::input::ReadStored;
+use super::layout::Layout;
+use super::role::Role;
 use super::version::{Previous, RowRef, Version};
 use crate::error::Result;
 use crate::model::arrays::{column, from_integers};
@@ -22,24 +24,70 @@ pub struct RowBuilder<'a> {
     pub stored: &'a RecordBatch,
     /// What [`Version::previous_start`] points into.
     pub previous: &'a [Previous],
+    pub read_stored: Option<&'a ReadStored<'a>>,
+}
+
+/// Stored rows whose tracked values go into new rows, as when a delete adds a flagged row.
+struct CopiedRows {
+    rows: RecordBatch,
+    /// For each new row, where its values are. The states are numbered first, and these `rows` after them.
+    indices: UInt32Array,
 }
 
 impl RowBuilder<'_> {
-    /// One row for each version. Its key and tracked columns are those of the state in `tracked_values`,
+    /// One row for each version. Its key and tracked columns are those of the row in `tracked_values`,
     /// which is [`RowRef::Null`] where the stored ones stay.
     pub fn build(&self, versions: &[Version], tracked_values: &[RowRef]) -> Result<RecordBatch> {
         let indices = state_indices(tracked_values, self.states.num_rows());
+        let copied = self.copied_rows(tracked_values)?;
         let mut columns = Vec::with_capacity(self.layout.roles.len());
         for (field, role) in self.layout.columns() {
             columns.push(match role {
                 Role::Key | Role::Tracked => {
                     let values = column(self.states, field.name())?;
-                    gather(std::slice::from_ref(values), indices.as_ref())?
+                    match &copied {
+                        None => gather(std::slice::from_ref(values), indices.as_ref())?,
+                        Some(copied) => gather(
+                            &[values.clone(), column(&copied.rows, field.name())?.clone()],
+                            Some(&copied.indices),
+                        )?,
+                    }
                 }
                 _ => self.column(field, role, versions)?,
             });
         }
         Ok(RecordBatch::try_new(self.layout.schema.clone(), columns)?)
+    }
+
+    /// Fetches the stored rows among `tracked_values`, if there are any.
+    fn copied_rows(&self, tracked_values: &[RowRef]) -> Result<Option<CopiedRows>> {
+        let mut stored_rows = Vec::new();
+        for row in tracked_values {
+            if let RowRef::Stored(row) = row {
+                stored_rows.push(*row);
+            }
+        }
+        if stored_rows.is_empty() {
+            return Ok(None);
+        }
+        let rows = match self.read_stored {
+            Some(read) => {
+                let columns =
+                    self.layout.columns().filter(|(_, role)| matches!(role, Role::Key | Role::Tracked));
+                read(
+                    &stored_rows,
+                    &Arc::new(Schema::new(columns.map(|(field, _)| field.clone()).collect::<Vec<_>>())),
+                )?
+            }
+            None => take_record_batch(self.stored, &UInt32Array::from(stored_rows))?,
+        };
+        let mut copies = self.states.num_rows() as u32..;
+        let indices = tracked_values.iter().map(|row| match row {
+            RowRef::State(row) => Some(*row),
+            RowRef::Stored(_) => copies.next(),
+            RowRef::Null | RowRef::StoredPrevious(_) => None,
+        });
+        Ok(Some(CopiedRows { rows, indices: indices.collect() }))
     }
 
     pub fn column(&self, field: &Field, role: &Role, versions: &[Version]) -> Result<ArrayRef> {
@@ -69,6 +117,15 @@ impl RowBuilder<'_> {
             Role::ValidTo => {
                 let ends = versions.iter().map(|version| version.valid_to).collect();
                 numbers(self.layout.added.with_open_end(ends))
+            }
+            Role::Number if !self.layout.keeps_history => numbers(Int64Array::from_value(1, versions.len())),
+            Role::Number => {
+                numbers(Int64Array::from_iter_values(versions.iter().map(|version| version.number.into())))
+            }
+            Role::IsDeleted => {
+                let is_deleted =
+                    BooleanBuffer::collect_bool(versions.len(), |index| versions[index].is_deleted);
+                Ok(Arc::new(BooleanArray::new(is_deleted, None)))
             }
             Role::Hash => {
                 numbers(Int64Array::from_iter_values(versions.iter().map(|version| version.hash as i64)))

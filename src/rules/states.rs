@@ -133,11 +133,23 @@ pub fn states_of(input: &MergeInput, groups: &KeyGroups) -> Result<RecordBatch> 
     Ok(RecordBatch::try_new(changes.schema(), columns)?)
 }
 
+/// The `states` with the columns of the dimension's `derive`.
+pub fn with_derived(layout: &Layout, changes: &ChangeColumns, states: RecordBatch) -> Result<RecordBatch> {
+    if layout.derived.is_empty() {
+        return Ok(states);
+    }
+    let has_values = BooleanBuffer::collect_bool(changes.len(), |row| changes.op(row).has_values());
+    layout.derived.apply_where(states, &has_values.into())
+}
+
 /// For each change, the state of its key just before it.
 fn states_before(groups: &KeyGroups) -> Vec<RowRef> {
     let mut before = vec![RowRef::Null; groups.changes.len()];
     for key in groups.all() {
-        let mut state = groups.resumed_rows(key).last().map_or(RowRef::Null, |&row| RowRef::Stored(row));
+        let mut state = match groups.resumed_rows(key).last() {
+            Some(&row) if !groups.stored.is_deleted(row) => RowRef::Stored(row),
+            _ => RowRef::Null,
+        };
         for step in groups.steps(key) {
             if let Some(row) = step.row {
                 before[row as usize] = state;

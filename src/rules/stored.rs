@@ -1,9 +1,10 @@
 //! Reads a dimension's stored rows as versions, for the fold to continue from and the diff to compare with.
 
-use arrow::array::{Int64Array, RecordBatch};
+use arrow::array::{BooleanArray, Int64Array, RecordBatch};
 
-use super::added_columns::{SCD_ID, VALID_FROM, VALID_TO};
-use super::layout::{HASH, Layout, Role};
+use super::added_columns::AddedColumns;
+use super::layout::{HASH, Layout};
+use super::role::Role;
 use super::version::{Previous, RowRef, Version};
 use crate::error::Result;
 use crate::model::arrays::{column, integers, value_at};
@@ -15,12 +16,21 @@ pub struct StoredVersions {
     /// Only Type 2 has it.
     valid_to: Option<Int64Array>,
     hashes: Int64Array,
+    /// With the option `version`, in Type 2.
+    numbers: Option<Int64Array>,
+    /// With the option `deleted`.
+    deleted: Option<BooleanArray>,
     /// One for each `previous` column.
     changed_at: Vec<Int64Array>,
 }
 
 impl StoredVersions {
-    pub fn of(layout: &Layout, batch: &RecordBatch) -> Result<Self> {
+    pub fn of(layout: &Layout, batch: &RecordBatch, added: &AddedColumns) -> Result<Self> {
+        let numbers = added
+            .version
+            .as_ref()
+            .filter(|_| added.keeps_history)
+            .and_then(|name| batch.column_by_name(name));
         let mut changed_at = Vec::new();
         for name in layout.names_where(|role| matches!(role, Role::ChangedAt(_))) {
             if let Some(times) = batch.column_by_name(name) {
@@ -28,9 +38,11 @@ impl StoredVersions {
             }
         }
         Ok(Self {
-            ids: integers(column(batch, SCD_ID)?)?,
-            valid_from: integers(column(batch, VALID_FROM)?)?,
-            valid_to: batch.column_by_name(VALID_TO).map(|times| integers(times)).transpose()?,
+            ids: added.ids(batch)?,
+            valid_from: added.starts(batch)?,
+            valid_to: added.ends(batch)?,
+            numbers: numbers.map(|numbers| integers(numbers)).transpose()?,
+            deleted: added.deleted_flags(batch).cloned(),
             hashes: integers(column(batch, HASH)?)?,
             changed_at,
         })
@@ -57,6 +69,15 @@ impl StoredVersions {
         self.hashes.value(row as usize) as u64
     }
 
+    /// `None` if the rows are not numbered.
+    pub fn number(&self, row: u32) -> Option<u32> {
+        Some(self.numbers.as_ref()?.value(row as usize) as u32)
+    }
+
+    pub fn is_deleted(&self, row: u32) -> bool {
+        self.deleted.as_ref().is_some_and(|deleted| deleted.value(row as usize))
+    }
+
     pub fn version(&self, row: u32) -> Version {
         Version {
             id: self.id(row),
@@ -67,6 +88,8 @@ impl StoredVersions {
             life_first: RowRef::Stored(row),
             life_last: RowRef::Stored(row),
             previous_start: 0,
+            number: self.number(row).unwrap_or(1),
+            is_deleted: self.is_deleted(row),
         }
     }
 
@@ -79,12 +102,14 @@ impl StoredVersions {
     }
 
     /// Of one key's `rows`, which are in order of time: those of the life that has not ended, latest first.
+    /// A deleted key's flagged row is like a life of its own.
     pub fn open_life(&self, rows: &[u32]) -> impl Iterator<Item = u32> {
+        let is_deleted = rows.last().is_some_and(|&row| self.is_deleted(row));
         let mut next_start = None;
         rows.iter().rev().copied().take_while(move |&row| {
             let has_no_gap = self.valid_to(row) == next_start;
             next_start = Some(self.valid_from(row));
-            has_no_gap
+            has_no_gap && self.is_deleted(row) == is_deleted
         })
     }
 }

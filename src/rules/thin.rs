@@ -10,7 +10,7 @@ use super::compare::fingerprint_columns;
 use super::order::{ChangeOrder, OrderedChange};
 use crate::error::Result;
 use crate::model::arrays::{column, same_name};
-use crate::model::change::{ChangeColumns, KNOWN, Op, Truncate, UNSENT, source_fields};
+use crate::model::change::{ChangeColumns, END, KNOWN, Op, Truncate, UNSENT, source_fields};
 use crate::model::order::{counts_anew, latest_time};
 use crate::model::sorted::{SortedBatch, key_groups};
 
@@ -18,6 +18,7 @@ use crate::model::sorted::{SortedBatch, key_groups};
 pub fn value_fingerprints(changes: &RecordBatch, ignored: &[String]) -> Result<Vec<u64>> {
     let mut names: Vec<_> = source_fields(changes.schema_ref()).map(|field| field.name().as_str()).collect();
     names.retain(|name| !ignored.iter().any(|ignored| same_name(ignored, name)));
+    names.push(END);
     fingerprint_columns(changes, &names)
 }
 

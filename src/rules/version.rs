@@ -31,6 +31,10 @@ pub struct Version {
     pub life_last: RowRef,
     /// Where the version's entries start in [`Fold::previous`](super::fold::Fold::previous).
     pub previous_start: usize,
+    /// Its place among the key's versions, from 1.
+    pub number: u32,
+    /// Whether it stands for the time after a delete.
+    pub is_deleted: bool,
 }
 
 /// A column's value before its latest change, and the time of that change.

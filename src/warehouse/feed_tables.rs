@@ -84,7 +84,7 @@ impl<'a> FeedTables<'a> {
             dimension::hide_variables(dimension.table_mut(), &rules)?;
             // A rebuild does both of these on its way, and must work even if the files cannot be read.
             if intent == Intent::Continue {
-                dimension::purge(dimension.table_mut(), &changes)?;
+                dimension.purge(context, &changes)?;
                 dimension::migrate(dimension.table_mut())?;
                 dimension::check(dimension.table(), dimension.name(), &changes, dimension.rules())?;
             }

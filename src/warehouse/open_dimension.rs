@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 use super::pacing::DiskUse;
 use super::{CommandContext, FeedReport, Stage, WriteMode};
 use crate::config::Feed;
-use crate::dimension::{self, DimensionTable, PendingUpdate, UpdateMode, UpdateOptions};
+use crate::dimension::{
+    self, DimensionTable, Pending, PendingUpdate, Purged, UpdateMode, UpdateOptions, horizon_at,
+};
 use crate::error::Result;
 use crate::journal::JournalSnapshot;
 use crate::rules::{Counts, Rules};
@@ -70,13 +72,12 @@ impl OpenDimension {
         update: impl FnOnce(UpdateOptions) -> T,
     ) -> T {
         let on_progress = |done, total| (context.progress)(Stage::Merging, &self.name, done, total);
-        update(UpdateOptions {
-            mode,
-            budget: context.budget,
-            now: context.now(),
-            runner: context.shard_runner,
-            on_progress: &on_progress,
-        })
+        update(update_options(context, mode, &on_progress))
+    }
+
+    /// Applies the journal's erasures, if the table lacks any.
+    pub fn purge(&mut self, context: &CommandContext, changes: &JournalSnapshot) -> Result<Purged> {
+        dimension::purge(&mut self.table, changes, update_options(context, UpdateMode::CatchUp, &|_, _| ()))
     }
 
     /// Runs the rules over the `changes` that the table lacks, and writes its new files.
@@ -106,6 +107,7 @@ impl OpenDimension {
                 dimension::count_update(&self.table, changes, &self.rules, options)
             });
             report.dimensions[self.index].counts += counts?;
+            self.report_pending(Pending::among(changes, horizon_at(changes, context.now()))?, report);
             return Ok(());
         }
         let merged = self.merge(context, changes, mode);
@@ -114,11 +116,14 @@ impl OpenDimension {
 
     /// Commits a merge, and cleans up after it. The journal must have committed its changes.
     pub(super) fn commit(&mut self, merged: MergedDimension, report: &mut FeedReport) -> Result<()> {
+        self.report_pending(self.table.state().and_then(|state| state.pending), report);
         let Some(PendingUpdate { commit, counts, damage, suggests_vectors }) = merged.update? else {
             return Ok(());
         };
         let last_commit_bytes = commit.superseded_bytes();
+        let pending = commit.state.pending;
         self.table.commit(commit)?;
+        self.report_pending(pending, report);
         report.dimensions[self.index].counts += counts;
         for error in damage {
             report.warn(format!(
@@ -171,6 +176,10 @@ impl OpenDimension {
         Ok(())
     }
 
+    fn report_pending(&self, pending: Option<Pending>, report: &mut FeedReport) {
+        report.dimensions[self.index].pending = pending.map_or(0, |pending| pending.changes);
+    }
+
     /// Says why the dimension is behind, and until when.
     pub fn pause_warning(&self) -> String {
         let left =
@@ -181,5 +190,19 @@ impl OpenDimension {
             self.name,
             humantime::format_duration(Duration::from_secs(left.as_secs() + 1))
         )
+    }
+}
+
+fn update_options<'a>(
+    context: &CommandContext<'a>,
+    mode: UpdateMode,
+    on_progress: &'a (dyn Fn(u64, u64) + Sync),
+) -> UpdateOptions<'a> {
+    UpdateOptions {
+        mode,
+        budget: context.budget,
+        now: context.now(),
+        runner: context.shard_runner,
+        on_progress,
     }
 }

@@ -92,6 +92,8 @@ pub struct DimensionReport {
     pub name: String,
     /// What the changes did to it.
     pub counts: Counts,
+    /// The changes that wait in the journal for their time, those of earlier loads included.
+    pub pending: u64,
     /// The time spent on merging and committing.
     pub seconds: f64,
     /// Why it stayed as it was.

@@ -86,11 +86,14 @@ impl Normalizer<'_> {
                 columns.push((name.into(), array));
             }
         }
-        if let Some(old_ids) = self.old_ids {
-            columns.push((change::OLD_ID.into(), old_ids));
-        }
-        if let Some(own_times) = self.own_times {
-            columns.push((change::OWN_TIME.into(), own_times));
+        let optional = [
+            (change::OLD_ID, self.old_ids),
+            (change::KEPT_ID, self.kept_ids),
+            (change::OWN_TIME, self.own_times),
+            (change::END, self.lapse_times),
+        ];
+        for (name, array) in optional {
+            columns.extend(array.map(|array| (name.into(), array)));
         }
         let changes = keep_changes(batch_of(columns)?, &self.ops)?;
         Ok(Normalized { changes, bad, excluded })

@@ -60,7 +60,7 @@ impl Normalizer<'_> {
     }
 
     /// The records that did not send the column.
-    fn unsent_rows(&self, name: &str) -> BooleanBuffer {
+    pub(super) fn unsent_rows(&self, name: &str) -> BooleanBuffer {
         let is_absent = find_column(self.values.schema_ref(), name).is_none()
             && !self.absent_members.iter().any(|path| same_name(path, name));
         let every_null_is_unsent = self.decoder.partial || (is_absent && self.absent_means_unsent);
@@ -102,29 +102,34 @@ impl Normalizer<'_> {
 
     /// A truncate stays one, and a record that is no change stays none.
     fn set_op_where(&mut self, condition: &Expression, op: Option<Op>) -> Result<()> {
-        let holds = match condition.test(&self.values) {
-            Err(error) if error.kind() == ErrorKind::Input => self.test_row_by_row(condition),
-            tested => tested?,
-        };
-        for row in holds.values().set_indices() {
-            if !matches!(self.ops[row], None | Some(Op::Truncate)) {
+        let answers = self.answer(condition)?;
+        for row in answers.values().set_indices() {
+            if answers.is_valid(row) && !matches!(self.ops[row], None | Some(Op::Truncate)) {
                 self.ops[row] = op;
             }
         }
         Ok(())
     }
 
+    /// A row that the condition fails on is bad, and its answer is NULL.
+    pub(super) fn answer(&mut self, condition: &Expression) -> Result<BooleanArray> {
+        match condition.test_or_null(&self.values) {
+            Err(error) if error.kind() == ErrorKind::Input => Ok(self.answer_row_by_row(condition)),
+            answered => answered,
+        }
+    }
+
     /// Finds the rows that a condition fails on, so that the message can name them.
-    fn test_row_by_row(&mut self, condition: &Expression) -> BooleanArray {
+    fn answer_row_by_row(&mut self, condition: &Expression) -> BooleanArray {
         let mut holds = Vec::with_capacity(self.rows());
         for row in 0..self.rows() {
-            match condition.test(&self.values.slice(row, 1)) {
-                Ok(answer) => holds.push(answer.value(0)),
+            match condition.test_or_null(&self.values.slice(row, 1)) {
+                Ok(answer) => holds.extend(answer.iter()),
                 Err(error) => {
                     let column = condition.columns().first().cloned();
                     let problem = Problem { column, ..self.decoder.redact(condition, error).into() };
                     self.bad.push((row, problem));
-                    holds.push(false);
+                    holds.push(None);
                 }
             }
         }

@@ -3,6 +3,8 @@
 //! Each version becomes a change at its start and a delete at its end. Where the next version starts
 //! at that very instant the delete comes to nothing, so only gaps remain as deletes.
 
+use std::sync::Arc;
+
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, UInt32Array};
 use arrow::compute::{cast, take, take_record_batch};
 use arrow::datatypes::DataType;
@@ -20,9 +22,14 @@ use crate::model::names::check_columns;
 use crate::model::order::{self, BOOTSTRAP};
 use crate::model::text::show;
 use crate::model::time::MICROS_PER_DAY;
+use crate::model::types::ColumnType;
+use crate::rules::FIRST_IMPLIED_ID;
 
 /// The start of the year 2099. Histories use dates from then on for "still current".
 const FOREVER: i64 = 4_070_908_800_000_000;
+
+/// It leaves as many ids again for the changes that follow.
+const MAX_KEPT_ID: i64 = FIRST_IMPLIED_ID / 2;
 
 /// The columns that describe a version, and are no part of its row.
 struct HistoryColumns<'a> {
@@ -99,22 +106,34 @@ impl Normalizer<'_> {
         valid_from: &str,
         valid_to: &str,
         id: Option<&str>,
+        keeps_ids: bool,
         ends: HistoryEnds,
     ) -> Result<Timing> {
         let named: Vec<_> = [valid_from, valid_to].into_iter().chain(id).map(str::to_owned).collect();
         check_columns("bootstrap", &named, &column_names(self.values.schema_ref()))?;
         let columns = HistoryColumns::new(valid_from, valid_to, id);
         let validity = self.read_validity(&columns, ends)?;
-        self.check_versions(&validity, &columns)?;
+        self.check_versions(&validity, &columns, keeps_ids)?;
+        let ids = if keeps_ids { Some(self.read_ids(columns.id)?) } else { None };
 
         let versions = self.rows();
         let mut source_rows: Vec<_> = (0..versions as u32).collect();
         let mut times = validity.starts.values().to_vec();
         for row in 0..versions {
-            if let Some(end) = validity.end(row) {
+            if let Some(end) = validity.end(row)
+                && self.ops[row] != Some(Op::Delete)
+            {
                 source_rows.push(row as u32);
                 times.push(end);
             }
+        }
+        if let Some(ids) = ids {
+            // The end of a version has no id in the history, and must not take one that another version has.
+            let id_of = |(index, &row): (usize, &u32)| {
+                let id = value_at(&ids, row as usize)?;
+                Some(if index < versions { id } else { FIRST_IMPLIED_ID.saturating_add(id) })
+            };
+            self.kept_ids = Some(Arc::new(source_rows.iter().enumerate().map(id_of).collect::<Int64Array>()));
         }
         self.take_rows(&source_rows.into(), &columns)?;
         for op in self.ops[versions..].iter_mut().flatten() {
@@ -157,19 +176,49 @@ impl Normalizer<'_> {
         })
     }
 
-    /// Rejects impossible versions. Leaves out those that last no time, and those that only mark a delete.
-    fn check_versions(&mut self, validity: &Validity, columns: &HistoryColumns) -> Result<()> {
+    /// Rejects impossible versions. Leaves out those that last no time, and those that only mark a delete,
+    /// unless their ids are to be kept.
+    fn check_versions(
+        &mut self,
+        validity: &Validity,
+        columns: &HistoryColumns,
+        keeps_ids: bool,
+    ) -> Result<()> {
         let is_deleted = cast(&self.column("dbt_is_deleted"), &DataType::Boolean)?;
         let is_deleted = is_deleted.as_boolean();
         for row in 0..self.rows() {
             let is_empty = validity.end(row) == Some(validity.start(row));
             if let Some(problem) = validity.problem(row, columns, self.loaded_at) {
                 self.bad.push((row, problem));
-            } else if is_empty || (is_deleted.is_valid(row) && is_deleted.value(row)) {
+            } else if is_empty {
                 self.ops[row] = None;
+            } else if is_deleted.is_valid(row) && is_deleted.value(row) {
+                self.ops[row] = if keeps_ids { Some(Op::Delete) } else { None };
             }
         }
         Ok(())
+    }
+
+    /// The history's surrogate keys, each of which must be able to serve as an `scd_id`.
+    fn read_ids(&mut self, name: &str) -> Result<Int64Array> {
+        const HINT: &str = "with `keep_ids`, `id` names a column of whole numbers; without it, old_ids.<dimension> maps ids of any kind";
+        let values = self.column(name);
+        let earlier_problems = self.bad.len();
+        let values = self.converter(name).convert(&values, &ColumnType::Integer(64))?;
+        for (_, problem) in &mut self.bad[earlier_problems..] {
+            problem.error = problem.error.clone().with_hint(HINT);
+        }
+        let problem = Problem::in_column(name, Error::input("the version has no id").with_hint(HINT));
+        self.reject_nulls(&values, |_| true, &problem);
+        let ids = integers(&values)?;
+        for (row, id) in ids.iter().enumerate() {
+            if let Some(id) = id.filter(|id| !(0..MAX_KEPT_ID).contains(id)) {
+                let error = Error::input(format!("is not between 0 and {}", MAX_KEPT_ID - 1))
+                    .with_hint("leave a row for unknown members out and set `unknown_member`; other such ids cannot be kept, but old_ids.<dimension> maps them");
+                self.bad.push((row, Problem::with_value(name, id.to_string(), error)));
+            }
+        }
+        Ok(ids)
     }
 
     /// Replaces the records with those at `rows`, without the history's `columns`.

@@ -6,6 +6,7 @@
 
 mod changes;
 mod ends;
+mod expectations;
 mod expressions;
 mod history;
 mod sequence_column;
@@ -42,6 +43,7 @@ pub fn normalize(records: Records, context: &DecodeContext, origin: &str) -> Res
     normalizer.derive_columns()?;
     normalizer.apply_conditions()?;
     normalizer.check_key()?;
+    normalizer.check_expectations()?;
     let rows = normalizer.rows();
     let timing = match &context.decoder.reading {
         InputKind::Changes | InputKind::ChangesAt(_) => normalizer.time_changes()?,
@@ -49,10 +51,11 @@ pub fn normalize(records: Records, context: &DecodeContext, origin: &str) -> Res
         InputKind::Extracts(column) => normalizer.time_extracts(column)?,
         InputKind::Bootstrap(time, axis) => Timing::uniform(*time, axis, &[BOOTSTRAP], rows)?,
         InputKind::Comparison(axis) => Timing::uniform(i64::MAX, axis, &[], rows)?,
-        InputKind::History { valid_from, valid_to, id, ends } => {
-            normalizer.versions_to_changes(valid_from, valid_to, id.as_deref(), *ends)?
+        InputKind::History { valid_from, valid_to, id, keeps_ids, ends } => {
+            normalizer.versions_to_changes(valid_from, valid_to, id.as_deref(), *keeps_ids, *ends)?
         }
     };
+    normalizer.read_ends(&timing)?;
     normalizer.into_changes(timing, origin)
 }
 
@@ -73,6 +76,10 @@ struct Normalizer<'a> {
     absent_members: Vec<String>,
     /// Only for an existing history: the surrogate key that each version had there.
     old_ids: Option<ArrayRef>,
+    /// Only with `keep_ids`.
+    kept_ids: Option<ArrayRef>,
+    /// Only with `end`.
+    lapse_times: Option<ArrayRef>,
     /// Only for extracts with `time` or `scope`: when each row says that it last changed.
     own_times: Option<ArrayRef>,
     /// Only with `extract_by`: the time of each row's extract.
@@ -105,6 +112,8 @@ impl<'a> Normalizer<'a> {
             hidden,
             absent_members,
             old_ids: None,
+            kept_ids: None,
+            lapse_times: None,
             own_times: None,
             extract_times: None,
             bad,

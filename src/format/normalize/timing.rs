@@ -14,7 +14,7 @@ use crate::format::convert::INSTANT;
 use crate::format::decoder::InputKind;
 use crate::format::records::Problem;
 use crate::model::arrays::{from_integers, integers, value_at};
-use crate::model::change::Op;
+use crate::model::change::{END_NOT_SENT, Op};
 use crate::model::gather::repeated;
 use crate::model::order::{self, Note, sequence_at};
 use crate::model::time::{MICROS_PER_DAY, format_micros};
@@ -117,6 +117,29 @@ impl<'a> Normalizer<'a> {
         } else if !decoder.scope.is_empty() {
             self.own_times = Some(new_null_array(&timestamp(), self.rows()));
         }
+        Ok(())
+    }
+
+    /// Reads the feed's `end`, if it has one.
+    pub(super) fn read_ends(&mut self, timing: &Timing) -> Result<()> {
+        let Some(end) = &self.decoder.end else { return Ok(()) };
+        if !timing.times.data_type().is_temporal() {
+            return Err(Error::usage("`end` is a time, and the feed counts validity in its sequence")
+                .with_hint("give the feed a `time`"));
+        }
+        let values = self.evaluate(end)?;
+        let values = integers(&self.converter(end.text()).convert(&values, &INSTANT)?)?;
+        let unsent: Vec<_> = end.columns().iter().map(|column| self.unsent_rows(column)).collect();
+        let end_of = |row: usize| {
+            if !self.ops[row].is_some_and(Op::has_values) {
+                return None;
+            }
+            if unsent.iter().any(|rows| rows.value(row)) {
+                return Some(END_NOT_SENT);
+            }
+            value_at(&values, row).map(|end| end.max(END_NOT_SENT + 1))
+        };
+        self.lapse_times = Some(from_integers((0..self.rows()).map(end_of).collect(), &timestamp())?);
         Ok(())
     }
 
@@ -256,7 +279,7 @@ impl<'a> Normalizer<'a> {
         match &decoder.sequence[..] {
             [] => decoder.format == Format::Rows,
             [only] => decoder.is_time(only) || (self.envelope.is_none() && decoder.time.is_none()),
-            _ => false,
+            [first, ..] => decoder.is_time(first),
         }
     }
 

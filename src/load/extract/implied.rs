@@ -14,7 +14,9 @@ use crate::error::Result;
 use crate::journal::{JournalSnapshot, place_of};
 use crate::load::batch::Batch;
 use crate::model::arrays::{batch_of, column, find_column, from_integers, integers, with_column};
-use crate::model::change::{CHANGE_ID, KNOWN, LINE, LOADED_AT, OLD_ID, OP, ORIGIN, Op, SEQUENCE, TIME};
+use crate::model::change::{
+    CHANGE_ID, KEPT_ID, KNOWN, LINE, LOADED_AT, OLD_ID, OP, ORIGIN, Op, SEQUENCE, TIME,
+};
 use crate::model::order::{encode_rows, push_instant};
 use crate::model::sorted::{KeySelection, SortedBatch, key_set};
 use crate::model::types::timestamp;
@@ -151,7 +153,7 @@ pub fn add_changes(rows: &RecordBatch, op: Op, times: &[i64], place: Place, batc
         let is_replaced = metadata.iter().any(|(replaced, _)| *replaced == name);
         // The mere presence of this column would say that the missing ones were not sent.
         let is_blank = name == KNOWN && array.null_count() == count;
-        if !is_replaced && !is_blank && name != OLD_ID {
+        if !is_replaced && !is_blank && ![OLD_ID, KEPT_ID].contains(&name) {
             columns.push((name, array.clone()));
         }
     }

@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::journal::JournalSnapshot;
 use crate::model::arrays::{batch_of, column, column_names, find_column, integers, same_name};
 use crate::model::change::{
-    KNOWN, OP, ORIGIN, OWN_TIME, Op, ROW_HASH, TIME, is_metadata_column, source_fields,
+    END, KNOWN, OP, ORIGIN, OWN_TIME, Op, ROW_HASH, TIME, is_metadata_column, source_fields,
 };
 use crate::model::fingerprint::fingerprints;
 use crate::model::names::Names;
@@ -149,7 +149,7 @@ impl RowFingerprinter {
             let is_noise = !noise.is_empty() && noise.iter().all(|is_noise| is_noise(name));
             let dates_extract = self.extract_by.as_ref().is_some_and(|column| same_name(column, name));
             let is_value = !is_metadata_column(name) && !self.key.has(name) && !dates_extract;
-            name == OWN_TIME || (is_value && (!is_noise || self.scope.has(name)))
+            [OWN_TIME, END].contains(&name) || (is_value && (!is_noise || self.scope.has(name)))
         };
         let names = rows.schema_ref().fields().iter().map(|field| field.name().as_str());
         let mut fingerprints =

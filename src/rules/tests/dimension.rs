@@ -57,15 +57,22 @@ impl Dimension {
             steering: Names::default(),
             names: ColumnNames::default(),
             open_end: None,
+            version: None,
+            deleted: None,
+            first_valid_from: None,
+            columns: None,
+            derive: Vec::new(),
+            unknown_values: BTreeMap::new(),
+            timezone: None,
         };
         let format = JournalFormat { city_type: DataType::Utf8 };
         Self { rules, format, journal: Vec::new(), loads: 0, rows: Vec::new(), output: None }
     }
 
     /// Sets an option of the rules, such as `noise`, to one column or condition.
-    pub fn with(mut self, option: &str, value: &str) -> Self {
+    pub fn with(mut self, option: &str, value: impl Into<serde_json::Value>) -> Self {
         let mut rules = serde_json::to_value(&self.rules).unwrap();
-        *rules.get_mut(option).unwrap() = value.into();
+        rules[option] = value.into();
         self.rules = serde_json::from_value(rules).unwrap();
         self
     }
@@ -95,14 +102,24 @@ impl Dimension {
     /// Merges the changes after `last_change_id` into the table.
     fn update(&mut self, last_change_id: usize) {
         let merged_until = self.journal[..last_change_id].iter().map(|change| change.time).max();
-        let scope = MergeScope { range: &KeyRange::default(), replaces: false, merged_until };
+        let read_stored = |rows: &[u32], schema: &SchemaRef| {
+            let rows = rows.iter().map(|&row| self.rows[row as usize].clone()).collect_vec();
+            Ok(batch_of_rows(&rows, schema.clone()).batch)
+        };
+        let scope = MergeScope {
+            range: &KeyRange::default(),
+            replaces: false,
+            merged_until,
+            read_stored: Some(&read_stored),
+        };
         let output = self.with_input(last_change_id, &self.rows, |input| merge(input, &scope).unwrap());
         self.rows = self.edited(&self.rows, &output);
         self.output = Some(output);
     }
 
     fn rebuilt(&self) -> Vec<Row> {
-        let scope = MergeScope { range: &KeyRange::default(), replaces: true, merged_until: None };
+        let scope =
+            MergeScope { range: &KeyRange::default(), replaces: true, merged_until: None, read_stored: None };
         self.edited(&[], &self.with_input(0, &[], |input| merge(input, &scope).unwrap()))
     }
 
@@ -120,19 +137,23 @@ impl Dimension {
             changes: &changes,
             unsent: &unsent,
             stored: &batch_of_rows(stored, layout.stored_columns(&unsent.names(&changes.batch))),
+            stored_names: &layout.added,
             replayed: ReplayedKeys::Keys(&key_set(replayed.iter().map(|key| &key[..]))),
             old_keys: &self.old_keys(),
             truncates: &Truncates::new(truncates(&self.journal)),
             new_truncates: &Truncates::new(truncates(new)),
             last_change_id: last_change_id as i64,
+            horizons: Horizons::unmoved(i64::MAX),
         })
     }
 
     /// A key continues from its stored rows if its new changes all come after its earlier ones.
     fn keys_to_replay(&self, last_change_id: usize) -> BTreeSet<i64> {
         let (old, new) = self.journal.split_at(last_change_id);
-        let needs_journal =
-            self.rules.apply_when.is_some() || self.journal.iter().any(|change| change.op == Op::KeyChange);
+        let layout = self.layout().unwrap();
+        let needs_journal = layout.hides_states()
+            || layout.needs_ended_lives()
+            || self.journal.iter().any(|change| change.op == Op::KeyChange);
         let is_late = |key: i64| {
             let concerns_key = |change: &&Change| change.key.is_none_or(|other| other == key);
             let mut pairs =

@@ -5,6 +5,7 @@ use fastrand::Rng;
 
 use super::feed::{Feed, Style};
 use super::reference::{Action, Change, Dimension, State};
+use super::shape::{FirstStart, Shape};
 
 const CHANGES_PER_FEED: usize = 150;
 
@@ -20,7 +21,35 @@ fn one_in(random: &mut Rng, times: u8) -> bool {
 pub fn dimensions(random: &mut Rng, feed: Feed) -> Vec<Dimension> {
     let plain = Dimension { kind: 2, columns: feed.columns(), noise: vec!["seen"], ..Dimension::default() };
     let other_kind = choose(random, &[1, 3]);
-    vec![plain, dimension(random, feed, 2), dimension(random, feed, other_kind)]
+    let mut dimensions = vec![plain, dimension(random, feed, 2), dimension(random, feed, other_kind)];
+
+    // A generator of its own leaves each seed the feed that it has without these options.
+    let mut random = Rng::with_seed(!random.get_seed());
+    let has_ends = feed.style != Style::Extracts && one_in(&mut random, 3);
+    for dimension in &mut dimensions[1..] {
+        dimension.shape = shape(&mut random, feed);
+        if dimension.shape.derives {
+            dimension.columns.push("band");
+        }
+    }
+    for dimension in &mut dimensions {
+        dimension.shape.has_ends = has_ends;
+    }
+    dimensions
+}
+
+fn shape(random: &mut Rng, feed: Feed) -> Shape {
+    let by_column = if feed.has_typed_columns { Some(FirstStart::Born) } else { None };
+    Shape {
+        renames: random.bool(),
+        has_open_end: random.bool(),
+        numbers_versions: random.bool(),
+        flags_deleted: random.bool(),
+        first_start: choose(random, &[None, Some(FirstStart::Fixed), by_column]),
+        lists_columns: one_in(random, 3),
+        derives: one_in(random, 3),
+        ..Shape::default()
+    }
 }
 
 fn dimension(random: &mut Rng, feed: Feed, kind: u8) -> Dimension {

@@ -5,11 +5,13 @@
 //! `SCD_SEEDS=0..500 cargo test model` tries other seeds.
 
 mod changes;
+mod dates;
 mod extracts;
 mod feed;
 mod generate;
 mod reference;
 mod scenario;
+mod shape;
 mod tables;
 
 use std::ops::Range;

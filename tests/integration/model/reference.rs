@@ -8,6 +8,8 @@ use std::mem::discriminant;
 
 use serde_json::{Value, json};
 
+use super::shape::{IMPLIED_IDS, Shape};
+
 pub type State = BTreeMap<&'static str, Option<String>>;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -69,6 +71,7 @@ pub struct Dimension {
     pub current: Vec<&'static str>,
     /// `apply_when = "status = 'x'"`.
     pub holds_back: bool,
+    pub shape: Shape,
 }
 
 impl Dimension {
@@ -94,9 +97,7 @@ pub fn table(arrivals: &[Arrival], dimension: &Dimension) -> Vec<Value> {
     let keys: BTreeSet<_> = keyed.map(|arrival| arrival.change.key).collect();
     let mut rows = Vec::new();
     for key in keys {
-        for life in model.lives(key) {
-            rows.extend(model.rows(key, &life));
-        }
+        rows.extend(model.rows_of_key(key));
     }
     rows
 }
@@ -112,6 +113,8 @@ struct Point {
     time: i64,
     /// `None` after a delete.
     state: Option<State>,
+    /// Whether it is a truncate or a lapse, which is no change of this key alone.
+    is_implied: bool,
 }
 
 /// The state that counts at one instant.
@@ -127,6 +130,14 @@ struct Instant {
 struct Life {
     instants: Vec<Instant>,
     end: Option<i64>,
+    /// The id of the flagged row after it. `None` if a truncate or a lapse ended it.
+    delete_id: Option<i64>,
+}
+
+/// The delete that follows the last of `points` if that has this `end` and nothing comes first.
+fn lapse(points: &[Point], end: Option<i64>) -> Option<Point> {
+    let last = points.last()?;
+    Some(Point { id: last.id, time: end?.max(last.time), state: None, is_implied: true })
 }
 
 /// The last change before `all[index]` that is no tombstone.
@@ -255,8 +266,14 @@ impl<'a> Model<'a> {
     /// Rules 2 and 3, for `changes` that are in order.
     fn points(&self, changes: &[Arrival]) -> Vec<Point> {
         let mut points: Vec<Point> = Vec::new();
+        let mut end: Option<i64> = None;
         for arrival in changes {
             let change = &arrival.change;
+            if let Some(lapse) = lapse(&points, end).filter(|lapse| lapse.time < change.time) {
+                points.push(lapse);
+                end = None;
+            }
+            end = change.action.sent().and_then(|sent| self.dimension.shape.end_of(sent, end));
             let state = change.action.sent().map(|sent| {
                 let before = self.state_of_old_key(change).or_else(|| points.last()?.state.clone());
                 let nulls = || self.dimension.columns.iter().map(|column| (*column, None)).collect();
@@ -265,8 +282,9 @@ impl<'a> Model<'a> {
                 state
             });
             let time = points.last().map_or(change.time, |point| point.time.max(change.time));
-            points.push(Point { id: arrival.id, time, state });
+            points.push(Point { id: arrival.id, time, state, is_implied: change.action == Action::Truncate });
         }
+        points.extend(lapse(&points, end));
         points
     }
 
@@ -278,14 +296,19 @@ impl<'a> Model<'a> {
             other.change.action == Action::Delete && other.change.sequence == change.sequence
         };
         let delete = changes.iter().position(is_its_delete)?;
-        self.points(&changes[..delete]).pop()?.state
+        self.points(&changes[..=delete]).into_iter().rev().nth(1)?.state
     }
 
     /// Rules 4 and 5.
     fn lives(&self, key: i64) -> Vec<Life> {
         let mut points = self.points(&self.ordered(key));
+        let shape = &self.dimension.shape;
+        points.retain(|point| shape.has_come(point.time));
+        for state in points.iter_mut().filter_map(|point| point.state.as_mut()) {
+            shape.derive(state);
+        }
         points.retain(|point| point.state.as_ref().is_none_or(|state| self.dimension.applies(state)));
-        let mut lives = Vec::new();
+        let mut lives: Vec<Life> = Vec::new();
         let mut instants = Vec::new();
         for simultaneous in points.chunk_by(|a, b| a.time == b.time) {
             let last = simultaneous.last().unwrap();
@@ -300,35 +323,76 @@ impl<'a> Model<'a> {
                     id: lowest_id(&|other| self.dimension.agree_on_tracked(other, state)),
                     lowest_id: lowest_id(&|_| true),
                 });
-            } else if !instants.is_empty() {
-                lives.push(Life { instants: std::mem::take(&mut instants), end: Some(last.time) });
+                continue;
+            }
+            let first_delete =
+                simultaneous.iter().filter(|point| point.state.is_none()).min_by_key(|point| point.id);
+            let delete_id = first_delete.filter(|point| !point.is_implied).map(|point| point.id);
+            if !instants.is_empty() {
+                lives.push(Life { instants: std::mem::take(&mut instants), end: Some(last.time), delete_id });
+            } else if let Some(Life { delete_id: Some(lowest), .. }) = lives.last_mut() {
+                *lowest = delete_id.map_or(*lowest, |id| id.min(*lowest));
             }
         }
         if !instants.is_empty() {
-            lives.push(Life { instants, end: None });
+            lives.push(Life { instants, end: None, delete_id: None });
         }
         lives
     }
 
-    /// Rules 6 and 7, and the section "Surrogate keys".
-    fn rows(&self, key: i64, life: &Life) -> Vec<Value> {
+    /// Rule 7, and the section "Shape".
+    fn rows_of_key(&self, key: i64) -> Vec<Value> {
+        let shape = &self.dimension.shape;
+        let lives = self.lives(key);
+        let mut rows = Vec::new();
+        for (index, life) in lives.iter().enumerate() {
+            rows.extend(self.versions(life));
+            if shape.flags_deleted && life.end.is_some() {
+                let mut row = rows[rows.len() - 1].clone();
+                row["scd_id"] =
+                    json!(life.delete_id.unwrap_or(IMPLIED_IDS + row["scd_id"].as_i64().unwrap()));
+                row["valid_from"] = json!(life.end);
+                row["valid_to"] = json!(lives.get(index + 1).map(|next| next.instants[0].time));
+                row["gone"] = json!(true);
+                rows.push(row);
+            }
+        }
+        if let Some(first) = lives.first().map(|life| &life.instants[0]) {
+            let start = shape.first_start.and_then(|start| start.of(&first.state));
+            rows[0]["valid_from"] = json!(start.map_or(first.time, |start| start.min(first.time)));
+        }
+        if self.dimension.kind != 2 {
+            let lives_of_row =
+                if shape.flags_deleted { &lives[..] } else { &lives[lives.len().saturating_sub(1)..] };
+            let id =
+                lives_of_row.iter().flat_map(|life| &life.instants).map(|instant| instant.lowest_id).min();
+            rows.retain(|row| row["valid_to"].is_null());
+            for row in &mut rows {
+                row["scd_id"] = json!(id);
+                row.as_object_mut().unwrap().remove("valid_to");
+            }
+        }
+        for (row, number) in rows.iter_mut().zip(1..) {
+            row["id"] = json!(key);
+            if self.dimension.kind == 2 {
+                row["is_current"] = json!(row["valid_to"].is_null());
+            }
+            shape.finish(row, number);
+        }
+        rows
+    }
+
+    /// Rule 6, and the section "Surrogate keys".
+    fn versions(&self, life: &Life) -> Vec<Value> {
         let mut rows = Vec::new();
         let mut end = 0;
         for version in life.instants.chunk_by(|a, b| self.dimension.agree_on_tracked(&a.state, &b.state)) {
             end += version.len();
-            let valid_to = life.instants.get(end).map(|next| next.time).or(life.end);
             let mut row = self.values(&life.instants, end);
-            row["id"] = json!(key);
+            row["scd_id"] = json!(version.iter().map(|instant| instant.id).min());
             row["valid_from"] = json!(version[0].time);
-            if self.dimension.kind == 2 {
-                row["scd_id"] = json!(version.iter().map(|instant| instant.id).min());
-                row["valid_to"] = json!(valid_to);
-                row["is_current"] = json!(valid_to.is_none());
-                rows.push(row);
-            } else if valid_to.is_none() {
-                row["scd_id"] = json!(life.instants.iter().map(|instant| instant.lowest_id).min());
-                rows.push(row);
-            }
+            row["valid_to"] = json!(life.instants.get(end).map(|next| next.time).or(life.end));
+            rows.push(row);
         }
         rows
     }

@@ -10,19 +10,22 @@ use serde_json::{Value, json};
 use super::feed::Feed;
 use super::generate::choose;
 use super::reference::{self, Arrival, Dimension};
+use super::shape::usual_name;
 use crate::support::Scratch;
 
 /// Writes `scd.toml`, with the feed `source` and the dimensions `d0`, `d1` and so on.
 pub fn create_project(scratch: &Scratch, feed: Feed, dimensions: &[Dimension], random: &mut Rng) -> Project {
     let mut config =
         format!("[defaults.feed]\nformat = 'rows'\n[feeds.source]\npath = 'in/'\n{}\n", feed.options());
+    config += dimensions[0].shape.feed_options();
     for (number, dimension) in dimensions.iter().enumerate() {
-        let Dimension { kind, noise, untracked, overwrite, fixed, previous, current, .. } = dimension;
+        let Dimension { kind, untracked, overwrite, fixed, previous, current, .. } = dimension;
         config += &format!(
-            "[dimensions.d{number}]\nfeed = 'source'\ntype = {kind}\nnoise = {noise:?}\nuntracked = {untracked:?}\n\
+            "[dimensions.d{number}]\nfeed = 'source'\ntype = {kind}\nuntracked = {untracked:?}\n\
              overwrite = {overwrite:?}\nfixed = {fixed:?}\nprevious = {previous:?}\ncurrent = {current:?}\n"
         );
         config += &format!("deletion_vectors = {}\n", random.bool());
+        config += &dimension.shape.options(&dimension.columns, &dimension.noise);
         if dimension.holds_back {
             config += "apply_when = \"status = 'x'\"\n";
         }
@@ -61,8 +64,9 @@ impl Table {
         let batch = project.query(&format!("SELECT * FROM d{number}")).unwrap().into_batch().unwrap();
         let mut rows = vec![json!({}); batch.num_rows()];
         for (field, array) in batch.schema().fields().iter().zip(batch.columns()) {
-            for (row, value) in rows.iter_mut().zip(values(field.name(), array)) {
-                row[field.name()] = value;
+            let name = usual_name(field.name());
+            for (row, value) in rows.iter_mut().zip(values(name, array)) {
+                row[name] = value;
             }
         }
         Self::new(rows)
@@ -96,8 +100,10 @@ impl Table {
 fn values(name: &str, array: &ArrayRef) -> Vec<Value> {
     let cast_to = |data_type| cast(array, &data_type).unwrap();
     match array.data_type() {
-        _ if name == "scd_id" => array.as_primitive::<Int64Type>().iter().map(Value::from).collect(),
-        _ if name == "is_current" => array.as_boolean().iter().map(Value::from).collect(),
+        _ if ["scd_id", "number"].contains(&name) => {
+            array.as_primitive::<Int64Type>().iter().map(Value::from).collect()
+        }
+        _ if ["is_current", "gone"].contains(&name) => array.as_boolean().iter().map(Value::from).collect(),
         DataType::Timestamp(..) => {
             let micros = cast_to(DataType::Int64);
             let seconds = |micros: Option<i64>| json!(micros.map(|micros| micros / 1_000_000));
