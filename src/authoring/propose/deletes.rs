@@ -19,10 +19,10 @@ const AROUND_OPERATION: [&str; 10] =
 /// Such a column may be anything, so its codes must be whole words.
 const VAGUE_NAMES: [&str; 4] = ["type", "event", "event type", "event name"];
 
-const DELETE_CODES: [&str; 8] =
-    ["D", "DELETE", "DEL", "DELETED", "REMOVE", "REMOVED", "-D", "UPDATE_PREIMAGE"];
+const DELETE_CODES: [&str; 9] =
+    ["D", "DELETE", "DEL", "DELETED", "REMOVE", "REMOVED", "-D", "-U", "UPDATE_PREIMAGE"];
 const TRUNCATE_CODES: [&str; 2] = ["T", "TRUNCATE"];
-const OTHER_CODES: [&str; 26] = [
+const OTHER_CODES: [&str; 25] = [
     "I",
     "U",
     "C",
@@ -30,7 +30,6 @@ const OTHER_CODES: [&str; 26] = [
     "A",
     "M",
     "+I",
-    "-U",
     "+U",
     "INS",
     "UPD",
@@ -190,6 +189,7 @@ impl<'a> Deletes<'a> {
             (&["INS", "UPD"], "DEL"),
             (&["MODIFY"], "REMOVE"),
             (&["+I", "+U"], "-D"),
+            (&["+I", "+U"], "-U"),
         ] {
             if has(others) {
                 wanted.push(delete);

@@ -100,7 +100,7 @@ fn propose_feed<'a>(
     draft: &mut Draft,
 ) -> Result<()> {
     let mut deletes = Deletes::find(table, &mut draft.doubts);
-    let mut times = TimeColumns::find(table, options, &mut draft.doubts)?;
+    let mut times = TimeColumns::find(table, options)?;
     let search = KeySearch::in_feed(table, feed_name, &times, &deletes);
     let key = search.find(options, &mut draft.doubts)?;
     let key_hashes = table.hashes_of(&key);
@@ -116,6 +116,11 @@ fn propose_feed<'a>(
     }
     if draft.format == Format::Rows {
         draft.actor = time::actor(table).map(SampleColumn::sql);
+    }
+    if let Some(column) = findings.times.unreadable.filter(|_| findings.times.changed().is_none()) {
+        draft
+            .doubts
+            .push(format!("{}; --date-format can say how it is written", time::why_unreadable(column)));
     }
     order::propose(&findings, options, draft)
 }

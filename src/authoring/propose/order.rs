@@ -6,7 +6,7 @@ use crate::authoring::init::InitOptions;
 use crate::authoring::sample_column::{SampleColumn, listed};
 use crate::authoring::sample_table::{SampleTable, combine, repeats};
 use crate::config::Format;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// These rise across the whole table.
 const POSITION_NAMES: [&str; 11] = [
@@ -108,7 +108,13 @@ fn order_changes(findings: &Findings, options: &InitOptions, draft: &mut Draft) 
     {
         let reason = format!("`{}` stays as it was when a row is deleted", column.source_name);
         if !table.is_dated_by_names() || first_repeat_in_file(findings).is_some() {
-            return Err(ask_for_time(table, &format!("{reason}, so the row's last version would be lost")));
+            let hint = format!(
+                "name a column that dates deletes too with --time; to accept the loss, use --time {:?}",
+                column.source_name
+            );
+            return Err(
+                Error::usage(format!("{reason}, so the row's last version would be lost")).with_hint(hint)
+            );
         }
         draft.doubts.push(format!("{reason}, so each change takes the date of its file"));
         changed = None;
@@ -264,6 +270,11 @@ fn first_repeat_in_file(findings: &Findings) -> Option<usize> {
 fn check_dated_by_files(findings: &Findings, draft: &mut Draft) -> Result<()> {
     let table = findings.table;
     if let Some(row) = first_repeat_in_file(findings) {
+        if let Some(column) = findings.times.unreadable {
+            return Err(Error::usage(time::why_unreadable(column)).with_hint(
+                "export it like 2026-03-01 09:30:00, say how it is written with --date-format, or name another column with --time",
+            ));
+        }
         let reason = format!(
             "{} has several rows with {}",
             table.deliveries[table.delivery_of_row[row] as usize].name,

@@ -89,6 +89,13 @@ fn with_hint_for_init(error: Error) -> Error {
         error.of_kind(ErrorKind::Usage).with_hint("name one with --sheet")
     } else if hints_at(&error, "date_format") {
         error.with_hint("say how dates are written, such as --date-format \"%d/%m/%Y\"")
+    } else if let Some(hint) =
+        error.hint().filter(|hint| hint.contains("csv = { null") || hint.contains("`types`"))
+    {
+        let hint = format!(
+            "{hint}; to get a configuration to set that in, run `scd init` on a sample without this record"
+        );
+        error.with_hint(hint)
     } else {
         error
     }

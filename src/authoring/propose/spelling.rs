@@ -4,12 +4,14 @@
 
 use itertools::Itertools;
 
-use super::types::could_be_numbers;
+use super::types::{could_be_numbers, is_named_as_label};
 use crate::authoring::sample_column::SampleColumn;
 use crate::authoring::sample_table::SampleTable;
-use crate::config::Csv;
+use crate::config::{Csv, Feed};
 use crate::error::{Error, Result};
+use crate::load::extract_time_in_name;
 use crate::model::names::Names;
+use crate::model::number::has_leading_zero;
 use crate::model::time::ParsedTime;
 
 const DATE_FORMATS: [&str; 7] =
@@ -18,6 +20,8 @@ const DATE_FORMATS: [&str; 7] =
 const DOUBTFUL_NULL_MARKERS: [&str; 7] = ["NA", "N/A", "n/a", "NaN", "nan", "None", "-"];
 /// What databases write for NULL.
 const NULL_MARKERS: [&str; 5] = ["NULL", "null", "\\N", "(null)", "#N/A"];
+/// So many values show whether a column is mostly numbers.
+const TRIED_VALUES: usize = 100;
 
 /// The marker that stands among the numbers or times of some column, or fills one.
 pub fn null_marker(table: &SampleTable) -> Option<Names> {
@@ -40,7 +44,17 @@ pub fn null_marker(table: &SampleTable) -> Option<Names> {
 pub fn date_format(table: &SampleTable) -> Option<String> {
     let mut certain =
         table.columns.iter().filter_map(|column| fitting_date_formats(column).into_iter().exactly_one().ok());
-    certain.all_equal_value().ok().map(str::to_owned)
+    certain.all_equal_value().ok().or_else(|| date_format_of_names(table)).map(str::to_owned)
+}
+
+/// The only order of day and month in which every file's name has a date, if the names need one.
+fn date_format_of_names(table: &SampleTable) -> Option<&'static str> {
+    let fits = |format: &&str| {
+        let feed =
+            Feed { csv: Csv { date_format: Some((*format).into()), ..Csv::default() }, ..Feed::default() };
+        table.deliveries.iter().all(|delivery| extract_time_in_name(delivery.name, &feed).is_some())
+    };
+    ["%d.%m.%Y", "%m.%d.%Y"].into_iter().filter(fits).exactly_one().ok()
 }
 
 /// The mark that starts a fraction, if some column has a value such as 1,234 and another value that settles it.
@@ -89,15 +103,6 @@ pub fn doubt_about_text(column: &SampleColumn) -> Option<String> {
             "`{name}` stays text, since its day and month could be either way round; --date-format settles it"
         ));
     }
-    let mut others = column.texts().filter(|text| !text.parse::<f64>().is_ok_and(f64::is_finite));
-    if let Ok(marker) = others.all_equal_value()
-        && DOUBTFUL_NULL_MARKERS.contains(&marker)
-        && column.texts().any(|text| text != marker)
-    {
-        return Some(format!(
-            "`{name}` stays text, since it has {marker:?} among its numbers; give it a type along with csv.null = {marker:?}"
-        ));
-    }
     let has_marks = column.texts().any(|text| text.contains([',', '.']));
     let is_open = could_be_lists(column) || !column.reads_as("double");
     if could_be_numbers(column) && has_marks && is_open && !fitting_marks(column).is_empty() {
@@ -105,7 +110,27 @@ pub fn doubt_about_text(column: &SampleColumn) -> Option<String> {
             "`{name}` stays text, since its commas or points can be read in two ways; give it a type along with `csv.decimal`"
         ));
     }
-    None
+    let stray = stray_value(column)?;
+    Some(format!(
+        "`{name}` stays text, since it has {stray:?} among its numbers or dates; if that means NULL, give it a type along with `csv.null`"
+    ))
+}
+
+/// The first value that is no number or date, in a column that otherwise has those.
+fn stray_value<'c>(column: &'c SampleColumn) -> Option<&'c str> {
+    if is_named_as_label(column) || !column.sample.is_csv {
+        return None;
+    }
+    let is_plain_number =
+        |text: &str| text.parse::<f64>().is_ok_and(f64::is_finite) && !has_leading_zero(text);
+    let date_format = column.sample.feed.csv.date_format.as_deref();
+    let is_typed = |text: &&str| is_plain_number(text) || ParsedTime::parse(text, date_format).is_ok();
+    let first: Vec<_> =
+        column.texts().filter(|text| !DOUBTFUL_NULL_MARKERS.contains(text)).take(TRIED_VALUES).collect();
+    if 2 * first.iter().filter(|text| is_typed(text)).count() <= first.len() {
+        return None;
+    }
+    column.texts().find(|text| !is_typed(text) && !has_leading_zero(text))
 }
 
 /// The formats with day or month first that fit every value. Empty if the sample's options read them already.

@@ -50,8 +50,8 @@ const UPDATE_WORDS: [&str; 17] = [
     "updatedat",
     "systemmodstamp",
 ];
-const EVENT_WORDS: [&str; 8] =
-    ["change", "event", "commit", "committed", "op", "operation", "cdc", "effective"];
+const EVENT_WORDS: [&str; 9] =
+    ["dms", "change", "event", "commit", "committed", "op", "operation", "cdc", "effective"];
 const EVENT_NAMES: [&str; 5] = ["ts", "at", "time", "timestamp", "tran end time"];
 const CREATION_WORDS: [&str; 6] = ["created", "create", "creation", "inserted", "createdat", "createddate"];
 const EXPORT_WORDS: [&str; 14] = [
@@ -82,12 +82,14 @@ pub struct TimeColumns<'a> {
     pub created: Option<&'a SampleColumn<'a>>,
     /// When a tool read the row.
     pub synced: Option<&'a SampleColumn<'a>>,
+    /// A column that is named like the time of a change, and whose values cannot be read as times.
+    pub unreadable: Option<&'a SampleColumn<'a>>,
     /// The date of the export that the row is from.
     pub exported: Option<&'a SampleColumn<'a>>,
 }
 
 impl<'a> TimeColumns<'a> {
-    pub fn find(table: &'a SampleTable<'a>, options: &InitOptions, doubts: &mut Vec<String>) -> Result<Self> {
+    pub fn find(table: &'a SampleTable<'a>, options: &InitOptions) -> Result<Self> {
         let has_times = |column: &&SampleColumn| column.instants().is_some() && !column.is_empty();
         let named = |words| table.columns.iter().filter(move |column| is_time_of(column, words));
         let mut times = Self {
@@ -104,12 +106,12 @@ impl<'a> TimeColumns<'a> {
             times.candidates = vec![column];
             times.is_certain = true;
         } else if matches!(table.sample.feed.format(), Format::Rows | Format::SqlServer) {
-            times.find_candidates(table, doubts)?;
+            times.find_candidates(table)?;
         }
         Ok(times)
     }
 
-    fn find_candidates(&mut self, table: &'a SampleTable<'a>, doubts: &mut Vec<String>) -> Result<()> {
+    fn find_candidates(&mut self, table: &'a SampleTable<'a>) -> Result<()> {
         // A delete in SQL Server's change table has the row's old values, its times among them.
         let takes_updates = table.sample.feed.format() == Format::Rows;
         for column in &table.columns {
@@ -123,11 +125,7 @@ impl<'a> TimeColumns<'a> {
                     self.candidates.push(column);
                 }
             } else if is_update && !column.reads_as("boolean") {
-                let value = column.values().flatten().next().unwrap_or_default();
-                doubts.push(format!(
-                    "`{}` does not date the changes, since {value:?} is no time; --date-format can say how it is written",
-                    column.source_name
-                ));
+                self.unreadable = Some(column);
             }
         }
         Ok(())
@@ -175,6 +173,12 @@ pub fn ask_for_time(table: &SampleTable, reason: &str) -> Error {
         None => "name the key with --key, or the column that says when a row changed with --time".into(),
     };
     Error::usage(reason).with_hint(hint)
+}
+
+/// Says why a column that is named like the time of a change is none.
+pub fn why_unreadable(column: &SampleColumn) -> String {
+    let value = column.values().flatten().next().unwrap_or_default();
+    format!("`{}` cannot date the changes, since {value:?} is no time", column.source_name)
 }
 
 /// The column that says who changed a row.

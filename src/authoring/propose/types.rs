@@ -44,13 +44,21 @@ fn type_of(column: &SampleColumn, is_key: bool) -> Option<String> {
     {
         return Some(type_name.into());
     }
+    let is_numbering = is_key || column.has_word(&NUMBERING_WORDS);
+    if !is_numbering && has_exponents(column) {
+        return Some("double".into());
+    }
     if !could_be_numbers(column) {
         return None;
     }
-    if column.texts().all(|text| text.parse::<i64>().is_ok()) {
+    // pandas writes 12 as 12.0 in a column that has gaps, and both must be one key.
+    let is_id = is_key || column.has_word(&["id"]);
+    let is_whole =
+        |text: &str| text.strip_suffix(".0").filter(|_| is_id).unwrap_or(text).parse::<i64>().is_ok();
+    if column.texts().all(is_whole) {
         return Some("bigint".into());
     }
-    if is_key || column.has_word(&NUMBERING_WORDS) || spelling::could_be_lists(column) {
+    if is_numbering || spelling::could_be_lists(column) {
         return None;
     }
     let decimal_mark = column.sample.feed.csv.decimal;
@@ -66,14 +74,24 @@ fn type_of(column: &SampleColumn, is_key: bool) -> Option<String> {
     candidates.into_iter().find(|type_name| column.reads_as(type_name))
 }
 
+/// Without its sign, an exponent may be part of a code such as `12E4`.
+fn has_exponents(column: &SampleColumn) -> bool {
+    let has_exponent = |text: &str| ["e+", "e-", "E+", "E-"].iter().any(|mark| text.contains(mark));
+    !is_named_as_label(column)
+        && column.sample.is_csv
+        && column.texts().any(has_exponent)
+        && column.reads_as("double")
+}
+
+pub fn is_named_as_label(column: &SampleColumn) -> bool {
+    column.has_word(&LABEL_WORDS)
+}
+
 /// Whether nothing in the name or the values says that the column's digits are labels.
 pub fn could_be_numbers(column: &SampleColumn) -> bool {
     let is_label =
         |text: &str| text.starts_with('+') || has_leading_zero(text) || text.contains(char::is_alphabetic);
-    column.sample.is_csv
-        && column.is_text()
-        && !column.has_word(&LABEL_WORDS)
-        && !column.texts().any(is_label)
+    column.sample.is_csv && column.is_text() && !is_named_as_label(column) && !column.texts().any(is_label)
 }
 
 /// The number of characters after the mark that starts the fraction, if there is one.

@@ -96,7 +96,8 @@ impl Header {
             ..Self::new(cells.iter().collect(), syntax, decoder)
         };
         let mut rows: Vec<_> = top.iter().map(|(number, cells)| (header_of(cells), *number)).collect();
-        let widest = (0..rows.len()).min_by_key(|&index| Reverse(rows[index].0.named_columns())).unwrap_or(0);
+        let widest =
+            (0..rows.len()).min_by_key(|&index| Reverse(rows[index].0.headed_columns())).unwrap_or(0);
         let found = if decoder.key.is_empty() {
             Some(widest)
         } else {
@@ -174,6 +175,13 @@ impl Header {
         self.names.iter().filter(|name| !name.is_empty()).count()
     }
 
+    /// pandas and R leave their first column without a name, which must not make the row below look more like a header.
+    fn headed_columns(&self) -> usize {
+        let named = self.named_columns();
+        let lacks_only_first = named > 1 && named + 1 == self.names.len() && self.names[0].is_empty();
+        named + usize::from(lacks_only_first)
+    }
+
     pub(super) fn has_space_after_delimiter(&self) -> bool {
         !self.is_sheet && self.cells.len() > 1 && self.cells.iter().skip(1).all(|cell| cell.starts_with(' '))
     }
@@ -190,7 +198,7 @@ impl Header {
 impl Candidate {
     /// The lowest is the best.
     fn rank(&self) -> (bool, bool, Reverse<usize>, usize) {
-        (!self.names_key, self.is_ragged, Reverse(self.header.named_columns()), self.header.end)
+        (!self.names_key, self.is_ragged, Reverse(self.header.headed_columns()), self.header.end)
     }
 }
 

@@ -4,6 +4,7 @@ mod deletes;
 mod keys;
 mod reading;
 mod shapes;
+mod spellings;
 mod tools;
 
 use crate::support::{Scratch, assert_has, words};

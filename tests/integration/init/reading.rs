@@ -30,7 +30,7 @@ fn an_open_order_of_day_and_month_is_asked_about() {
 #[test]
 fn a_time_that_cannot_be_read_is_not_passed_over_in_silence() {
     let sample = Sample::of(&[("2026-05-09.csv", "id,updated_at\n7,46143\n")]);
-    assert_has(&sample.init(""), "`updated_at` does not date the changes");
+    assert_has(&sample.init(""), "`updated_at` cannot date the changes");
 }
 
 #[test]
