@@ -190,7 +190,7 @@ fn check_table(table: &SourceTable, origin: &str, position: Option<&TableVersion
         return Err(Error::input(format!(
             "\"{origin}\" uses the table feature {feature}, with which scd cannot read its change data feed"
         ))
-        .with_hint("have the table's writer export it as Parquet files, and load those with `path` and format = \"extract\""));
+        .with_hint("have the table's writer export it as Parquet files, and load those as a new feed with `path` and format = \"extract\""));
     }
     if let Some(position) = position
         && (table.id() != Some(position.table.as_str()) || table.latest_version() < position.version)

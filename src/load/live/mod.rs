@@ -1,10 +1,13 @@
 //! Reads a live source into one batch for each of its feeds, and acknowledges what they have committed.
 
+mod subscription;
+
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use itertools::Itertools;
 
+use self::subscription::Subscription;
 use super::LoadContext;
 use super::batch::Batch;
 use super::decode::{BlockSource, Demand, NextBlock, decode_all};
@@ -12,11 +15,8 @@ use super::feed_loader::FeedLoader;
 use super::recopy::read_differences;
 use crate::error::{ErrorKind, Result};
 use crate::format::{Block, InputKind};
-use crate::source::{self, Access, LiveSource, SourcePosition, StartedCopy, Subscriber};
-use crate::warehouse::{FeedTables, WriteMode};
-
-/// While following, a position that has moved without a change is committed only this often.
-const IDLE_COMMITS: Duration = Duration::from_secs(30);
+use crate::source::{self, Access, LiveSource, StartedCopy, Subscriber};
+use crate::warehouse::WriteMode;
 
 pub struct LiveInput<'a> {
     source: Option<Box<dyn LiveSource>>,
@@ -34,45 +34,12 @@ enum Phase {
     Finished,
 }
 
-struct Subscription {
-    journaled: Journaled,
-    /// The position of the batch that was last handed out, until its feed is known to have committed it.
-    pending: Option<SourcePosition>,
-    committed_at: Instant,
-    gap: GapPolicy,
-}
-
-/// What a feed's journal says of the source.
-#[derive(Clone, PartialEq)]
-enum Journaled {
-    /// It has not been read, so the feed may still need all that the source has.
-    Unknown,
-    Nothing,
-    Until(SourcePosition),
-}
-
-/// What to do if the source no longer has what comes next.
-#[derive(Clone, Copy, PartialEq)]
-enum GapPolicy {
-    Refuse,
-    /// The feed has a new epoch, by which its user accepts the loss.
-    Accept,
-    /// That has happened, and the feed starts the source afresh.
-    Accepted,
-}
-
 impl<'a> LiveInput<'a> {
     pub fn new(feeds: usize) -> Self {
-        let subscription = |_| Subscription {
-            journaled: Journaled::Unknown,
-            pending: None,
-            committed_at: Instant::now(),
-            gap: GapPolicy::Refuse,
-        };
         Self {
             source: None,
             phase: Phase::NotBegun,
-            subscriptions: (0..feeds).map(subscription).collect(),
+            subscriptions: (0..feeds).map(|_| Subscription::new()).collect(),
             ready: VecDeque::new(),
         }
     }
@@ -134,7 +101,7 @@ impl<'a> LiveInput<'a> {
         let config = context.command.config;
         let mut subscribers = Vec::new();
         for (feed, subscription) in feeds.iter_mut().zip(&mut self.subscriptions) {
-            subscription.journaled = Journaled::Unknown;
+            subscription.forget_position();
             feed.run_step(|tables, _| subscription.read_from(tables));
             let (name, options) = config.feed(&feed.selection().feed)?;
             let has_changes = feed.tables().is_some_and(|tables| tables.journal.last_change_id() > 0);
@@ -142,7 +109,7 @@ impl<'a> LiveInput<'a> {
                 name,
                 feed: options,
                 position: subscription.position(),
-                starts_afresh: subscription.gap == GapPolicy::Accepted,
+                starts_afresh: subscription.starts_afresh(),
                 resyncs: context.resyncs(name)?,
                 has_changes,
             });
@@ -224,18 +191,11 @@ impl<'a> LiveInput<'a> {
     /// Tells the source how far each feed's journal has come, so that it may let go of what lies before.
     fn acknowledge(&mut self, context: &LoadContext, feeds: &mut [FeedLoader]) {
         for (subscription, feed) in self.subscriptions.iter_mut().zip(feeds.iter()) {
-            // Without a change there is no journal yet, and so nothing was committed.
-            if let Some(position) = subscription.pending.take()
-                && feed.tables().is_some_and(|tables| tables.journal.state().is_some())
-            {
-                subscription.journaled = Journaled::Until(position);
-                subscription.committed_at = Instant::now();
-                subscription.gap = GapPolicy::Refuse;
-            }
+            subscription.settle(feed.tables());
         }
-        let is_any_unknown =
-            self.subscriptions.iter().any(|subscription| subscription.journaled == Journaled::Unknown);
-        if is_any_unknown || context.command.mode == WriteMode::DryRun {
+        if self.subscriptions.iter().any(Subscription::is_unknown)
+            || context.command.mode == WriteMode::DryRun
+        {
             return;
         }
         let committed: Vec<_> = self.subscriptions.iter().map(Subscription::needed_position).collect();
@@ -249,9 +209,8 @@ impl<'a> LiveInput<'a> {
     pub fn accept_gaps(&mut self, feeds: &[FeedLoader]) -> bool {
         let mut has_accepted = false;
         for (subscription, feed) in self.subscriptions.iter_mut().zip(feeds) {
-            if subscription.gap == GapPolicy::Accept && feed.report().has_failed_with(ErrorKind::Gap) {
-                subscription.gap = GapPolicy::Accepted;
-                has_accepted = true;
+            if feed.report().has_failed_with(ErrorKind::Gap) {
+                has_accepted |= subscription.accept_gap();
             }
         }
         has_accepted
@@ -263,41 +222,6 @@ impl<'a> LiveInput<'a> {
 
     pub fn close(&mut self) {
         self.source = None;
-    }
-}
-
-impl Subscription {
-    fn read_from(&mut self, tables: &FeedTables) -> Result<()> {
-        let has_new_epoch =
-            tables.feed().epochs.len() > tables.journal.state().map_or(0, |state| state.epochs);
-        self.gap = match self.gap {
-            _ if !has_new_epoch => GapPolicy::Refuse,
-            GapPolicy::Accepted => GapPolicy::Accepted,
-            GapPolicy::Refuse | GapPolicy::Accept => GapPolicy::Accept,
-        };
-        self.journaled = tables.journal.source_position()?.map_or(Journaled::Nothing, Journaled::Until);
-        Ok(())
-    }
-
-    fn position(&self) -> Option<SourcePosition> {
-        match &self.journaled {
-            Journaled::Until(position) => Some(position.clone()),
-            Journaled::Unknown | Journaled::Nothing => None,
-        }
-    }
-
-    /// The position after which the source must keep what it has.
-    fn needed_position(&self) -> Option<SourcePosition> {
-        if self.gap == GapPolicy::Accepted { None } else { self.position() }
-    }
-
-    /// For a batch without records.
-    fn is_worth_committing(&self, position: &SourcePosition, context: &LoadContext) -> bool {
-        let has_moved = !matches!(&self.journaled, Journaled::Until(journaled) if journaled == position);
-        if self.gap == GapPolicy::Accepted {
-            return true;
-        }
-        has_moved && !(context.will_go_on() && self.committed_at.elapsed() < IDLE_COMMITS)
     }
 }
 
