@@ -9,7 +9,7 @@ use std::ops::Range;
 use arrow::array::{RecordBatch, UInt32Array};
 use rayon::prelude::*;
 
-use super::marks::MarkedFiles;
+use super::marks::Marks;
 use super::plan::MergePlan;
 use super::shard_merge::ShardResult;
 use super::shards::COMPACTION_ROUNDS;
@@ -77,7 +77,7 @@ fn write_files(
 }
 
 /// Merges the recent and history files that are due, and leaves their marked rows out.
-pub fn merge_files(plan: &MergePlan, marked: &MarkedFiles, uploads: &Uploads) -> Result<Vec<ShardResult>> {
+pub fn merge_files(plan: &MergePlan, marked: &Marks, uploads: &Uploads) -> Result<Vec<ShardResult>> {
     let mut results = Vec::new();
     for kind in [FileKind::Recent, FileKind::History] {
         for files in FileChoice::new(plan, marked, kind).groups_to_merge() {
@@ -112,7 +112,7 @@ struct FileChoice<'a> {
 }
 
 impl<'a> FileChoice<'a> {
-    fn new(plan: &'a MergePlan<'a>, marked: &MarkedFiles, kind: FileKind) -> Self {
+    fn new(plan: &'a MergePlan<'a>, marked: &Marks, kind: FileKind) -> Self {
         let of_kind = |kind| plan.table.files().iter().filter(move |file| file.stats.kind == kind);
         let mut live_starts: Vec<&[u8]> = of_kind(FileKind::Live).map(|file| &*file.stats.keys.min).collect();
         live_starts.sort_unstable();

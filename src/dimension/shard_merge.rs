@@ -8,7 +8,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::history::HistoryEdits;
-use super::marks::NewMarks;
+use super::marks::Marks;
 use super::plan::{MergePlan, Strategy};
 use super::rewrite::{OldFile, ReusableChunks};
 use super::shard_write::ShardWrite;
@@ -38,7 +38,7 @@ pub struct ShardResult {
     pub added: Vec<DimensionFile>,
     /// The names of the files that those replace.
     pub(super) replaced: Vec<String>,
-    pub(super) marks: NewMarks,
+    pub(super) marks: Marks,
     /// The rows that go into no live file, until they are written along with those of other shards.
     #[serde(skip)]
     pub(super) new_rows: Option<RecordBatch>,
@@ -62,8 +62,7 @@ impl ShardMerge<'_> {
         let replayed_keys = key_set(keys_to_replay.iter().chain(&linked.added_keys).flatten());
         let unsent = UnsentValues::of(layout, &changes.batch)?;
 
-        let live_file =
-            self.shard.live_file.as_ref().map(|file| OldFile::open(plan.table, file)).transpose()?;
+        let live_file = self.open_live_file(changes)?;
         let (stored, addresses) =
             self.read_stored_rows(live_file.as_ref(), changes, &unsent, &replayed_keys)?;
 
@@ -150,6 +149,25 @@ impl ShardMerge<'_> {
         merged.changes.read_parts(&layout.input, KeySelection::Keys(&BinaryArray::from_iter_values(keys)))
     }
 
+    fn merged_keys<'k>(&'k self, changes: &'k SortedBatch) -> KeySelection<'k> {
+        if self.plan.concerns_all_keys() {
+            KeySelection::Range(&self.shard.range)
+        } else {
+            KeySelection::Keys(&changes.keys)
+        }
+    }
+
+    fn open_live_file(&self, changes: &SortedBatch) -> Result<Option<OldFile<'_>>> {
+        let Some(entry) = &self.shard.live_file else { return Ok(None) };
+        let layout = &self.plan.layout;
+        let mut file = OldFile::open(self.plan.table, entry)?;
+        // Closing a version takes its whole row, and one round trip costs more than the pages that go unused.
+        if self.plan.settings.marks_rows && layout.keeps_history {
+            file.data = file.data.fetch_keys(&layout.schema, &layout.key, self.merged_keys(changes))?;
+        }
+        Ok(Some(file))
+    }
+
     /// The rows that the rules may continue from or replace, with only the columns that they need.
     fn read_stored_rows(
         &self,
@@ -168,11 +186,7 @@ impl ShardMerge<'_> {
         if strategy == Strategy::Discard {
             return finder.finish();
         }
-        let merged_keys = if self.plan.concerns_all_keys() {
-            KeySelection::Range(&self.shard.range)
-        } else {
-            KeySelection::Keys(&changes.keys)
-        };
+        let merged_keys = self.merged_keys(changes);
         if let Some(live_file) = live_file {
             finder.search(&live_file.data, RowFile::Live, merged_keys)?;
         }

@@ -5,7 +5,7 @@ use arrow::compute::concat_batches;
 use arrow::datatypes::Schema;
 
 use super::history::HistoryEdits;
-use super::marks::NewMarks;
+use super::marks::Marks;
 use super::plan::MergePlan;
 use super::rewrite::{FileRewrite, OldFile, ReusableChunks, RowEdit, RowUpdate};
 use super::shard_merge::ShardResult;
@@ -144,7 +144,7 @@ impl<'a> ShardWrite<'a> {
     }
 
     /// Marks the rows of the `edits`. The fresh rows then replace them, so they get the values that they lack.
-    fn mark(&mut self, mut edits: Vec<RowEdit>, marks: &mut NewMarks) -> Result<()> {
+    fn mark(&mut self, mut edits: Vec<RowEdit>, marks: &mut Marks) -> Result<()> {
         let layout = &self.plan.layout;
         // The rules leave these NULL in a row whose tracked values stay the same.
         let may_be_lacking = layout.columns().filter(|(_, role)| matches!(role, Role::Key | Role::Tracked));
@@ -191,7 +191,7 @@ impl<'a> ShardWrite<'a> {
     }
 
     /// Moves the shard's rows out of the recent files, except those that are marked already.
-    fn take_in_recent_rows(&mut self, marks: &mut NewMarks) -> Result<()> {
+    fn take_in_recent_rows(&mut self, marks: &mut Marks) -> Result<()> {
         let MergePlan { table, layout, open_files, .. } = self.plan;
         if !self.plan.settings.marks_rows {
             return Ok(());
@@ -202,7 +202,7 @@ impl<'a> ShardWrite<'a> {
             if file.stats.kind != FileKind::Recent || !file.stats.may_hold(wanted) {
                 continue;
             }
-            let data = marks.applied_to(&open_files.get(index)?.data);
+            let data = marks.applied_to(open_files.get(index)?.data.clone());
             let (found, rows) = data.find(0, &layout.schema, &layout.key, wanted)?;
             marks.add(&data, 0, rows.values().iter().copied());
             parts.push(found.batch);

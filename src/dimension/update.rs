@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::check::{changed_rules, hash_of_variables};
 use super::history::{compact_unchanged_shards, edit_history_files};
-use super::marks::MarkedFiles;
+use super::marks::Marks;
 use super::new_rows::merge_files;
 use super::pending::Schedule;
 use super::plan::{MergePlan, MergeSettings, ShardRunner, Strategy};
@@ -20,7 +20,7 @@ use crate::model::budget::MemoryBudget;
 use crate::model::sorted::{KeySelection, SortedBatch};
 use crate::model::types::widest;
 use crate::rules::{Counts, Layout, Rules};
-use crate::storage::{Commit, FileRef, Operation, Uploads, sidecar};
+use crate::storage::{Commit, FileRef, Operation, Uploads, sidecar, with_waiting_threads};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum UpdateMode {
@@ -61,8 +61,12 @@ pub fn prepare_update(
     options: UpdateOptions,
 ) -> Result<Option<PendingUpdate>> {
     let Some(settings) = settings(table, journal, rules, options)? else { return Ok(None) };
-    let attempt =
-        |settings, old_rows| write_update(&MergePlan::new(table, journal, settings)?, old_rows, options);
+    let threads = options.budget.files_at_once(settings.sizes.file_rows * journal.bytes_per_row());
+    let attempt = |settings, old_rows| {
+        with_waiting_threads(table.location(), threads, || {
+            write_update(&MergePlan::new(table, journal, settings)?, old_rows, options)
+        })
+    };
     match attempt(settings.clone(), OldRowsFrom::Files) {
         // If it is the journal that is damaged, this fails in the same way.
         Err(damage) if damage.kind() == ErrorKind::Damaged && options.mode == UpdateMode::Rebuild => {
@@ -240,11 +244,14 @@ fn masks_stored_column(plan: &MergePlan) -> bool {
 
 /// Merges the files that are due, and gives deletion vectors to the others in which `results` have marked rows.
 fn apply_marks(plan: &MergePlan, results: &[ShardResult], uploads: &Uploads) -> Result<Vec<ShardResult>> {
-    let marked = MarkedFiles::new(plan.table, results.iter().map(|result| &result.marks))?;
-    let mut merged = merge_files(plan, &marked, uploads)?;
+    let mut marks = Marks::default();
+    for result in results {
+        marks.add_all(&result.marks);
+    }
+    let mut merged = merge_files(plan, &marks, uploads)?;
     let gone: HashSet<_> = merged.iter().flat_map(|result| &result.replaced).map(String::as_str).collect();
-    let replaced = marked.names().map(str::to_owned).collect();
-    let added = marked.write(|name| !gone.contains(name), uploads)?;
+    let replaced = marks.names().cloned().collect();
+    let added = marks.write(plan.table.files().iter().filter(|file| !gone.contains(file.name())), uploads)?;
     merged.push(ShardResult { added, replaced, ..ShardResult::default() });
     Ok(merged)
 }

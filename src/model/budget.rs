@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 /// Files of this many rows sort and gather within a core's cache, and a scan still reads few of them.
 const FILE_ROWS: usize = 128 << 10;
 const FILE_BYTES: usize = 64 << 20;
+/// Merging or writing a file's rows takes up to this many times their size.
+const COPIES_OF_A_FILE: usize = 8;
 const MAX_DEFAULT_MEMORY: usize = 4 << 30;
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -39,9 +41,14 @@ impl MemoryBudget {
         (self.memory / 6).min(96 << 20)
     }
 
+    /// How many files can be worked on at once, if the rows of each take `bytes` in memory.
+    pub fn files_at_once(self, bytes: usize) -> usize {
+        self.memory / (COPIES_OF_A_FILE * bytes.max(1))
+    }
+
     /// How many rows a file should hold, given some `rows` that take `bytes` in memory.
     pub fn file_rows(self, rows: usize, bytes: usize) -> usize {
-        let file_bytes = (self.memory / (8 * rayon::current_num_threads())).min(FILE_BYTES);
+        let file_bytes = (self.memory / (COPIES_OF_A_FILE * rayon::current_num_threads())).min(FILE_BYTES);
         let row_bytes = bytes.div_ceil(rows.max(1)).max(1);
         (file_bytes / row_bytes).clamp(2, FILE_ROWS)
     }

@@ -23,7 +23,7 @@ use super::runtime::block_on;
 use super::stores::Client;
 use crate::error::{Error, ErrorKind, Result};
 
-const SINGLE_DELETES_AT_ONCE: usize = 16;
+const REQUESTS_AT_ONCE: usize = 32;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
@@ -177,6 +177,15 @@ impl Location {
         unless_missing(self.get(name, GetOptions::new()))
     }
 
+    /// The same for several files, side by side. It is not for those of a dry run.
+    pub(super) fn read_all(&self, names: &[&str]) -> Result<Vec<Option<Bytes>>> {
+        let store = &self.client.store;
+        let reads = futures::stream::iter(names).map(|name| async {
+            unless_missing(async { store.get(&self.path_of(name)).await?.bytes().await }.await)
+        });
+        self.wait_for(reads.buffered(REQUESTS_AT_ONCE).try_collect())
+    }
+
     /// `None` if there is no such file.
     pub fn read_range(&self, name: &str, range: Range<u64>) -> Result<Option<Bytes>> {
         unless_missing(self.get(name, GetOptions::new().with_range(Some(range))))
@@ -259,7 +268,7 @@ impl Location {
         let Some(single_deletes) = &target.client.single_deletes else { return Err(error) };
         let http = reqwest::Client::new();
         let deletes = futures::stream::iter(&paths).map(|path| single_deletes.delete(&http, path));
-        block_on(deletes.buffer_unordered(SINGLE_DELETES_AT_ONCE).try_collect())
+        block_on(deletes.buffer_unordered(REQUESTS_AT_ONCE).try_collect())
     }
 
     /// `None` if there is no such file. The name "" asks about this very location.
@@ -276,6 +285,13 @@ impl Location {
     pub fn list_folder(&self, folder: &str) -> Result<Vec<ListedFile>> {
         let listing = self.wait_for(self.client.store.list_with_delimiter(Some(&self.path_of(folder))))?;
         Ok(listing.objects.into_iter().map(|file| self.listed(file)).collect())
+    }
+
+    /// The files in or below a folder of this one whose names sort after `name`.
+    pub(super) fn list_after(&self, folder: &str, name: &str) -> Result<Vec<ListedFile>> {
+        let files = self.client.store.list_with_offset(Some(&self.path_of(folder)), &self.path_of(name));
+        let files: Vec<_> = self.wait_for(files.try_collect())?;
+        Ok(files.into_iter().map(|file| self.listed(file)).collect())
     }
 
     pub fn has_delta_log(&self) -> Result<bool> {

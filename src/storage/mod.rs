@@ -15,6 +15,7 @@ mod runtime;
 pub mod sidecar;
 mod stores;
 mod upload;
+mod waiting;
 
 pub use self::deletion_vector::DeletionVector;
 pub use self::delta::{Commit, HasSidecars, Operation, Properties, Scrubbed, Table, TableFile, load_delta};
@@ -23,3 +24,4 @@ pub use self::location::Location;
 pub use self::parquet::{ColumnSource, DataFile, FileWriter, RowSelection, reader_metadata};
 pub use self::runtime::block_on;
 pub use self::upload::{FileRef, Uploads};
+pub use self::waiting::with_waiting_threads;

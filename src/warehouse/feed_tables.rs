@@ -6,6 +6,8 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
+use rayon::prelude::*;
+
 use super::open_dimension::{MergedDimension, OpenDimension};
 use super::{CommandContext, FeedReport, settings};
 use crate::config::{Feed, FeedSelection};
@@ -13,6 +15,7 @@ use crate::dimension::{self, UpdateMode};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::{Decoder, InputKind};
 use crate::journal::Journal;
+use crate::storage::with_waiting_threads;
 
 /// What a command is going to do with the dimensions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,19 +40,29 @@ impl<'a> FeedTables<'a> {
     /// Reads the logs of the report's feed and dimensions. It changes nothing.
     pub fn open(context: &CommandContext<'a>, report: &mut FeedReport, intent: Intent) -> Result<Self> {
         let (name, feed) = context.config.feed(&report.name)?;
-        // Dimensions are opened first: one that another load moves on is then never ahead of the journal.
+        let started = Instant::now();
+        let location = context.journal_location(name)?;
+        let names: Vec<_> = report.dimensions.iter().map(|outcome| outcome.name.as_str()).collect();
+        let open_dimensions = || -> Vec<_> {
+            let names = names.par_iter().with_max_len(1).enumerate();
+            names.map(|(index, name)| OpenDimension::open(context, feed, name, index)).collect()
+        };
+        let (journal, opened) = with_waiting_threads(&location, names.len() + 1, || {
+            Ok(rayon::join(|| Journal::open(&location), open_dimensions))
+        })?;
         let mut dimensions = Vec::new();
-        for (index, outcome) in report.dimensions.iter_mut().enumerate() {
-            let started = Instant::now();
+        for (outcome, opened) in report.dimensions.iter_mut().zip(opened) {
             outcome.error = None;
-            match OpenDimension::open(context, feed, &outcome.name, index) {
+            match opened {
                 Ok(dimension) => dimensions.push(dimension),
                 Err(error) => outcome.error = Some(error),
             }
-            outcome.seconds += started.elapsed().as_secs_f64();
         }
-        let started = Instant::now();
-        let journal = Journal::open(&context.journal_location(name)?)?;
+        let mut journal = journal?;
+        // Another command may have moved both on between the two reads. It commits to the journal first.
+        if dimensions.iter().any(|dimension| dimension.is_ahead_of(&journal)) {
+            journal = Journal::open(&location)?;
+        }
         if journal.state().is_none() {
             journal.table().check_folder_is_free()?;
         }

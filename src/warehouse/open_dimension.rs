@@ -9,7 +9,7 @@ use crate::dimension::{
     self, DimensionTable, Pending, PendingUpdate, Purged, UpdateMode, UpdateOptions, horizon_at,
 };
 use crate::error::Result;
-use crate::journal::JournalSnapshot;
+use crate::journal::{Journal, JournalSnapshot};
 use crate::rules::{Counts, Rules};
 
 pub struct OpenDimension {
@@ -20,6 +20,8 @@ pub struct OpenDimension {
     rules: Rules,
     /// The earliest time for its next commit under `--follow`. Each commit sets it.
     paused_until: Option<Instant>,
+    /// The size of the files that wait for their retention to end, as far as it is known.
+    superseded_bytes: u64,
 }
 
 /// What came of merging one dimension, which is yet to be committed.
@@ -38,7 +40,24 @@ impl OpenDimension {
             context.config.check_new_table(table.location())?;
             table.check_folder_is_free()?;
         }
-        Ok(Self { index, name: name.into(), table, rules: options.rules(feed)?, paused_until: None })
+        Ok(Self {
+            index,
+            name: name.into(),
+            table,
+            rules: options.rules(feed)?,
+            paused_until: None,
+            superseded_bytes: 0,
+        })
+    }
+
+    /// Whether it reflects a later version of the journal than this one.
+    pub(super) fn is_ahead_of(&self, journal: &Journal) -> bool {
+        let Some(state) = self.table.state() else { return false };
+        journal.state().is_none_or(|source| {
+            state.last_change_id > source.last_change_id
+                || state.revision > source.revision
+                || state.erasures > source.erasures.count
+        })
     }
 
     pub fn index(&self) -> usize {
@@ -158,9 +177,11 @@ impl OpenDimension {
 
         self.table.scrub()?;
         let clean_up = self.table.clean_up();
+        self.superseded_bytes =
+            clean_up.superseded_bytes.unwrap_or(self.superseded_bytes + last_commit_bytes);
         let disk = DiskUse {
             table_bytes: self.table.all_files().map(|file| file.size).sum(),
-            superseded_bytes: clean_up.superseded_bytes,
+            superseded_bytes: self.superseded_bytes,
             last_commit_bytes,
             // Where it cannot be understood, nothing is ever deleted.
             retention: self

@@ -54,3 +54,9 @@ fn the_change_feed_has_only_what_changed() {
 fn history_is_truthful_and_retention_is_kept() {
     pytest("test_log.py");
 }
+
+#[test]
+#[ignore = "needs the Python packages that tests/run installs"]
+fn other_engines_read_deletion_vectors() {
+    pytest("test_deletion_vectors.py");
+}

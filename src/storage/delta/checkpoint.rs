@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use chrono::Utc;
-use deltalake::DeltaTable;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -14,7 +13,7 @@ use super::table::{HasSidecars, Table};
 use super::vacuum::{CleanUp, ORPHAN_RETENTION};
 use crate::error::Result;
 use crate::storage::file_name::is_own_file;
-use crate::storage::{block_on, sidecar};
+use crate::storage::sidecar;
 
 /// The sidecars of this many versions stay for Delta's seven days, whatever the table's retention, since
 /// a journal's data files are rarely superseded and a RESTORE needs the state that goes with them.
@@ -45,9 +44,8 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
 
     fn write_checkpoint(&self) -> Result<u64> {
         let version = self.version().unwrap_or(0);
-        let mut delta = DeltaTable::new(self.location.log_store());
-        block_on(delta.load_version(version))?;
-        block_on(deltalake::checkpoints::create_checkpoint(&delta, None))?;
+        let Some(recent) = self.log_if_latest()? else { return Err(self.conflict()) };
+        recent.write_checkpoint(&self.location)?;
         // If an erasure has deleted this version meanwhile, the checkpoint may hold the erased keys.
         if self.location.find(&log::commit_name(version))?.is_none() {
             self.location.delete(&[log::checkpoint_name(version)])?;

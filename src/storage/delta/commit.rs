@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::actions::{Metadata, log_entry};
-use super::log;
+use super::log::{self, LogListing};
 use super::properties::{self, Properties};
 use super::protocol::Protocol;
 use super::schema::{DeltaSchema, has_timestamp_ntz};
@@ -262,10 +262,11 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
             return Err(self.conflict());
         }
         // An erasure deletes the old entries of the log, and so may have freed this name for a second use.
-        let follows_on = match self.version() {
-            Some(version) => self.location.find(&log::commit_name(version))?.is_some(),
-            None => self.location.find(log::LAST_CHECKPOINT)?.is_none(),
-        };
+        // The entry before may then be gone too, and there is certainly a later checkpoint.
+        let listing = LogListing::since(&self.location, self.version().unwrap_or(0))?;
+        let has_entry_before =
+            self.version().is_none_or(|before| listing.commits().any(|(version, _)| version == before));
+        let follows_on = has_entry_before && listing.checkpoint_for(u64::MAX) <= Some(self.next_version());
         if follows_on { Ok(()) } else { self.withdraw_entry(new_files) }
     }
 

@@ -15,6 +15,8 @@ use crate::storage::{DataFile, FileRef, Location, block_on};
 
 pub const FOLDER: &str = "_delta_log/";
 pub const LAST_CHECKPOINT: &str = "_delta_log/_last_checkpoint";
+/// Where other engines keep the parts of their V2 checkpoints.
+pub const CHECKPOINT_PARTS_FOLDER: &str = "_delta_log/_sidecars/";
 const VERSION_DIGITS: usize = 20;
 
 pub fn commit_name(version: u64) -> String {
@@ -25,7 +27,7 @@ pub fn checkpoint_name(version: u64) -> String {
     format!("{FOLDER}{version:020}.checkpoint.parquet")
 }
 
-/// The Delta table at `location`, if there is one.
+/// The Delta table at `location`, if there is one, for delta-rs to read any version of.
 pub async fn load_delta(location: &Location) -> Result<Option<DeltaTable>> {
     if location.local_path().is_some_and(|path| !path.join(FOLDER).exists()) {
         return Ok(None);
@@ -36,21 +38,27 @@ pub async fn load_delta(location: &Location) -> Result<Option<DeltaTable>> {
         let error = match table.load().await {
             Ok(()) => return Ok(Some(table)),
             Err(DeltaTableError::NotATable(_)) => return Ok(None),
-            Err(error) => Error::from(error).at(format!("cannot open {location}")),
+            Err(error) => Error::from(error),
         };
         // Another command may have deleted the files that were listed. It writes a checkpoint before that.
         let newest = async { location.store().get(&location.path_of(LAST_CHECKPOINT)).await?.bytes().await };
         let newest = newest.await.ok();
         if newest.is_some() && newest != last_checkpoint {
             last_checkpoint = newest;
-        } else if location.local_path().is_some() {
-            return Err(error);
         } else {
-            return Err(error.with_hint(
-                "check the bucket and the credentials; an http:// endpoint needs AWS_ALLOW_HTTP, AZURE_ALLOW_HTTP or GOOGLE_ALLOW_HTTP set to true",
-            ));
+            return Err(cannot_open(location, error));
         }
     }
+}
+
+pub fn cannot_open(location: &Location, error: Error) -> Error {
+    let error = error.at(format!("cannot open {location}"));
+    if !location.is_remote() {
+        return error;
+    }
+    error.with_hint(
+        "check the bucket and the credentials; an http:// endpoint needs AWS_ALLOW_HTTP, AZURE_ALLOW_HTTP or GOOGLE_ALLOW_HTTP set to true",
+    )
 }
 
 /// Names the file at fault if `error` says that the log cannot be parsed, since delta-rs does not.
@@ -110,8 +118,17 @@ pub struct LogListing {
 
 impl LogListing {
     pub fn of(location: &Location) -> Result<Self> {
+        Ok(Self::from_files(location.list_folder(FOLDER)?))
+    }
+
+    /// From `version` on. The files in subfolders are among the other ones.
+    pub fn since(location: &Location, version: u64) -> Result<Self> {
+        Ok(Self::from_files(location.list_after(FOLDER, &format!("{FOLDER}{version:020}"))?))
+    }
+
+    fn from_files(files: Vec<ListedFile>) -> Self {
         let mut listing = Self { files: Vec::new(), other_files: Vec::new() };
-        for file in location.list_folder(FOLDER)? {
+        for file in files {
             let digits = file.name[FOLDER.len()..].trim_start_matches('.').get(..VERSION_DIGITS);
             match digits.and_then(|digits| digits.parse().ok()) {
                 Some(version) => listing.files.push((version, file)),
@@ -119,7 +136,22 @@ impl LogListing {
             }
         }
         listing.files.sort_by_key(|(version, _)| *version);
-        Ok(listing)
+        listing
+    }
+
+    /// Of any engine's kind.
+    pub fn has_checkpoint(&self) -> bool {
+        self.files.iter().any(|(_, file)| file.name.contains(".checkpoint."))
+    }
+
+    /// The files that a reader of the latest version may need.
+    pub fn names_for_latest_version(&self) -> Vec<&str> {
+        let first_version = self.checkpoint_for(u64::MAX).unwrap_or(0);
+        let of_versions =
+            self.files.iter().filter(|(version, _)| *version >= first_version).map(|(_, file)| file);
+        let parts = self.other_files.iter().filter(|file| file.name.starts_with(CHECKPOINT_PARTS_FOLDER));
+        let names = of_versions.chain(parts).map(|file| file.name.as_str());
+        names.filter(|name| name.ends_with(".json") || name.ends_with(".parquet")).collect()
     }
 
     /// The version and time of each commit, oldest first.
@@ -159,11 +191,7 @@ impl LogListing {
     /// Deletes the files of the versions before `version`, and returns how many they were.
     pub fn delete_before(&self, location: &Location, version: u64) -> Result<usize> {
         let files = &self.files[..self.files.partition_point(|(number, _)| *number < version)];
-        // Oldest first, so that a writer who finds the next version's name free also finds its own gone.
-        for same_version in files.chunk_by(|a, b| a.0 == b.0) {
-            let names: Vec<_> = same_version.iter().map(|(_, file)| &file.name).collect();
-            location.delete(&names)?;
-        }
+        location.delete(&files.iter().map(|(_, file)| &file.name).collect::<Vec<_>>())?;
         Ok(files.len())
     }
 }

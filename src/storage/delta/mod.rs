@@ -14,6 +14,7 @@ mod log;
 mod migrate;
 mod properties;
 mod protocol;
+mod recent_log;
 mod schema;
 mod scrub;
 mod table;

@@ -16,9 +16,6 @@ use crate::error::Result;
 use crate::storage::file_name::is_own_file;
 use crate::storage::{FileRef, sidecar};
 
-/// Where other engines keep the parts of their V2 checkpoints.
-const CHECKPOINT_PARTS_FOLDER: &str = "_delta_log/_sidecars/";
-
 #[derive(Debug, Default)]
 pub struct Scrubbed {
     pub deleted: usize,
@@ -36,12 +33,12 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
         if !self.needs_scrub() || self.location.is_dry_run() {
             return Ok(Scrubbed::default());
         }
-        let Some(delta) = self.load_if_latest()? else { return Err(self.conflict()) };
+        let Some(recent) = self.log_if_latest()? else { return Err(self.conflict()) };
         let live = self.referenced_names();
         let removed: Vec<_> =
-            log::tombstones(&delta)?.into_keys().filter(|name| !live.contains(name)).collect();
+            log::tombstones(&recent.table)?.into_keys().filter(|name| !live.contains(name)).collect();
         let (old_files, unknown_files) = self.files_of_earlier_versions(&removed)?;
-        let checkpoint_parts = self.location.list_folder(CHECKPOINT_PARTS_FOLDER)?;
+        let checkpoint_parts = self.location.list_folder(log::CHECKPOINT_PARTS_FOLDER)?;
 
         // A load that wrote any of those files began before this commit, and so cannot win its own.
         // It also replaces the log's tombstones, into which other engines copy statistics.

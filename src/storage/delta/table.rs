@@ -13,13 +13,14 @@ use serde_json::{Map, Value};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::actions::{Metadata, STATS_TAG};
-use super::log::{self, load_delta};
+use super::log;
 use super::properties::{self, Properties};
 use super::protocol::Protocol;
+use super::recent_log::RecentLog;
 use super::schema::from_delta;
 use crate::error::{Error, Result};
 use crate::storage::file_name::is_own_file;
-use crate::storage::{DataFile, DeletionVector, FileRef, Location, block_on, sidecar};
+use crate::storage::{DataFile, DeletionVector, FileRef, Location, sidecar};
 
 /// A writer's state, which may name sidecars.
 pub trait HasSidecars: Clone + Serialize + DeserializeOwned {
@@ -101,10 +102,9 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
             head: None,
             configured: None,
         };
-        let delta =
-            block_on(load_delta(location)).map_err(|error| log::name_damaged_file(location, error))?;
-        if let Some(delta) = delta {
-            table.read_from(&delta).map_err(|error| error.at(location))?;
+        let recent = RecentLog::fetch(location).map_err(|error| log::name_damaged_file(location, error))?;
+        if let Some(recent) = recent {
+            table.read_from(&recent.table).map_err(|error| error.at(location))?;
         }
         Ok(table)
     }
@@ -207,9 +207,9 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
         matches!(find(self.next_version()), Ok(Some(_))) || matches!(self.version().map(find), Some(Ok(None)))
     }
 
-    /// The table as delta-rs knows it, unless another writer has committed since this version.
-    pub(super) fn load_if_latest(&self) -> Result<Option<DeltaTable>> {
-        Ok(block_on(load_delta(&self.location))?.filter(|delta| delta.version() == self.version()))
+    /// `None` if another writer has committed since this version.
+    pub(super) fn log_if_latest(&self) -> Result<Option<RecentLog>> {
+        Ok(RecentLog::fetch(&self.location)?.filter(|recent| recent.table.version() == self.version()))
     }
 
     /// The names of the data files, sidecars and files of deletion vectors of this version.

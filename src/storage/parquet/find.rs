@@ -75,6 +75,19 @@ impl DataFile {
         Ok((found, rows))
     }
 
+    /// For a reader of these keys' rows. From an object store all the pages that may hold them then come side by side.
+    pub fn fetch_keys(self, schema: &SchemaRef, key: &[String], wanted: KeySelection) -> Result<Self> {
+        let mut file = self;
+        if !file.is_remote() {
+            return Ok(file);
+        }
+        for group in file.groups() {
+            let candidates = file.candidate_rows(group, &fields_named(schema, key)?, wanted)?;
+            file = file.fetch_pages(group, schema, RowSelection::Ranges(&candidates))?.into_owned();
+        }
+        Ok(file)
+    }
+
     /// One sample for each page of the first row group, which stands for its unmarked rows. `None` if
     /// the file has no index of its keys.
     pub fn sample_keys(&self, schema: &SchemaRef, key: &[String]) -> Result<Option<Vec<KeySample>>> {

@@ -104,6 +104,18 @@ pub fn reader_metadata(
 
 impl DataFile {
     pub fn open(location: &Location, file: &FileRef) -> Result<Self> {
+        let Some(vector) = &file.deletion_vector else { return Self::read_footer(location, file) };
+        let read_footer = || Self::read_footer(location, file);
+        let read_marks = || vector.read(location, &file.name);
+        if location.is_remote() {
+            let (file, marked) = rayon::join(read_footer, read_marks);
+            Ok(file?.with_marked(marked?))
+        } else {
+            Ok(read_footer()?.with_marked(read_marks()?))
+        }
+    }
+
+    fn read_footer(location: &Location, file: &FileRef) -> Result<Self> {
         let mut bytes = FileBytes::new(location, file);
         let tail = TailChecksum::in_name(&file.name);
         let first_read = if location.is_remote() { FIRST_REMOTE_READ_BYTES } else { FIRST_READ_BYTES };
@@ -128,11 +140,7 @@ impl DataFile {
         let metadata = metadata.map_err(|error| bytes.damaged(error))?;
         // An engine that rewrites a file may carry the footer's entries over, where they no longer hold.
         let checksums = tail.map(|_| ChunkChecksums::of(metadata.metadata())).unwrap_or_default();
-        let marked = match &file.deletion_vector {
-            Some(vector) => vector.read(location, &file.name)?,
-            None => RoaringBitmap::new(),
-        };
-        Ok(Self { bytes, metadata, checksums: Arc::new(checksums), marked: Arc::new(marked) })
+        Ok(Self { bytes, metadata, checksums: Arc::new(checksums), marked: Arc::default() })
     }
 
     /// For a reader of most of the file. From an object store it then comes in one request.
@@ -180,6 +188,10 @@ impl DataFile {
 
     pub fn name(&self) -> &str {
         &self.bytes.file().name
+    }
+
+    pub(super) fn is_remote(&self) -> bool {
+        self.bytes.is_remote()
     }
 
     pub(super) fn footer(&self) -> &ParquetMetaData {

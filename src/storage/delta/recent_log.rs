@@ -1,0 +1,81 @@
+//! A copy in memory of a table's last checkpoint and the commits after it.
+//!
+//! delta-rs reads a log one request after another, and some files twice. Fetching them side by side
+//! first takes three round trips, however many commits there are.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use deltalake::logstore::{StorageConfig, default_logstore};
+use deltalake::{DeltaTable, DeltaTableError};
+use object_store::ObjectStoreExt;
+use object_store::memory::InMemory;
+use serde::Deserialize;
+use url::Url;
+
+use super::log::{self, LAST_CHECKPOINT, LogListing};
+use crate::error::{Error, Result};
+use crate::storage::{Location, block_on};
+
+pub struct RecentLog {
+    /// As of the latest version. It can read its log, but no data.
+    pub table: DeltaTable,
+    files: Arc<InMemory>,
+}
+
+/// What `_last_checkpoint` says.
+#[derive(Deserialize)]
+struct CheckpointHint {
+    version: u64,
+}
+
+impl RecentLog {
+    /// `None` if there is no table.
+    pub fn fetch(location: &Location) -> Result<Option<Self>> {
+        let mut earlier_hint = None;
+        loop {
+            let hint = location.read(LAST_CHECKPOINT).map_err(|error| log::cannot_open(location, error))?;
+            let hint = hint.and_then(|bytes| serde_json::from_slice::<CheckpointHint>(&bytes).ok());
+            let hint = hint.map_or(0, |hint| hint.version);
+            match Self::fetch_from(location, hint) {
+                // Another command may have deleted the files that were listed. It writes a checkpoint before that.
+                Err(_) if earlier_hint != Some(hint) => earlier_hint = Some(hint),
+                fetched => return fetched.map_err(|error| log::cannot_open(location, error)),
+            }
+        }
+    }
+
+    fn fetch_from(location: &Location, hinted_checkpoint: u64) -> Result<Option<Self>> {
+        let mut listing = LogListing::since(location, hinted_checkpoint)?;
+        if hinted_checkpoint > 0 && !listing.has_checkpoint() {
+            listing = LogListing::since(location, 0)?;
+        }
+        let names = listing.names_for_latest_version();
+        let files = Arc::new(InMemory::new());
+        for (name, bytes) in names.iter().zip(location.read_all(&names)?) {
+            let bytes = bytes.ok_or_else(|| Error::storage(format!("{name} went while it was read")))?;
+            futures::executor::block_on(files.put(&(*name).into(), bytes.into()))?;
+        }
+        let url = Url::parse("memory:///").map_err(|error| Error::storage(error.to_string()))?;
+        let store = default_logstore(files.clone(), files.clone(), &url, &StorageConfig::default());
+        let mut table = DeltaTable::new(store);
+        match block_on(table.load()) {
+            Ok(()) => Ok(Some(Self { table, files })),
+            Err(DeltaTableError::NotATable(_)) => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Has delta-rs make a checkpoint of the latest version, and writes it to the table.
+    pub fn write_checkpoint(&self, location: &Location) -> Result<()> {
+        block_on(deltalake::checkpoints::create_checkpoint(&self.table, None))?;
+        for name in [&log::checkpoint_name(self.table.version().unwrap_or(0)), LAST_CHECKPOINT] {
+            location.write(name, self.read(name)?.into())?;
+        }
+        Ok(())
+    }
+
+    fn read(&self, name: &str) -> Result<Bytes> {
+        Ok(block_on(async { self.files.get(&name.into()).await?.bytes().await })?)
+    }
+}
