@@ -23,12 +23,20 @@ _, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ
 print(time.perf_counter() - started, usage.ru_maxrss // 1024, file=sys.stderr)
 sys.exit(os.waitstatus_to_exitcode(status))
 """
+VECTORS = "deletion_vectors = true"
+LAKES = ["ducklake", "sail"]
 
 
 @dataclass
 class Timing:
     seconds: float
     peak_mib: int
+    written_bytes: int = 0
+
+    @property
+    def written(self) -> str:
+        """In MB."""
+        return f"{self.written_bytes / 1e6:,.{1 if self.written_bytes < 1e7 else 0}f}"
 
     def __str__(self) -> str:
         return f"{self.seconds:.{3 if self.seconds < 0.2 else 2}f} ({self.peak_mib:,})"
@@ -37,18 +45,25 @@ class Timing:
 def median(timings: Iterable[Timing]) -> Timing:
     """The median time, with the highest peak."""
     runs = list(timings)
-    return Timing(statistics.median(run.seconds for run in runs), max(run.peak_mib for run in runs))
+    written_bytes = statistics.median_high(run.written_bytes for run in runs)
+    return Timing(statistics.median(run.seconds for run in runs), max(run.peak_mib for run in runs), written_bytes)
+
+
+def table_files(folder: Path) -> dict[Path, int]:
+    return {path: path.stat().st_size for path in folder.rglob("*") if path.is_file() and path.parent.name != "in"}
 
 
 def measure(command: Sequence[str | Path], folder: Path) -> tuple[Timing, str]:
     os.sync()
+    sizes_before = table_files(folder)
     done = subprocess.run(
         [sys.executable, "-S", "-c", LAUNCHER, *command], cwd=folder, capture_output=True, text=True, check=False
     )
     if done.returncode:
         sys.exit(f"{command} failed:\n{done.stderr}")
     seconds, peak = done.stderr.splitlines()[-1].split()
-    return Timing(float(seconds), int(peak)), done.stdout
+    written_bytes = sum(max(0, size - sizes_before.get(path, 0)) for path, size in table_files(folder).items())
+    return Timing(float(seconds), int(peak), written_bytes), done.stdout
 
 
 def link_or_copy(source: str, target: str) -> None:
@@ -95,22 +110,32 @@ class Peer(Contender):
         self.result: dict[str, Any] = {}
 
     def load(self, source: Path) -> Timing:
-        script = Path(__file__).resolve().with_name("peers.py")
+        python = os.environ["LAKES_PYTHON"] if self.name in LAKES else sys.executable
+        script = Path(__file__).resolve().with_name("lakes.py" if self.name in LAKES else "peers.py")
         timing, output = measure(
-            [sys.executable, script, self.name, str(self.kind), self.workload.shape_name, source, "dim"], self.folder
+            [python, "-Wignore", script, self.name, str(self.kind), self.workload.shape_name, source, "dim"],
+            self.folder,
         )
         self.result = json.loads(output)
-        return Timing(self.result["seconds"], timing.peak_mib)
+        return Timing(self.result["seconds"], timing.peak_mib, timing.written_bytes)
 
     def counts(self) -> tuple[int, int]:
         return self.result["rows"], self.result["current"]
 
 
 class Scd(Contender):
-    """Timed as a whole process. Without `feed` options it takes Debezium after a bootstrap."""
+    """Timed as a whole process. Without `feed` it takes Debezium after a bootstrap. `options` are the dimension's."""
 
     def __init__(
-        self, workload: Workload, kind: int, binary: Path, feed: str = "", arguments: Sequence[str] = ()
+        self,
+        workload: Workload,
+        kind: int,
+        binary: Path,
+        feed: str = "",
+        arguments: Sequence[str] = (),
+        options: str = "",
+        key: Sequence[str] = (),
+        warehouse: str = "warehouse",
     ) -> None:
         super().__init__(workload, kind)
         self.binary, self.arguments, self.has_bootstrap = binary, arguments, not feed
@@ -120,8 +145,9 @@ class Scd(Contender):
         )
         (self.folder / "in").mkdir()
         (self.folder / "scd.toml").write_text(
-            f'[feeds.customers]\npath = "in/"\nkey = {json.dumps(list(workload.shape.key))}\n{feed}\n'
-            f'[dimensions.dim]\nfeed = "customers"\ntype = {kind}\nnoise = ["last_viewed_*"]\n'
+            f'warehouse = "{warehouse}"\n'
+            f'[feeds.customers]\npath = "in/"\nkey = {json.dumps(list(key or workload.shape.key))}\n{feed}\n'
+            f'[dimensions.dim]\nfeed = "customers"\ntype = {kind}\nnoise = ["last_viewed_*"]\n{options}\n'
         )
 
     def run(self, *arguments: str) -> tuple[Timing, str]:

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import statistics
 import sys
 import time
@@ -13,29 +14,24 @@ import duckdb
 from deltalake import DeltaTable
 
 from cluster import Cluster
-from contenders import Contender, Peer, Scd, Timing, measure, median
+from contenders import LAKES, VECTORS, Contender, Peer, Scd, Timing, measure, median
+from growth import Growth
 from live import Live
+from report import line, table
 from workload import SHAPES, Workload
 
-PEERS = ["merge", "rewrite", "native"]
+PEERS = ["merge", "rewrite", *LAKES]
+OURS = ["`scd` with vectors", "`scd` without"]
+RATIO = "With vectors, against the fastest"
 EXTRACT = 'format = "extract"'
 CSV_TYPES = '\ntypes = { id = "bigint", seats = "bigint", credit_limit = "double", newsletter = "boolean", joined_year = "bigint" }'
-
-
-def line(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def table(title: str, *header: str) -> None:
-    print(f"\n## {title}\n")
-    line(*header)
-    line(*["---"] * len(header))
 
 
 class Bench:
     def __init__(self, binary: Path, data: Path, keys: int, runs: int) -> None:
         self.binary, self.data, self.keys, self.runs = binary, data, keys, runs
         self.plain = Workload(data, keys)
+        self.growth = Growth(binary, data, keys, runs)
 
     def race(
         self, name: str, workload: Workload, kind: int, source: Path, peers: Sequence[str] = PEERS, feed: str = ""
@@ -44,9 +40,12 @@ class Bench:
         with ExitStack() as stack:
             bases: dict[str, Contender] = {peer: stack.enter_context(Peer(workload, kind, peer)) for peer in peers}
             bases["scd"] = stack.enter_context(Scd(workload, kind, self.binary, feed))
+            bases["vectors"] = stack.enter_context(Scd(workload, kind, self.binary, feed, options=VECTORS))
             for contender, base in bases.items():
                 if source.stem != "initial":
-                    base.load(workload.initial("csv" if contender == "scd" and source.suffix == ".csv" else "parquet"))
+                    base.load(
+                        workload.initial("csv" if contender not in peers and source.suffix == ".csv" else "parquet")
+                    )
             timings: dict[str, list[Timing]] = {contender: [] for contender in bases}
             counts = set()
             for _ in range(self.runs):
@@ -57,12 +56,9 @@ class Bench:
         if len(counts) != 1:
             sys.exit(f"{name}: the row counts differ: {counts}")
         medians = {contender: median(runs) for contender, runs in timings.items()}
-        ratios = [f"{medians[peer].seconds / medians['scd'].seconds:.1f}×" for peer in peers]
-        line(
-            f"`{name}`",
-            medians["scd"],
-            *(f"{medians[peer]}, {ratio}" for peer, ratio in zip(peers, ratios, strict=True)),
-        )
+        fastest_peer = min(medians[peer].seconds for peer in peers)
+        cells = [f"{medians[contender]}, {medians[contender].written}" for contender in ["vectors", "scd", *peers]]
+        line(f"`{name}`", *cells, f"{fastest_peer / medians['vectors'].seconds:.1f}×")
 
     def repeat(self, base: Scd, source: Path | None) -> Timing:
         def once() -> Timing:
@@ -72,7 +68,7 @@ class Bench:
         return median(once() for _ in range(self.runs))
 
     def jobs(self) -> None:
-        table("Main jobs", "Job", "`scd`", *(f"`{peer}`" for peer in PEERS))
+        table("Main jobs, with MB written", "Job", *OURS, *(f"`{peer}`" for peer in PEERS), RATIO)
         self.race("nightly", self.plain, 2, self.plain.nightly())
         self.race("trickle", self.plain, 2, self.plain.trickle())
         self.race("nightly-type1", self.plain, 1, self.plain.nightly())
@@ -81,10 +77,10 @@ class Bench:
         self.race("extract-csv", self.plain, 2, self.plain.extract("csv"), feed=EXTRACT + CSV_TYPES)
 
     def shapes(self) -> None:
-        table("Other shapes", "Shape", "`scd`", "`rewrite`")
+        table("Other shapes, with MB written", "Shape", *OURS, "`ducklake`", RATIO)
         for shape in list(SHAPES)[1:]:
             workload = Workload(self.data, self.keys, shape)
-            self.race(shape, workload, 2, workload.nightly(), ["rewrite"])
+            self.race(shape, workload, 2, workload.nightly(), ["ducklake"])
 
     def lateness(self) -> None:
         table("Lateness", "Second nightly load", "`scd`", "Late changes", "Dimension files written")
@@ -256,38 +252,22 @@ class Bench:
             for interval in ("5s", "200ms"):
                 line(f"`{interval}`", *live.follow(self.keys // 5, interval))
 
-    def scale(self) -> None:
-        table(
-            "Scale, with --memory 1GiB and one run each",
-            "Keys",
-            "First load",
-            "Changes to 10% of the keys",
-            "First extract",
-            "Second extract",
-        )
-        for keys in (self.keys, 10 * self.keys):
-            workload, limit = Workload(self.data, keys), ["--memory", "1GiB"]
-            with Scd(workload, 2, self.binary, arguments=limit) as own:
-                timings = [own.load(None), own.load(workload.day(1))]
-            with Scd(workload, 2, self.binary, EXTRACT, limit) as own:
-                timings += [own.load(workload.initial()), own.load(workload.extract())]
-            line(f"{keys:,}", *timings)
-
 
 SUITES: dict[str, Callable[[Bench], None]] = {
-    suite.__name__: suite
-    for suite in [
-        Bench.jobs,
-        Bench.shapes,
-        Bench.lateness,
-        Bench.small,
-        Bench.commands,
-        Bench.decoders,
-        Bench.postgres,
-        Bench.cluster,
-        Bench.age,
-        Bench.scale,
-    ]
+    "jobs": Bench.jobs,
+    "shapes": Bench.shapes,
+    "catalogue": lambda bench: bench.growth.catalogue(),
+    "lateness": Bench.lateness,
+    "small": Bench.small,
+    "extracts": lambda bench: bench.growth.extracts(),
+    "commands": Bench.commands,
+    "decoders": Bench.decoders,
+    "postgres": Bench.postgres,
+    "cluster": Bench.cluster,
+    "remote": lambda bench: bench.growth.remote(Path(os.environ["WEED"])),
+    "trickles": lambda bench: bench.growth.trickles(),
+    "age": Bench.age,
+    "scale": lambda bench: bench.growth.scale(),
 }
 
 

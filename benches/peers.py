@@ -94,9 +94,13 @@ def write_files(table: Path, query: str, is_current: bool) -> list[AddAction | R
     ]  # fmt: skip
 
 
-def create(peer: str, source: Path, table: Path) -> None:
-    rows = f"""SELECT {KEY}, {COLUMNS}, {DAY_ONE} AS valid_from, NULL::TIMESTAMPTZ AS valid_to, true AS is_current
+def first_rows(source: Path) -> str:
+    return f"""SELECT {KEY}, {COLUMNS}, {DAY_ONE} AS valid_from, NULL::TIMESTAMPTZ AS valid_to, true AS is_current
                FROM '{source}'"""
+
+
+def create(peer: str, source: Path, table: Path) -> None:
+    rows = first_rows(source)
     if peer == "native":
         db.sql(f"CREATE TABLE store.dim AS {rows}; CHECKPOINT store")
     elif peer == "merge":
