@@ -83,7 +83,7 @@ pub fn compact_unchanged_shards(
     for (shard, result) in shards.iter().zip(results) {
         if let Some(file) = &shard.live_file
             && result.replaced.is_empty()
-            && (replaced.contains(file.name()) || (plan.settings.marks_rows && shard.compacts))
+            && (replaced.contains(file.name()) || (plan.settings.marks_rows() && shard.compacts))
         {
             unchanged.push((shard, file));
         }

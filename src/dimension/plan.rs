@@ -41,8 +41,14 @@ pub struct MergeSettings {
     pub(super) sizes: FileSizes,
     /// Whether each shard is to list the keys that it has merged, for the Change Data Feed.
     pub(super) lists_keys: bool,
-    /// Whether rows may be marked in deletion vectors.
-    pub(super) marks_rows: bool,
+    pub(super) has_deletion_vectors: bool,
+}
+
+impl MergeSettings {
+    /// Whether this merge may mark rows as deleted.
+    pub(super) fn marks_rows(&self) -> bool {
+        self.has_deletion_vectors && self.strategy == Strategy::Patch
+    }
 }
 
 /// Merges shards in other processes.
@@ -144,7 +150,7 @@ impl<'a> MergePlan<'a> {
         let sizes = self.settings.sizes;
         let changes = self.incoming.sample_keys(sizes.most_rows())?;
         let recent =
-            if self.settings.marks_rows { Some(self.open_files.sample_recent_keys()?) } else { None };
+            if self.settings.marks_rows() { Some(self.open_files.sample_recent_keys()?) } else { None };
         Ok(shards::divide(files, &KeySamples { changes, recent }, sizes))
     }
 
@@ -171,7 +177,7 @@ impl<'a> MergePlan<'a> {
             let bytes_held = |shard: &Shard| {
                 let past_bytes = shard.range.rows_of(&keys_to_replay).len() * bytes_per_key;
                 // Where rows are marked, their successors wait for the end of the step.
-                past_bytes + if self.settings.marks_rows { self.bytes_of(shard) } else { 0 }
+                past_bytes + if self.settings.marks_rows() { self.bytes_of(shard) } else { 0 }
             };
             for step in windows(window, budget.small_read_bytes(), bytes_held) {
                 let keys = range_of(step).slice(&keys_to_replay);

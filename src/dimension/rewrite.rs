@@ -59,6 +59,7 @@ pub struct FileRewrite<'a> {
     pub layout: &'a Layout,
     uploads: &'a Uploads,
     sizes: FileSizes,
+    has_deletion_vectors: bool,
     pub old: Option<OldFile<'a>>,
     /// The rows that the rules have built, for the edits and additions to draw on.
     pub fresh: &'a RecordBatch,
@@ -85,6 +86,7 @@ impl<'a> FileRewrite<'a> {
             layout: &plan.layout,
             uploads,
             sizes,
+            has_deletion_vectors: plan.settings.has_deletion_vectors,
             old,
             fresh,
             edits: Vec::new(),
@@ -94,7 +96,8 @@ impl<'a> FileRewrite<'a> {
     }
 
     fn writer(&self, size: usize) -> Result<FileWriter<'_>> {
-        FileWriter::new(&self.layout.schema, &self.layout.key, size)
+        let writer = FileWriter::new(&self.layout.schema, &self.layout.key, size)?;
+        Ok(if self.has_deletion_vectors { writer.with_uncompressed_integers() } else { writer })
     }
 
     /// The successors of a live file that has no marked rows and no keys outside `range`.

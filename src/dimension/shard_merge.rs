@@ -162,7 +162,7 @@ impl ShardMerge<'_> {
         let layout = &self.plan.layout;
         let mut file = OldFile::open(self.plan.table, entry)?;
         // Closing a version takes its whole row, and one round trip costs more than the pages that go unused.
-        if self.plan.settings.marks_rows && layout.keeps_history {
+        if self.plan.settings.marks_rows() && layout.keeps_history {
             file.data = file.data.fetch_keys(&layout.schema, &layout.key, self.merged_keys(changes))?;
         }
         Ok(Some(file))

@@ -85,7 +85,7 @@ impl<'a> ShardWrite<'a> {
     pub fn run(mut self, uploads: &Uploads, result: &mut ShardResult) -> Result<()> {
         let other_edits = std::mem::take(&mut self.other_edits);
         let compacts = self.shard.compacts;
-        if !self.plan.settings.marks_rows {
+        if !self.plan.settings.marks_rows() {
             if !other_edits.is_empty() {
                 result.history_edits = Some(HistoryEdits::new(other_edits, &self.fresh)?);
             }
@@ -193,7 +193,7 @@ impl<'a> ShardWrite<'a> {
     /// Moves the shard's rows out of the recent files, except those that are marked already.
     fn take_in_recent_rows(&mut self, marks: &mut Marks) -> Result<()> {
         let MergePlan { table, layout, open_files, .. } = self.plan;
-        if !self.plan.settings.marks_rows {
+        if !self.plan.settings.marks_rows() {
             return Ok(());
         }
         let wanted = KeySelection::Range(&self.shard.range);

@@ -145,7 +145,7 @@ fn settings(
         sizes,
         schedule,
         lists_keys: properties.has_change_feed(),
-        marks_rows: strategy == Strategy::Patch && properties.has_deletion_vectors(),
+        has_deletion_vectors: properties.has_deletion_vectors(),
     }))
 }
 
@@ -188,7 +188,7 @@ fn write_update(plan: &MergePlan, old_rows: OldRowsFrom, options: UpdateOptions)
     };
     results.extend(compact_unchanged_shards(plan, &shards, &results, &uploads)?);
     results.extend(edit_history_files(plan, &results, &uploads)?);
-    if plan.settings.marks_rows && results.iter().any(|result| result.edits > 0) {
+    if plan.settings.marks_rows() && results.iter().any(|result| result.edits > 0) {
         results.extend(apply_marks(plan, &results, &uploads)?);
     }
 
@@ -263,7 +263,7 @@ fn would_gain_from_vectors(plan: &MergePlan, results: &[ShardResult]) -> bool {
     let written = || results.iter().flat_map(|result| &result.added);
     let edits: usize = results.iter().map(|result| result.edits).sum();
     plan.settings.strategy == Strategy::Patch
-        && !plan.settings.marks_rows
+        && !plan.settings.marks_rows()
         && written().map(|file| file.file.size).sum::<u64>() > LEAST_BYTES
         && written().map(|file| file.stats.rows).sum::<usize>() > ROWS_PER_EDIT * edits
 }

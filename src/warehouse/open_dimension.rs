@@ -20,8 +20,6 @@ pub struct OpenDimension {
     rules: Rules,
     /// The earliest time for its next commit under `--follow`. Each commit sets it.
     paused_until: Option<Instant>,
-    /// The size of the files that wait for their retention to end, as far as it is known.
-    superseded_bytes: u64,
 }
 
 /// What came of merging one dimension, which is yet to be committed.
@@ -40,14 +38,7 @@ impl OpenDimension {
             context.config.check_new_table(table.location())?;
             table.check_folder_is_free()?;
         }
-        Ok(Self {
-            index,
-            name: name.into(),
-            table,
-            rules: options.rules(feed)?,
-            paused_until: None,
-            superseded_bytes: 0,
-        })
+        Ok(Self { index, name: name.into(), table, rules: options.rules(feed)?, paused_until: None })
     }
 
     /// Whether it reflects a later version of the journal than this one.
@@ -177,11 +168,9 @@ impl OpenDimension {
 
         self.table.scrub()?;
         let clean_up = self.table.clean_up();
-        self.superseded_bytes =
-            clean_up.superseded_bytes.unwrap_or(self.superseded_bytes + last_commit_bytes);
         let disk = DiskUse {
             table_bytes: self.table.all_files().map(|file| file.size).sum(),
-            superseded_bytes: self.superseded_bytes,
+            superseded_bytes: clean_up.superseded_bytes,
             last_commit_bytes,
             // Where it cannot be understood, nothing is ever deleted.
             retention: self

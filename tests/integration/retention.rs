@@ -223,7 +223,7 @@ fn properties_that_cannot_be_honoured_are_refused() {
             "'delta.deletedFileRetentionDuraton' = '1 day'",
             "did you mean `delta.deletedFileRetentionDuration`?",
         ),
-        ("'delta.enableRowTracking' = 'true'", "no settable property `delta.enableDeletionVectors`"),
+        ("'delta.enableRowTracking' = 'true'", "no settable property `delta.enableRowTracking`"),
         ("'scd.format' = '1'", "no settable property `scd.format`"),
     ] {
         let scratch = project(property);

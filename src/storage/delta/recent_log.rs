@@ -66,16 +66,21 @@ impl RecentLog {
         }
     }
 
-    /// Has delta-rs make a checkpoint of the latest version, and writes it to the table.
+    /// Has delta-rs make a checkpoint of the latest version, unless there is one, and writes it to the table.
     pub fn write_checkpoint(&self, location: &Location) -> Result<()> {
+        let checkpoint = log::checkpoint_name(self.table.version().unwrap_or(0));
         block_on(deltalake::checkpoints::create_checkpoint(&self.table, None))?;
-        for name in [&log::checkpoint_name(self.table.version().unwrap_or(0)), LAST_CHECKPOINT] {
-            location.write(name, self.read(name)?.into())?;
-        }
+        // There is no new hint if the version had a checkpoint already.
+        let hint = match self.read(LAST_CHECKPOINT) {
+            Err(object_store::Error::NotFound { .. }) => return Ok(()),
+            hint => hint?,
+        };
+        location.write(&checkpoint, self.read(&checkpoint)?.into())?;
+        location.write(LAST_CHECKPOINT, hint.into())?;
         Ok(())
     }
 
-    fn read(&self, name: &str) -> Result<Bytes> {
-        Ok(block_on(async { self.files.get(&name.into()).await?.bytes().await })?)
+    fn read(&self, name: &str) -> object_store::Result<Bytes> {
+        block_on(async { self.files.get(&name.into()).await?.bytes().await })
     }
 }

@@ -83,6 +83,8 @@ pub struct Table<S, F> {
     pub(super) files: Vec<TableFile<F>>,
     pub(super) foreign_files: Vec<FileRef>,
     pub(super) was_altered: bool,
+    /// Whether the last commit through this value took data files out of the table.
+    pub(super) has_superseded_files: bool,
     pub(super) head: Option<LogHead>,
     /// The properties that each commit is to set, if its writer has any say.
     #[serde(skip)]
@@ -99,6 +101,7 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
             files: Vec::new(),
             foreign_files: Vec::new(),
             was_altered: false,
+            has_superseded_files: false,
             head: None,
             configured: None,
         };

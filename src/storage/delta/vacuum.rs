@@ -24,8 +24,8 @@ pub const ORPHAN_RETENTION: Duration = Duration::from_secs(2 * 3600);
 #[derive(Debug, Default)]
 pub struct CleanUp {
     pub deleted: usize,
-    /// The size of the superseded files that must stay for now, if they were looked at.
-    pub superseded_bytes: Option<u64>,
+    /// The size of the superseded files that must stay for now.
+    pub superseded_bytes: u64,
     /// Whether there are old orphans, which can go only after another commit.
     has_orphans: bool,
     pub warnings: Vec<String>,
@@ -33,10 +33,11 @@ pub struct CleanUp {
 
 impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
     /// What follows each commit: deletes the data files that have expired, and every few commits writes
-    /// a checkpoint and deletes the log that has. On an object store all of it waits for the checkpoint.
+    /// a checkpoint and deletes the log that has.
     pub fn clean_up(&mut self) -> CleanUp {
         let mut clean_up = CleanUp::default();
-        if !self.location.is_remote() || self.is_checkpoint_due() {
+        // A commit that adds nothing to the pile is spared the round trips to an object store.
+        if self.has_superseded_files || !self.location.is_remote() || self.is_checkpoint_due() {
             self.try_step(&mut clean_up, |table, clean_up| table.delete_expired_files(clean_up));
         }
         if self.is_checkpoint_due() {
@@ -122,9 +123,8 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
         let retention = self.file_retention()?;
         let now = Utc::now();
         let unused = self.unused_files()?;
-        let superseded_bytes: u64 =
+        clean_up.superseded_bytes =
             unused.iter().filter(|file| is_own_file(&file.name)).map(|file| file.size).sum();
-        clean_up.superseded_bytes = Some(superseded_bytes);
         // Reading the log is worth it only if something could have expired.
         if unused.iter().all(|file| file.written_at >= now - retention) {
             return Ok(());
@@ -160,7 +160,7 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
         self.location.delete(&expired.iter().map(|file| &file.name).collect::<Vec<_>>())?;
         clean_up.deleted += expired.len();
         let freed: u64 = expired.iter().map(|file| file.size).sum();
-        clean_up.superseded_bytes = Some(superseded_bytes.saturating_sub(freed));
+        clean_up.superseded_bytes = clean_up.superseded_bytes.saturating_sub(freed);
         Ok(())
     }
 }

@@ -66,6 +66,11 @@ impl<'a> FileWriter<'a> {
         Self { integers: IntegerEncoding::Packed, ..self }
     }
 
+    /// For a file that is searched far more often than it is copied. Each search reads keys and ids.
+    pub fn with_uncompressed_integers(self) -> Self {
+        Self { integers: IntegerEncoding::Uncompressed, ..self }
+    }
+
     /// Adds a row group. It asks for one column at a time, so only that one need be in memory.
     pub fn add_group<'f>(
         &mut self,

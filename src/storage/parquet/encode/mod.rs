@@ -36,6 +36,8 @@ const KEY_PAGE_ROWS: usize = 1 << 10;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum IntegerEncoding {
     Plain,
+    /// PLAIN, and never compressed.
+    Uncompressed,
     /// DELTA_BINARY_PACKED.
     Packed,
 }

@@ -33,6 +33,9 @@ pub fn write_chunk(
         Values::Integers { .. } if options.integers == IntegerEncoding::Packed => {
             (Encoding::DELTA_BINARY_PACKED, Compression::UNCOMPRESSED)
         }
+        Values::Integers { .. } if options.integers == IntegerEncoding::Uncompressed => {
+            (Encoding::PLAIN, Compression::UNCOMPRESSED)
+        }
         _ if compresses_well(values, count) => (Encoding::PLAIN, Compression::SNAPPY),
         _ => (Encoding::PLAIN, Compression::UNCOMPRESSED),
     };
