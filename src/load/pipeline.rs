@@ -27,7 +27,6 @@ pub fn load_feeds<'a>(context: &LoadContext<'a>, feeds: &mut [FeedLoader<'a>], i
     while let Some((index, batch)) = input.next_batch(context, feeds) {
         feeds[index].run_step(|tables, report| {
             let Some((append, summary)) = batch.finish(report)? else { return Ok(()) };
-            wait_for_lease_holder(tables.journal.location(), || context.is_stopping());
 
             // 3. Journal it, and 4. merge it into new files for each dimension. The merge reads the batch
             //    from memory, and mostly waits for the disk while encoding the journal does not, so the
@@ -35,7 +34,10 @@ pub fn load_feeds<'a>(context: &LoadContext<'a>, feeds: &mut [FeedLoader<'a>], i
             let changes = append.changes();
             let due = tables.dimensions.iter().filter(|dimension| is_due(context, dimension));
             let (journaled, merged) = side_by_side(
-                || append.commit(&mut tables.journal).map(|()| Instant::now()),
+                || {
+                    wait_for_lease_holder(tables.journal.location(), || context.is_stopping());
+                    append.commit(&mut tables.journal).map(|()| Instant::now())
+                },
                 || due.map(|dimension| dimension.merge(command, &changes, UpdateMode::CatchUp)).collect(),
             )?;
             drop(changes);
