@@ -1,5 +1,7 @@
 //! What is particular to tables with deletion vectors. The random tests draw the option too.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use arrow::array::AsArray;
 use arrow::datatypes::Int64Type;
 use serde_json::Value;
@@ -135,11 +137,12 @@ fn files_and_marks_do_not_pile_up() {
 fn a_vector_stays_while_a_version_within_the_retention_needs_it() {
     let scratch = marked_table("deletion_vectors = true");
     let in_use = vector_files(&scratch).remove(0);
-    let name_of =
-        |path: &std::path::Path| path.strip_prefix(scratch.path("")).unwrap().to_str().unwrap().to_owned();
     let age_the_table = || {
         for entry in walkdir::WalkDir::new(scratch.path(TABLE)).into_iter().map(Result::unwrap) {
-            scratch.make_old(&name_of(entry.path()));
+            // A commit comes after its files.
+            let is_commit = entry.path().extension() == Some("json".as_ref());
+            let time = UNIX_EPOCH + Duration::from_secs(is_commit.into());
+            std::fs::File::open(entry.path()).unwrap().set_modified(time).unwrap();
         }
     };
     age_the_table();
