@@ -216,3 +216,13 @@ fn a_byte_order_mark_wins_over_the_declared_encoding() {
     scratch.ok(&["load"]);
     assert_eq!(scratch.lines("SELECT name FROM dim_in"), ["Mütze"]);
 }
+
+#[test]
+fn records_that_each_have_a_few_of_many_fields_keep_them() {
+    let scratch = Scratch::new("format = 'extract'", "");
+    let records: String = (0..6000).map(|id| format!("{{\"id\":{id},\"c{}\":{id}}}\n", id / 50)).collect();
+    scratch.write("in/1.jsonl", records);
+    scratch.ok(&["load"]);
+    let sql = "SELECT count(*), count(c0), sum(c0), count(c119), sum(c119 - id) FROM dim";
+    assert_eq!(scratch.lines(sql), ["6000,50,1225,50,0"]);
+}

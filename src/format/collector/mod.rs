@@ -4,13 +4,14 @@
 //! fields, and what its format says about the change. The collector adds columns as new fields turn up,
 //! and starts another batch when the schema changes.
 
+mod problems;
 mod selection;
 
 use std::mem::take;
 
 use arrow::array::{BinaryBuilder, StringBuilder};
-use itertools::Itertools;
 
+use self::problems::{ambiguous_number_types, repeated_field, truncate_of_one_table};
 use self::selection::FieldUse;
 pub use self::selection::OuterMember;
 use super::column::ColumnBuilder;
@@ -26,7 +27,11 @@ use super::table_filter::TableFilter;
 use crate::error::{Error, Result};
 use crate::model::arrays::same_name;
 use crate::model::change::{MAX_COLUMNS, Op};
-use crate::model::types::{ColumnType, toml_key};
+use crate::model::types::ColumnType;
+
+/// A batch ends once it has this many values, if no more than a share of them came from the records.
+const SPARSE_BATCH_VALUES: usize = 128 << 10;
+const SPARSE_SHARE: usize = 16;
 
 /// What a format says about one change, apart from its values: one row of an [`Envelope`].
 #[derive(Debug, Clone, Copy)]
@@ -82,6 +87,10 @@ pub struct Collector<'c> {
     column_by_field_name: foldhash::HashMap<String, usize>,
     /// The column of each field of the last record. The next most likely has the same, which saves hashing.
     column_by_position: Vec<usize>,
+    /// Of all the block's batches, in lower case.
+    column_names: foldhash::HashSet<String>,
+    /// How many of the batch's values are fields of its records, and no fillers.
+    fields_in_batch: usize,
     lines: Vec<i64>,
     starts: Vec<u32>,
     envelope: Option<EnvelopeBuilder>,
@@ -125,6 +134,8 @@ impl<'c> Collector<'c> {
             columns: Vec::new(),
             column_by_field_name: Default::default(),
             column_by_position: Vec::new(),
+            column_names: Default::default(),
+            fields_in_batch: 0,
             lines: Vec::new(),
             starts: Vec::new(),
             envelope: (kind == RecordKind::Change).then(EnvelopeBuilder::default),
@@ -194,13 +205,26 @@ impl<'c> Collector<'c> {
     /// Sets the types of the records that follow.
     pub fn set_schema(&mut self, schema: &[(String, ColumnType)]) -> Result<()> {
         if self.schema != schema {
-            self.finish_batch()?;
+            self.start_without_columns()?;
             self.schema = schema.to_vec();
-            self.columns.clear();
-            self.column_by_field_name.clear();
-            self.column_by_position.clear();
         }
         Ok(())
+    }
+
+    fn start_without_columns(&mut self) -> Result<()> {
+        self.finish_batch()?;
+        self.columns.clear();
+        self.column_by_field_name.clear();
+        self.column_by_position.clear();
+        Ok(())
+    }
+
+    /// Whether the batch is mostly NULLs for fields that its records lack. A new one has only the next records' fields.
+    #[inline]
+    fn is_too_sparse(&self) -> bool {
+        let values = self.lines.len() * self.columns.len();
+        values > SPARSE_BATCH_VALUES.max(SPARSE_SHARE * self.fields_in_batch)
+            && self.missing_field == MissingField::Null
     }
 
     /// Adds the types of those `columns` that the schema lacks, as for the key of a tombstone.
@@ -280,6 +304,9 @@ impl<'c> Collector<'c> {
         own_fields: usize,
         failure: Option<Problem>,
     ) -> Result<(), Problem> {
+        if self.is_too_sparse() {
+            self.start_without_columns()?;
+        }
         self.find_columns(fields)?;
         if self.decoder().unwrap.is_some() {
             self.mark_outer_columns(fields.len(), own_fields)?;
@@ -310,6 +337,7 @@ impl<'c> Collector<'c> {
             self.last_op = Some(metadata.op);
         }
         self.lines.push(self.line);
+        self.fields_in_batch += filled_columns;
         if self.decoder().max_rejects > 0 {
             self.starts.extend(self.start.map(|start| start as u32));
         }
@@ -379,11 +407,15 @@ impl<'c> Collector<'c> {
     }
 
     fn add_column(&mut self, field_name: &str, name: String) -> Result<usize> {
-        if self.columns.len() == MAX_COLUMNS {
+        self.column_names.insert(name.to_lowercase());
+        if self.column_names.len() > MAX_COLUMNS {
             return Err(self.failure.insert(too_many_columns()).clone());
         }
         // The changes so far did not send this column. A batch that lacks it says just that.
-        if self.missing_field == MissingField::Unsent {
+        // Nor is it worth filling in for many rows, as one record may bring a thousand such columns.
+        if self.missing_field == MissingField::Unsent
+            || self.lines.len() * self.columns.len() > SPARSE_BATCH_VALUES
+        {
             self.finish_batch()?;
         }
         let in_schema = self.schema.iter().find(|(name, _)| name == field_name);
@@ -420,6 +452,7 @@ impl<'c> Collector<'c> {
             columns.push((column.name.as_str(), column.values.finish()?));
         }
         let values = batch_with_rows(columns, self.lines.len())?;
+        self.fields_in_batch = 0;
         self.batches.push(Records {
             envelope: self.envelope.as_mut().map(EnvelopeBuilder::finish),
             has_header: self.missing_field == MissingField::Unsent,
@@ -477,31 +510,4 @@ fn short_strings_equal(a: &str, b: &str) -> bool {
         4..8 => a.first_chunk::<4>() == b.first_chunk() && a.last_chunk::<4>() == b.last_chunk(),
         _ => a == b,
     }
-}
-
-#[cold]
-fn truncate_of_one_table() -> Problem {
-    Error::input("this truncate is of one table, and would delete the keys of all that `table` takes")
-        .with_hint(
-            "give each table its own feed, or set on_error = \"quarantine\" to go on without the truncate",
-        )
-        .into()
-}
-
-#[cold]
-fn repeated_field(name: &str) -> Problem {
-    let error = Error::input("the record has this field twice")
-        .with_hint("names ignore letter case; `rename` or remove one");
-    Problem::in_column(name, error)
-}
-
-/// SQL divides and prints 7 and 7.0 differently, and which of them a 7 is would depend on its batch.
-fn ambiguous_number_types(names: &[String], decoder: &Decoder) -> Error {
-    let is_replaced = names.iter().any(|name| decoder.derives(name));
-    let first_step = if is_replaced { "derive under another name, and " } else { "" };
-    let types = names.iter().unique().map(|name| format!("{} = \"double\"", toml_key(name))).join(", ");
-    let listed = names.iter().unique().map(|name| format!("`{name}`")).join(", ");
-    let verb = if names.iter().all_equal() { "has" } else { "have" };
-    Error::usage(format!("`derive` computes with {listed}, which {verb} fractions and no declared type"))
-        .with_hint(format!("{first_step}add types = {{ {types} }}, or a decimal such as \"decimal(12,2)\""))
 }
