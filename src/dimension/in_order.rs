@@ -27,10 +27,19 @@ pub struct MergedUpTo<'a> {
 
 impl<'a> MergedUpTo<'a> {
     fn latest(marks: impl Iterator<Item = Self>) -> Option<Self> {
-        marks.reduce(|a, b| Self { sequence: a.sequence.max(b.sequence), time: a.time.max(b.time) })
+        marks.reduce(Self::and)
     }
 
-    fn of_segment(segment: &'a Segment) -> Self {
+    pub fn and(self, other: Self) -> Self {
+        Self { sequence: self.sequence.max(other.sequence), time: self.time.max(other.time) }
+    }
+
+    /// No change among them takes effect later.
+    pub fn latest_time(self) -> i64 {
+        latest_time(self.sequence, self.time)
+    }
+
+    pub fn of_segment(segment: &'a Segment) -> Self {
         Self { sequence: &segment.stats().sequences.max, time: segment.stats().times.max }
     }
 
@@ -40,9 +49,7 @@ impl<'a> MergedUpTo<'a> {
 
     /// Whether a change fails to be strictly later, in sequence and in time.
     pub fn is_not_passed_by(self, sequence: &[u8], time: i64) -> bool {
-        time <= latest_time(self.sequence, self.time)
-            || sequence <= self.sequence
-            || counts_anew(sequence, time)
+        time <= self.latest_time() || sequence <= self.sequence || counts_anew(sequence, time)
     }
 }
 
@@ -55,6 +62,13 @@ pub struct MergedChanges {
     /// The keys with a change or an end that falls due, sorted.
     pub due_keys: BinaryArray,
     pub horizon: i64,
+}
+
+/// Both are sorted.
+pub struct KeysToReplay {
+    pub all: BinaryArray,
+    /// Those that have a late change, and no other reason.
+    pub only_late: BinaryArray,
 }
 
 /// A key, and the least sequence and time among those of its new changes that may be out of order.
@@ -71,9 +85,9 @@ impl MergedChanges {
         layout: &Layout,
         new: &[SortedBatch],
         range: &KeyRange,
-    ) -> Result<BinaryArray> {
+    ) -> Result<KeysToReplay> {
         let Some(merged_up_to) = MergedUpTo::of_changes(&self.changes) else {
-            return Ok(BinaryArray::new_null(0));
+            return Ok(KeysToReplay { all: BinaryArray::new_null(0), only_late: BinaryArray::new_null(0) });
         };
         let truncates = self
             .truncates
@@ -126,8 +140,11 @@ impl MergedChanges {
         let suspects = one_for_each_key(suspects);
         let segments: Vec<_> = self.changes.segments().collect();
         let confirmed = segments.par_iter().map(|segment| self.confirmed_by(segment, &suspects));
-        to_replay.extend(confirmed.collect::<Result<Vec<_>>>()?.into_iter().flatten());
-        Ok(key_set(to_replay))
+        let mut late = confirmed.collect::<Result<Vec<_>>>()?.concat();
+        let for_other_reasons = key_set(to_replay);
+        late.retain(|key| !KeySelection::Keys(&for_other_reasons).contains(key));
+        let only_late = key_set(late);
+        Ok(KeysToReplay { all: key_set(for_other_reasons.iter().chain(&only_late).flatten()), only_late })
     }
 
     /// The keys with a `new` change that may have come in time to stop a lapse.

@@ -20,6 +20,7 @@ mod marks;
 mod moves;
 mod new_rows;
 mod open_files;
+mod past;
 mod pending;
 mod plan;
 mod purge;

@@ -173,20 +173,18 @@ impl<'a> MergePlan<'a> {
             let new = self.incoming.read_parts(&self.layout.input, KeySelection::Range(&range))?;
             let keys_to_replay = self.merged.keys_to_replay(&self.layout, &new, &range)?;
             // The whole past of the late keys is read too, so they may need smaller steps.
-            let bytes_per_key = self.bytes_per_key(&keys_to_replay);
+            let bytes_per_key = self.bytes_per_key(&keys_to_replay.all);
             let bytes_held = |shard: &Shard| {
-                let past_bytes = shard.range.rows_of(&keys_to_replay).len() * bytes_per_key;
+                let past_bytes = shard.range.rows_of(&keys_to_replay.all).len() * bytes_per_key;
                 // Where rows are marked, their successors wait for the end of the step.
                 past_bytes + if self.settings.marks_rows() { self.bytes_of(shard) } else { 0 }
             };
             for step in windows(window, budget.small_read_bytes(), bytes_held) {
-                let keys = range_of(step).slice(&keys_to_replay);
-                let old = self.merged.changes.read_parts(&self.layout.input, KeySelection::Keys(&keys))?;
+                let past = self.merged.read_past(&self.layout, &keys_to_replay, &range_of(step), &new)?;
                 let merged = step.par_iter().with_max_len(1).map(|shard| {
-                    let parts: Vec<_> =
-                        old.iter().chain(&new).filter_map(|part| part.within(&shard.range)).collect();
-                    let result = ShardMerge { plan: self, shard, uploads }
-                        .run(&parts, &shard.range.slice(&keys_to_replay));
+                    let new: Vec<_> = new.iter().filter_map(|part| part.within(&shard.range)).collect();
+                    let result =
+                        ShardMerge { plan: self, shard, uploads }.run(&new, past.within(&shard.range));
                     on_done();
                     result
                 });

@@ -150,6 +150,7 @@ impl Replay {
             unsent: &UnsentValues::of(&self.layout, &linked.changes.batch)?,
             stored: &SortedBatch::merge(&self.layout.stored_columns(&[]), &[])?,
             replayed: ReplayedKeys::All,
+            rewound: None,
             old_keys: &linked.old_keys,
             truncates: &truncates,
             new_truncates: &truncates,

@@ -198,6 +198,7 @@ impl<'a> FileRewrite<'a> {
                 rows: indices.len(),
                 closed: indices.iter().filter(|&&index| is_closed[index]).count(),
                 appended: 0,
+                last_change_id: None,
             };
             files.push(writer.finish()?.upload(self.uploads, stats)?);
         }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::history::HistoryEdits;
 use super::marks::Marks;
+use super::past::{Past, Rewound};
 use super::plan::{MergePlan, Strategy};
 use super::rewrite::{OldFile, ReusableChunks};
 use super::shard_write::ShardWrite;
@@ -20,7 +21,7 @@ use crate::model::arrays::batch_of;
 use crate::model::ipc::IpcBatch;
 use crate::model::order::is_keyless;
 use crate::model::sorted::{KeySelection, SortedBatch, key_set, rows_of_key, seek};
-use crate::rules::{self, Counts, MergeInput, MergeScope, ReplayedKeys, UnsentValues};
+use crate::rules::{self, Counts, MergeInput, MergeScope, ReplayedKeys, RewoundKeys, UnsentValues};
 use crate::storage::{DataFile, Uploads};
 
 pub struct ShardMerge<'a> {
@@ -50,26 +51,34 @@ pub struct ShardResult {
 }
 
 impl ShardMerge<'_> {
-    /// `parts` are the shard's new changes, and all earlier ones of its `keys_to_replay`.
-    pub fn run(&self, parts: &[SortedBatch], keys_to_replay: &BinaryArray) -> Result<ShardResult> {
+    /// `new` has the shard's new changes.
+    pub fn run(&self, new: &[SortedBatch], mut past: Past) -> Result<ShardResult> {
         let plan = self.plan;
         let layout = &plan.layout;
+        let parts = [&past.parts, new].concat();
         if parts.is_empty() && !plan.concerns_all_keys() {
             return Ok(ShardResult::default());
         }
-        let linked = plan.journal.with_old_keys(SortedBatch::merge(&layout.input, parts)?, &layout.input)?;
+        let linked = plan.journal.with_old_keys(SortedBatch::merge(&layout.input, &parts)?, &layout.input)?;
         let changes = &linked.changes;
-        let replayed_keys = key_set(keys_to_replay.iter().chain(&linked.added_keys).flatten());
+        let replayed_keys = key_set(past.replayed.iter().chain(&linked.added_keys).flatten());
         let unsent = UnsentValues::of(layout, &changes.batch)?;
 
         let live_file = self.open_live_file(changes)?;
-        let (stored, addresses) =
-            self.read_stored_rows(live_file.as_ref(), changes, &unsent, &replayed_keys)?;
+        let (stored, addresses) = self.read_stored_rows(
+            live_file.as_ref(),
+            changes,
+            &unsent,
+            &replayed_keys,
+            past.rewound.as_ref(),
+        )?;
 
         let ended_lives = self.changes_of_ended_lives(changes, &stored, &replayed_keys)?;
         if !ended_lives.is_empty() {
-            let keys = ended_lives.iter().flat_map(|part| &part.keys).chain(keys_to_replay);
-            return self.run(&[parts, &ended_lives].concat(), &key_set(keys.flatten()));
+            past.replayed =
+                key_set(ended_lives.iter().flat_map(|part| &part.keys).chain(&past.replayed).flatten());
+            past.parts.extend(ended_lives);
+            return self.run(new, past);
         }
 
         let input = MergeInput {
@@ -80,6 +89,10 @@ impl ShardMerge<'_> {
             stored_names: &plan.stored_names,
             horizons: plan.settings.schedule.horizons,
             replayed: if plan.replays_all { ReplayedKeys::All } else { ReplayedKeys::Keys(&replayed_keys) },
+            rewound: past
+                .rewound
+                .as_ref()
+                .map(|rewound| RewoundKeys { keys: &rewound.keys, time: rewound.time }),
             old_keys: &linked.old_keys,
             truncates: &plan.truncates,
             new_truncates: &plan.new_truncates,
@@ -175,6 +188,7 @@ impl ShardMerge<'_> {
         changes: &SortedBatch,
         unsent: &UnsentValues,
         replayed_keys: &BinaryArray,
+        rewound: Option<&Rewound>,
     ) -> Result<(SortedBatch, Vec<RowAddress>)> {
         let MergePlan { table, layout, .. } = self.plan;
         let strategy = self.plan.settings.strategy;
@@ -196,10 +210,18 @@ impl ShardMerge<'_> {
         } else {
             KeySelection::Keys(replayed_keys)
         };
+        // A rewound key needs the rows that were closed after the position that it goes back to.
+        let rewound_keys = rewound.iter().flat_map(|rewound| &rewound.keys);
+        let late_keys = key_set(replayed_keys.iter().chain(rewound_keys).flatten());
+        let was_written_since = |file: &DimensionFile| {
+            rewound
+                .is_some_and(|rewound| file.stats.last_change_id.is_none_or(|id| id > rewound.last_change_id))
+        };
         for (index, file) in table.files().iter().enumerate() {
             let wanted = match file.stats.kind {
                 FileKind::Live if strategy == Strategy::Patch => continue,
                 FileKind::Recent => merged_keys,
+                FileKind::History if was_written_since(file) => KeySelection::Keys(&late_keys),
                 _ => closed_keys,
             };
             if !file.stats.may_hold(wanted) {

@@ -87,6 +87,9 @@ pub struct FileStats {
     pub closed: usize,
     /// The rows after the first row group.
     pub appended: usize,
+    /// The last change that the table reflected when the file was written, if that is known.
+    #[serde(default, rename = "position", skip_serializing_if = "Option::is_none")]
+    pub last_change_id: Option<i64>,
 }
 
 impl FileStats {

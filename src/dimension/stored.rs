@@ -138,6 +138,7 @@ pub fn write_file(
         rows: rows.num_rows(),
         closed: added.current_flags(rows).map_or(0, |flags| flags.false_count()),
         appended: 0,
+        last_change_id: None,
     };
     let mut writer = FileWriter::new(rows.schema_ref(), key, byte_size(rows) / 2)?;
     writer.add_batch(rows)?;

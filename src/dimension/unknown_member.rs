@@ -23,6 +23,7 @@ pub fn write(layout: &Layout, rules: &Rules, uploads: &Uploads) -> Result<Dimens
         rows: 1,
         closed: 0,
         appended: 0,
+        last_change_id: None,
     };
     writer.finish()?.upload(uploads, stats)
 }

@@ -212,6 +212,9 @@ fn write_update(plan: &MergePlan, old_rows: OldRowsFrom, options: UpdateOptions)
         .cloned()
         .collect();
     commit.added = results.iter().flat_map(|result| result.added.clone()).collect();
+    for file in commit.added.iter_mut().filter(|file| file.file.deletion_vector.is_none()) {
+        file.stats.last_change_id = Some(commit.state.last_change_id);
+    }
     if replaces_all && plan.settings.rules.unknown_member {
         commit.added.push(unknown_member::write(&plan.layout, &plan.settings.rules, &commit.uploads)?);
     }

@@ -100,6 +100,10 @@ impl<'a> Fold<'a> {
         for &row in groups.resumed_rows(key) {
             self.resume(row);
         }
+        // The version that a rewound key continues from may have ended since.
+        if let Some(current) = self.versions.last_mut() {
+            current.valid_to = None;
+        }
         for instant in groups.steps(key).chunk_by(|a, b| a.time == b.time) {
             if instant[0].time > self.horizon {
                 self.outcomes.extend(std::iter::repeat_n(Outcome::Pending, instant.len()));

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use arrow::array::{Array, BinaryArray, Int64Array};
 
-use super::input::{MergeInput, ReplayedKeys};
+use super::input::{MergeInput, ReplayedKeys, RewoundKeys};
 use super::lapses::add_lapses;
 use super::order::ChangeOrder;
 use super::stored::StoredVersions;
@@ -22,8 +22,10 @@ use crate::model::sorted::{compare, rows_of_key, seek};
 pub struct KeyGroup {
     changes: Range<u32>,
     stored_rows: Range<u32>,
+    /// How many of the stored rows, from the first on, the key continues from.
+    resumed_rows: u32,
     steps: Range<u32>,
-    is_replayed: bool,
+    is_in_order: bool,
 }
 
 impl KeyGroup {
@@ -32,8 +34,9 @@ impl KeyGroup {
         self.changes.clone().next()
     }
 
-    pub fn is_replayed(&self) -> bool {
-        self.is_replayed
+    /// Whether it continues from its current row, and so is neither replayed nor rewound.
+    pub fn is_in_order(&self) -> bool {
+        self.is_in_order
     }
 }
 
@@ -70,6 +73,7 @@ impl KeyGroups {
             ReplayedKeys::All => None,
             ReplayedKeys::Keys(keys) => Some(KeyCursor::new(keys)),
         };
+        let mut rewound_keys = input.rewound.map(|rewound| KeyCursor::new(rewound.keys));
         while let Some(key) = lowest(change_keys.peek(), stored_keys.peek()) {
             let change_range = change_keys.take(key);
             let mut stored_range = stored_keys.take(key);
@@ -80,15 +84,26 @@ impl KeyGroups {
 
             let rows = &mut stored_rows[stored_range.clone()];
             rows.sort_unstable_by_key(|&row| stored.valid_from(row));
-            if !is_replayed {
-                stored_range.start =
-                    stored_range.end - stored.open_life(rows).take(versions_to_resume).count();
-            }
+            let is_rewound = rewound_keys.as_mut().is_some_and(|keys| keys.skip_to(key));
+            let resumed_rows = match input.rewound {
+                _ if is_replayed => 0,
+                Some(RewoundKeys { time, .. }) if is_rewound => {
+                    let ended =
+                        rows.partition_point(|&row| stored.valid_to(row).is_some_and(|end| end <= time));
+                    stored_range.start += ended;
+                    usize::from(rows.get(ended).is_some_and(|&row| stored.valid_from(row) <= time))
+                }
+                _ => {
+                    stored_range.start =
+                        stored_range.end - stored.open_life(rows).take(versions_to_resume).count();
+                    stored_range.len()
+                }
+            };
 
             let first_step = steps.len();
             let truncates = if is_replayed { input.truncates } else { input.new_truncates };
-            let is_alive = !is_replayed
-                && stored_rows[stored_range.clone()].last().is_some_and(|&row| !stored.is_deleted(row));
+            let last_resumed = stored_rows[stored_range.clone()][..resumed_rows].last();
+            let is_alive = last_resumed.is_some_and(|&row| !stored.is_deleted(row));
             timeline.lay_out_from(is_alive, change_range.clone(), truncates, &mut steps);
             if let Some(ends) = &ends {
                 add_lapses(&mut steps, first_step, ends);
@@ -97,7 +112,8 @@ impl KeyGroups {
                 changes: narrow(change_range),
                 stored_rows: narrow(stored_range),
                 steps: narrow(first_step..steps.len()),
-                is_replayed,
+                resumed_rows: resumed_rows as u32,
+                is_in_order: !is_replayed && !is_rewound,
             });
         }
         Ok(Self { changes, stored, kept_ids, groups, steps, stored_rows })
@@ -125,7 +141,7 @@ impl KeyGroups {
 
     /// The stored rows that the key continues from, in order of time.
     pub fn resumed_rows(&self, key: &KeyGroup) -> &[u32] {
-        if key.is_replayed { &[] } else { self.stored_rows(key) }
+        &self.stored_rows(key)[..key.resumed_rows as usize]
     }
 }
 

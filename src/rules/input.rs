@@ -2,7 +2,8 @@
 //!
 //! A key is merged in one of two ways, with the same result. If its new changes all come after its
 //! earlier ones, it *continues* from its stored rows, and only the new changes are needed. Otherwise
-//! it is *replayed* from nothing, with every change that it ever had. The caller decides which.
+//! it is *replayed* from nothing, with every change that it ever had. The caller decides which, and
+//! may also have a key continue from the row that it had at an earlier time.
 
 use std::ops::RangeInclusive;
 
@@ -28,6 +29,7 @@ pub struct MergeInput<'a> {
     /// What `stored` calls them. In a rebuild, the layout may have other names.
     pub stored_names: &'a AddedColumns,
     pub replayed: ReplayedKeys<'a>,
+    pub rewound: Option<RewoundKeys<'a>>,
     /// The old keys of key changes. `changes` has all the changes of these too.
     pub old_keys: &'a OldKeys,
     /// All the feed's truncates, for the keys that are replayed.
@@ -69,6 +71,15 @@ pub enum ReplayedKeys<'a> {
     Keys(&'a BinaryArray),
 }
 
+/// The keys that continue from the version which held at `time`, and come with all their changes after it.
+/// Only a layout that [can rewind](Layout::can_rewind) has any. One that is also replayed is replayed.
+#[derive(Debug, Clone, Copy)]
+pub struct RewoundKeys<'a> {
+    /// Sorted.
+    pub keys: &'a BinaryArray,
+    pub time: i64,
+}
+
 /// What [`merge`](super::merge()) is to do with its input.
 pub struct MergeScope<'a> {
     /// The keys to merge. Any others are in the input only as the old key of a key change.
@@ -81,6 +92,6 @@ pub struct MergeScope<'a> {
     pub read_stored: Option<&'a ReadStored<'a>>,
 }
 
-/// Reads more columns of some of the input's stored rows. Only the row that
-/// `deleted` adds needs this, so the many other rows are never decoded.
+/// Reads more columns of some of the input's stored rows. Only the row that `deleted` adds needs this,
+/// and that of a rewound key which is current again, so the many other rows are never decoded.
 pub type ReadStored<'a> = dyn Fn(&[u32], &SchemaRef) -> Result<RecordBatch> + 'a;

@@ -15,7 +15,7 @@ use super::first_valid_from::FirstValidFrom;
 use super::options::{DimensionType, Rules};
 use super::order::ChangeOrder;
 use super::own_times::OwnTimes;
-use super::role::Role;
+use super::role::{ColumnGroups, Role};
 use crate::error::{Error, Result};
 use crate::model::arrays::{column_names, field, find_column, same_name};
 use crate::model::change::{self, ChangeColumns, source_fields};
@@ -129,6 +129,18 @@ impl Layout {
     /// back, or the originals of what is derived.
     pub fn hides_states(&self) -> bool {
         self.apply_when.is_some() || !self.derived.is_empty()
+    }
+
+    /// Whether a closed row says all that a key needs to continue from any time within it.
+    pub fn can_rewind(&self) -> bool {
+        let has_dating_column =
+            [change::OWN_TIME, change::END].iter().any(|name| self.input.index_of(name).is_ok());
+        self.keeps_history
+            && self.roles.iter().all(|role| role.group() != ColumnGroups::MUTABLE)
+            && self.added.deleted.is_none()
+            && !self.hides_states()
+            && !self.needs_ended_lives()
+            && !has_dating_column
     }
 
     /// The types of the journal's columns that `derive` reads. A wider one can change what it gives.

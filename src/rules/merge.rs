@@ -42,7 +42,7 @@ pub fn merge(input: &MergeInput, scope: &MergeScope) -> Result<MergeOutput> {
             continue;
         }
         fold.run(key);
-        let mut may_alter_past = key.is_replayed();
+        let mut may_alter_past = !key.is_in_order();
         if let Some(starts) = &first_starts {
             may_alter_past |= fold.backdate(starts)?;
         }

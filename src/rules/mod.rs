@@ -55,7 +55,7 @@ pub use diff::Edit;
 pub use first_valid_from::FirstValidFrom;
 pub use fixed_time::FixedTime;
 pub use fold::{FIRST_IMPLIED_ID, Outcome};
-pub use input::{Horizons, MergeInput, MergeScope, ReplayedKeys};
+pub use input::{Horizons, MergeInput, MergeScope, ReplayedKeys, RewoundKeys};
 pub use layout::{Layout, UNKNOWN_MEMBER_ID};
 pub use merge::{MergeOutput, merge};
 pub use moves::{NEW_ID, OLD_ID};

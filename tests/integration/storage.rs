@@ -194,3 +194,27 @@ fn a_dimension_s_properties_add_to_the_defaults() {
     assert!(commit.contains(r#""delta.enableChangeDataFeed":"true""#), "{commit}");
     assert!(commit.contains(r#""delta.logRetentionDuration":"interval 9 days""#), "{commit}");
 }
+
+#[test]
+fn a_change_that_is_a_load_late_needs_none_of_the_older_journal() {
+    let scratch = Scratch::new(FEED, "noise = ['seen']");
+    scratch.write("in/1.csv", changes(0..3, "a", 10));
+    load(&scratch.project());
+    let oldest = scratch.data_files("warehouse/_journal/source");
+    scratch.write("in/2.csv", changes(0..3, "b", 20));
+    load(&scratch.project());
+    for name in oldest {
+        std::fs::remove_file(scratch.path(&format!("warehouse/_journal/source/{name}"))).unwrap();
+    }
+    // The first splits a version, and the second takes back the change that ended one.
+    scratch.write("in/3.csv", "id,v,seen,seq\n0,late,0,15\n1,a,0,20\n");
+    assert_eq!(load(&scratch.project()).feeds[0].dimensions[0].counts.late, 1);
+    assert_eq!(
+        scratch.lines("SELECT id, v, valid_from, valid_to FROM dim WHERE id < 2 ORDER BY id, valid_from"),
+        ["0,a,10,15", "0,late,15,20", "0,b,20,", "1,a,10,"]
+    );
+    assert_eq!(
+        scratch.lines("SELECT id, valid_from, valid_to FROM moves.dim ORDER BY id"),
+        ["0,15,20", "1,20,"]
+    );
+}

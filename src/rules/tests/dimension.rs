@@ -139,6 +139,7 @@ impl Dimension {
             stored: &batch_of_rows(stored, layout.stored_columns(&unsent.names(&changes.batch))),
             stored_names: &layout.added,
             replayed: ReplayedKeys::Keys(&key_set(replayed.iter().map(|key| &key[..]))),
+            rewound: None,
             old_keys: &self.old_keys(),
             truncates: &Truncates::new(truncates(&self.journal)),
             new_truncates: &Truncates::new(truncates(new)),
