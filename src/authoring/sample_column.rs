@@ -1,11 +1,11 @@
 //! One column of the sample that `scd init` was given: its name, and what its values can be read as.
 
-use std::cell::OnceCell;
-use std::collections::HashSet;
+use std::cell::{OnceCell, RefCell};
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, new_null_array};
 use arrow::compute::nullif;
 use arrow::datatypes::DataType;
+use foldhash::{HashMap, HashSet};
 use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -35,6 +35,8 @@ pub struct SampleColumn<'a> {
     /// Its values in each of the sample's batches. Empty text counts as NULL.
     arrays: Vec<ArrayRef>,
     hashes: OnceCell<Vec<u64>>,
+    /// Whether it reads as each type that was tried, since many questions try the same.
+    tried_types: RefCell<HashMap<String, bool>>,
     instants: OnceCell<Option<Vec<Option<i64>>>>,
 }
 
@@ -54,6 +56,7 @@ impl<'a> SampleColumn<'a> {
             sample,
             arrays,
             hashes: OnceCell::new(),
+            tried_types: RefCell::default(),
             instants: OnceCell::new(),
         })
     }
@@ -115,10 +118,7 @@ impl<'a> SampleColumn<'a> {
 
     /// Each row's value as text.
     pub fn values(&self) -> impl Iterator<Item = Option<String>> {
-        self.arrays.iter().flat_map(|array| {
-            let formatter = ColumnFormatter::of(array).ok();
-            (0..array.len()).map(move |row| formatter.as_ref()?.get(row))
-        })
+        self.arrays.iter().flat_map(texts_of)
     }
 
     /// One row's value, for a message.
@@ -147,8 +147,17 @@ impl<'a> SampleColumn<'a> {
 
     /// For each row, a hash of its value.
     pub fn hashes(&self) -> &[u64] {
-        let hash = |value: Option<String>| value.map_or(NULL_HASH, |text| xxh3_64(text.as_bytes()));
-        self.hashes.get_or_init(|| self.values().map(hash).collect())
+        let hash = |value: Option<&str>| value.map_or(NULL_HASH, |text| xxh3_64(text.as_bytes()));
+        self.hashes.get_or_init(|| {
+            let mut hashes = Vec::new();
+            for array in &self.arrays {
+                match array.as_string_opt::<i32>() {
+                    Some(texts) => hashes.extend(texts.iter().map(hash)),
+                    None => hashes.extend(texts_of(array).map(|value| hash(value.as_deref()))),
+                }
+            }
+            hashes
+        })
     }
 
     pub fn distinct_count(&self) -> usize {
@@ -163,7 +172,8 @@ impl<'a> SampleColumn<'a> {
 
     /// Whether every value can be read as this type.
     pub fn reads_as(&self, type_name: &str) -> bool {
-        self.reads_with(&self.sample.feed.csv, type_name)
+        let reads = || self.reads_with(&self.sample.feed.csv, type_name);
+        *self.tried_types.borrow_mut().entry(type_name.into()).or_insert_with(reads)
     }
 
     /// The same, under other options than the sample's.
@@ -211,6 +221,11 @@ impl<'a> SampleColumn<'a> {
         let values = instants.len() - self.null_count();
         Some(instants).filter(|instants| 2 * instants.iter().flatten().count() >= values)
     }
+}
+
+fn texts_of(array: &ArrayRef) -> impl Iterator<Item = Option<String>> {
+    let formatter = ColumnFormatter::of(array).ok();
+    (0..array.len()).map(move |row| formatter.as_ref()?.get(row))
 }
 
 fn first_values(array: &ArrayRef) -> ArrayRef {

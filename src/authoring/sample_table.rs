@@ -4,8 +4,8 @@
 //! columns can be tried as a key at little cost.
 
 use std::cell::OnceCell;
-use std::collections::HashMap;
 
+use foldhash::{HashMap, HashMapExt};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_64_with_seed;

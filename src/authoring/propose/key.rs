@@ -5,87 +5,25 @@
 
 use std::collections::HashSet;
 
-use arrow::datatypes::DataType;
 use itertools::Itertools;
 
 use super::deletes::Deletes;
+use super::identifiers::{Likeness, could_name_rows, has_fractions, is_singular_of, subject_of};
 use super::noise::is_bookkeeping;
 use super::time::TimeColumns;
-use super::{order, tools};
+use super::{sequence, tools};
 use crate::authoring::init::InitOptions;
 use crate::authoring::sample_column::{SampleColumn, listed};
 use crate::authoring::sample_table::{SampleTable, combine, repeats};
 use crate::config::Format;
 use crate::error::{Error, Result};
-use crate::model::names::words;
 
-const OWN_ID_NAMES: [&str; 5] = ["id", "uuid", "guid", "pk", "key"];
-/// The last word of an identifier's name.
-const ID_WORDS: [&str; 20] = [
-    "id", "uuid", "guid", "key", "code", "cd", "no", "num", "number", "nr", "ref", "sku", "isbn", "ean",
-    "isin", "vin", "symbol", "ticker", "username", "line",
-];
-/// These identify something else than the row, unless the feed is named for that.
-const OTHER_THINGS: [&str; 23] = [
-    "request", "trace", "page", "status", "message", "zip", "postal", "post", "phone", "mobile", "fax",
-    "house", "event", "change", "batch", "load", "run", "job", "audit", "log", "row", "version", "sk",
-];
-const AMOUNT_WORDS: [&str; 30] = [
-    "amount",
-    "amt",
-    "balance",
-    "price",
-    "cost",
-    "total",
-    "sum",
-    "revenue",
-    "sales",
-    "salary",
-    "fee",
-    "qty",
-    "quantity",
-    "count",
-    "units",
-    "stock",
-    "limit",
-    "credit",
-    "value",
-    "rate",
-    "score",
-    "points",
-    "weight",
-    "size",
-    "age",
-    "population",
-    "rank",
-    "percent",
-    "index",
-    "unnamed",
-];
 const PERIOD_WORDS: [&str; 4] = ["year", "quarter", "month", "week"];
-/// Words in a feed's name that say what kind of file it is, and not what its rows are.
-const FILE_WORDS: [&str; 16] = [
-    "export", "extract", "changes", "full", "delta", "snapshot", "daily", "history", "log", "dump", "data",
-    "cdc", "master", "list", "dim", "updates",
-];
-
 const MAX_KEY_COLUMNS: usize = 4;
 /// Combinations are sought among this many of the likeliest columns.
 const MAX_CANDIDATES: usize = 6;
 /// In fewer rows than this, a column may be unique by chance.
 const ENOUGH_ROWS: usize = 20;
-
-/// How much a column's name sounds like a key. The likeliest sorts first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Likeness {
-    /// `id`.
-    OwnId,
-    /// Such as `customer_id`, in a feed of customers.
-    IdOfFeed,
-    /// Such as `region_id` or `order_no`.
-    Identifier,
-    Other,
-}
 
 type Columns<'a> = Vec<&'a SampleColumn<'a>>;
 
@@ -110,7 +48,7 @@ impl<'a> KeySearch<'a> {
     ) -> Self {
         let mut dating = times.candidates.clone();
         dating.extend(times.synced);
-        dating.extend(order::sequence_candidates(table));
+        dating.extend(sequence::candidates(table));
         let is_in_order_of_lines =
             table.sample.feed.format() != Format::Rows || (dating.is_empty() && deletes.operation.is_some());
         let has_changes = is_in_order_of_lines || !dating.is_empty();
@@ -131,10 +69,9 @@ impl<'a> KeySearch<'a> {
         ruled_out: &[&SampleColumn],
         moments: Vec<u64>,
     ) -> Self {
-        let subject = words(feed_name).into_iter().rfind(|word| !FILE_WORDS.contains(&word.as_str()));
         let mut search = Self {
             table,
-            subject: subject.unwrap_or_default(),
+            subject: subject_of(feed_name),
             candidates: Vec::new(),
             moments,
             has_changes: true,
@@ -179,23 +116,7 @@ impl<'a> KeySearch<'a> {
     }
 
     fn likeness(&self, column: &SampleColumn) -> Likeness {
-        if column.is_named(&OWN_ID_NAMES) {
-            return Likeness::OwnId;
-        }
-        let Some((last, before)) = column.words.split_last() else { return Likeness::Other };
-        let is_subject = |thing: &str| is_singular_of(thing, &self.subject);
-        // As in `customerid`. Other words that end so, such as `paid`, are no identifiers.
-        if before.is_empty() && last.strip_suffix("id").is_some_and(is_subject) {
-            return Likeness::IdOfFeed;
-        }
-        let is_joined_id = last.ends_with("id") && last.len() > "valid".len() && !last.ends_with("aid");
-        if !ID_WORDS.contains(&last.as_str()) && !is_joined_id {
-            return Likeness::Other;
-        }
-        if before.last().is_some_and(|thing| is_subject(thing)) {
-            return Likeness::IdOfFeed;
-        }
-        if column.has_word(&OTHER_THINGS) { Likeness::Other } else { Likeness::Identifier }
+        Likeness::of(column, &self.subject)
     }
 
     fn could_be_key(&self, column: &SampleColumn) -> bool {
@@ -212,16 +133,7 @@ impl<'a> KeySearch<'a> {
             Likeness::Identifier => {
                 column.null_count() <= self.table.rows().div_ceil(10) && !column.is_empty()
             }
-            Likeness::Other => {
-                let is_flag_or_nested =
-                    |data_type: &DataType| *data_type == DataType::Boolean || data_type.is_nested();
-                !column.has_nulls()
-                    && !column.has_word(&AMOUNT_WORDS)
-                    && !column.has_word(&OTHER_THINGS)
-                    && !column.has_type(is_flag_or_nested)
-                    && !column.texts().any(|text| text.starts_with(['{', '[']))
-                    && !column.holds_times()
-            }
+            Likeness::Other => !column.has_nulls() && could_name_rows(column),
         }
     }
 
@@ -355,35 +267,4 @@ impl<'a> KeySearch<'a> {
         };
         Error::usage(reason).with_hint(hint)
     }
-}
-
-/// Whether the name is that of some identifier of a row, and not of a request or an event.
-pub fn is_named_like_key(column: &SampleColumn) -> bool {
-    let is_identifier = column.words.last().is_some_and(|last| ID_WORDS.contains(&last.as_str()));
-    is_identifier && !column.has_word(&OTHER_THINGS)
-}
-
-/// Whether `thing` is one of the `things`, or short for one: `customer` or `cust` of `customers`.
-fn is_singular_of(thing: &str, things: &str) -> bool {
-    thing.len() >= 3 && things.starts_with(thing.strip_suffix('y').unwrap_or(thing))
-}
-
-/// Whether the values are measures or money, and so no identifiers.
-fn has_fractions(column: &SampleColumn) -> bool {
-    let is_fraction = |value: &str| {
-        let number = value.trim_matches(|c: char| c.is_whitespace() || "$€£¥%-".contains(c));
-        let Some((whole, fraction)) = number.rsplit_once(['.', ',']) else { return false };
-        whole.chars().all(|c| c.is_ascii_digit() || ",. '".contains(c))
-            && fraction.chars().all(|c| c.is_ascii_digit())
-            && fraction.contains(|c| c != '0')
-    };
-    let is_number = |value: &str| !value.contains(char::is_alphabetic);
-    let mut has_fraction = false;
-    for value in column.values().flatten() {
-        if !is_number(&value) {
-            return false;
-        }
-        has_fraction |= is_fraction(&value);
-    }
-    has_fraction
 }

@@ -10,9 +10,12 @@
 //! | [`history`] | Is the sample a table of versions? |
 //! | [`deletes`] | Which records are deletes? |
 //! | [`time`] | Which column says when a row changed? |
+//! | [`identifiers`] | Which columns could be identifiers? |
 //! | [`key`] | Which columns identify a row? |
+//! | [`overlap`] | How much does each file repeat the one before? |
 //! | [`shape`] | Is a file the whole table, or only what changed? |
-//! | [`order`] | What dates and orders the changes? |
+//! | [`sequence`] | Which columns order a key's changes? |
+//! | [`order`] | What do `time` and `sequence` come to, given the deletes? |
 //! | [`types`] | Which type has each column? |
 //! | [`noise`] | Which columns should open no version? |
 //!
@@ -22,12 +25,14 @@
 
 mod deletes;
 mod history;
+mod identifiers;
 mod key;
 mod names;
 mod noise;
 mod order;
 mod overlap;
 mod reading;
+mod sequence;
 mod shape;
 mod spelling;
 mod time;
@@ -114,6 +119,7 @@ fn propose_feed<'a>(
     if draft.format == Format::Rows {
         shape::propose(&findings, draft);
     }
+    // That may have made it a feed of extracts.
     if draft.format == Format::Rows {
         draft.actor = time::actor(table).map(SampleColumn::sql);
     }

@@ -1,6 +1,6 @@
 //! Measures how much each file of the sample repeats the one before it, which tells extracts from changes.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::{Findings, is_bookkeeping};
 use crate::authoring::sample_column::SampleColumn;

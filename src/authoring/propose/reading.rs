@@ -28,10 +28,11 @@ pub fn read_sample(
     }
 
     // These do not change how the files are parsed.
-    if options.date_format.is_none() {
-        sample.feed.csv.date_format = spelling::date_format(&SampleTable::new(&sample, files)?);
-    }
-    sample.feed.csv.decimal = spelling::decimal_mark(&SampleTable::new(&sample, files)?);
+    let table = SampleTable::new(&sample, files)?;
+    let date_format = options.date_format.clone().or_else(|| spelling::date_format(&table));
+    let decimal = spelling::decimal_mark(&table);
+    sample.feed.csv.date_format = date_format;
+    sample.feed.csv.decimal = decimal;
     Ok(sample)
 }
 

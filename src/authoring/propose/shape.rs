@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::overlap::Overlap;
-use super::{Draft, Findings, names_of, noise, order, time, tools};
+use super::{Draft, Findings, names_of, noise, sequence, time, tools};
 use crate::authoring::sample_column::SampleColumn;
 use crate::authoring::sample_table::{Delivery, combine, repeats};
 use crate::config::Format;
@@ -179,7 +179,7 @@ fn by_name_and_age(findings: &Findings, delivery: &Delivery) -> Shape {
         return Shape::Changes;
     }
     let Some(column) = findings.times.changed() else {
-        let has_sequence = order::log_position(findings.table).is_some();
+        let has_sequence = sequence::log_position(findings.table).is_some();
         return if has_sequence { Shape::Changes } else { Shape::Extracts };
     };
     let has_old_rows = |date: i64| {

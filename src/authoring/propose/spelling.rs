@@ -30,13 +30,13 @@ pub fn null_marker(table: &SampleTable) -> Option<Names> {
             || ParsedTime::parse(text, None).is_ok()
             || DATE_FORMATS.iter().any(|format| ParsedTime::parse(text, Some(format)).is_ok())
     };
-    let stands_for_null = |marker: &str, column: &SampleColumn| {
-        column.texts().any(|text| text == marker)
-            && (marker == "\\N" || column.texts().all(|text| text == marker || is_number_or_time(text)))
+    let marker_in = |column: &SampleColumn| {
+        let marker =
+            column.texts().find_map(|text| NULL_MARKERS.into_iter().find(|marker| *marker == text))?;
+        let is_null = marker == "\\N" || column.texts().all(|text| text == marker || is_number_or_time(text));
+        if is_null { Some(marker) } else { None }
     };
-    let marker = NULL_MARKERS
-        .into_iter()
-        .find(|marker| table.columns.iter().any(|column| stands_for_null(marker, column)))?;
+    let marker = table.columns.iter().find_map(marker_in)?;
     Some(Names(vec![marker.into()]))
 }
 

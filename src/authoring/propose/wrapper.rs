@@ -5,7 +5,7 @@
 use arrow::datatypes::DataType;
 use itertools::Itertools;
 
-use super::key::is_named_like_key;
+use super::identifiers::is_named_like_key;
 use crate::authoring::sample_column::SampleColumn;
 use crate::authoring::sample_table::SampleTable;
 use crate::config::Feed;
