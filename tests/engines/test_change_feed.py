@@ -11,6 +11,7 @@ from tables import properties, read
 ENABLED = {"delta.enableChangeDataFeed": "true"}
 FEED = "delete_when = \"op = 'delete'\"\ntruncate_when = \"op = 'truncate'\""
 TYPES = {"type 1": "type = 1", "type 2": "type = 2", "type 3": "type = 3\nprevious = ['plan']"}
+TYPES |= {f"{name} with vectors": f"{TYPES[name]}\ndeletion_vectors = true" for name in ["type 1", "type 2"]}
 KEYS = 200
 
 
