@@ -120,7 +120,7 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
         self.check_rules_of_others(&commit, &head)?;
         let entry = log_entry(self, &commit, &head)?;
 
-        self.has_superseded_files = commit.superseded_bytes() > 0;
+        self.superseded.bytes += commit.superseded_bytes();
 
         // From here on an error does not prove that the commit failed, so its files must stay.
         let new_files = commit.uploads.keep();

@@ -18,6 +18,7 @@ use super::properties::{self, Properties};
 use super::protocol::Protocol;
 use super::recent_log::RecentLog;
 use super::schema::from_delta;
+use super::vacuum::SupersededFiles;
 use crate::error::{Error, Result};
 use crate::storage::file_name::is_own_file;
 use crate::storage::{DataFile, DeletionVector, FileRef, Location, sidecar};
@@ -83,8 +84,8 @@ pub struct Table<S, F> {
     pub(super) files: Vec<TableFile<F>>,
     pub(super) foreign_files: Vec<FileRef>,
     pub(super) was_altered: bool,
-    /// Whether the last commit through this value took data files out of the table.
-    pub(super) has_superseded_files: bool,
+    #[serde(skip)]
+    pub(super) superseded: SupersededFiles,
     pub(super) head: Option<LogHead>,
     /// The properties that each commit is to set, if its writer has any say.
     #[serde(skip)]
@@ -101,7 +102,7 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
             files: Vec::new(),
             foreign_files: Vec::new(),
             was_altered: false,
-            has_superseded_files: false,
+            superseded: SupersededFiles::default(),
             head: None,
             configured: None,
         };

@@ -20,6 +20,14 @@ use crate::storage::location::ListedFile;
 /// A file that no commit names may be a running load's, so it stays at least this long.
 pub const ORPHAN_RETENTION: Duration = Duration::from_secs(2 * 3600);
 
+/// What an open table knows of the files that wait for their retention to end.
+#[derive(Debug, Clone, Default)]
+pub(super) struct SupersededFiles {
+    /// Until they have been listed, only those that its own commits superseded.
+    pub bytes: u64,
+    were_listed: bool,
+}
+
 /// What a clean-up did.
 #[derive(Debug, Default)]
 pub struct CleanUp {
@@ -32,13 +40,15 @@ pub struct CleanUp {
 }
 
 impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
-    /// What follows each commit: deletes the data files that have expired, and every few commits writes
-    /// a checkpoint and deletes the log that has.
+    /// What follows each commit. At every checkpoint it deletes the data files and the log that have expired.
+    /// It also deletes data files after a command's first commit, which may be its only one.
     pub fn clean_up(&mut self) -> CleanUp {
-        let mut clean_up = CleanUp::default();
-        // A commit that adds nothing to the pile is spared the round trips to an object store.
-        if self.has_superseded_files || !self.location.is_remote() || self.is_checkpoint_due() {
+        let mut clean_up = CleanUp { superseded_bytes: self.superseded.bytes, ..CleanUp::default() };
+        // A commit that supersedes nothing is spared the round trips to an object store.
+        let is_worth_listing = self.superseded.bytes > 0 || !self.location.is_remote();
+        if self.is_checkpoint_due() || (is_worth_listing && !self.superseded.were_listed) {
             self.try_step(&mut clean_up, |table, clean_up| table.delete_expired_files(clean_up));
+            self.superseded = SupersededFiles { bytes: clean_up.superseded_bytes, were_listed: true };
         }
         if self.is_checkpoint_due() {
             self.try_step(&mut clean_up, Self::checkpoint_and_expire_log);
