@@ -8,6 +8,7 @@ use itertools::Itertools;
 use super::Header;
 use crate::error::Error;
 use crate::format::decoder::Decoder;
+use crate::model::arrays::same_name;
 use crate::model::expression::Expression;
 
 /// Words that hardly ever make up a key.
@@ -96,7 +97,7 @@ fn find_label<'a>(cells: &[&'a str], header: &'a Header, decoder: &Decoder) -> O
     for (index, &(name, cell)) in filled.iter().enumerate() {
         let is_key = if decoder.key.is_empty() { index == 0 } else { decoder.is_key_input(name) };
         // Beside a key, a label is a value like any other, unless it opens a row with gaps.
-        let could_be_label = is_key || (index == 0 && shape.has_gaps());
+        let could_be_label = is_key || (index == 0 && shape.has_gaps() && !tells_operation(name, decoder));
         // The error shows the cell, so of an excluded column it must be no more than a label.
         let may_be_shown = !decoder.excludes(name) || words(cell).iter().all(|word| is_known(word));
         if could_be_label && may_be_shown && is_label(cell, is_key, &shape) {
@@ -104,6 +105,12 @@ fn find_label<'a>(cells: &[&'a str], header: &'a Header, decoder: &Decoder) -> O
         }
     }
     None
+}
+
+/// A truncate has little more than its code, which may well be `T` or `ALL`.
+fn tells_operation(name: &str, decoder: &Decoder) -> bool {
+    let conditions = decoder.delete_when.iter().chain(&decoder.truncate_when);
+    conditions.flat_map(Expression::columns).any(|column| same_name(column, name))
 }
 
 struct RowShape {
@@ -121,7 +128,7 @@ impl RowShape {
 fn is_label(cell: &str, is_key: bool, row: &RowShape) -> bool {
     // The record type of a trailer in many flat files.
     if cell.trim() == "T" {
-        return row.has_gaps() && row.cells_with_words == 0;
+        return is_key && row.has_gaps() && row.cells_with_words == 0;
     }
     let words = words(cell);
     let has_any_of = |list: &[&str]| words.iter().any(|word| list.contains(&word.as_str()));
