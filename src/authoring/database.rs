@@ -59,6 +59,11 @@ fn write_preamble(toml: &mut TomlWriter, tables: &[CatalogTable], left_out: &[St
     toml.blank_line();
     toml.table(&["defaults", "dimension"]);
     toml.set("type", "2");
+    toml.option(
+        "History begins with the first load. This lets older facts find each key's first version.",
+        "first_valid_from",
+        "1900-01-01",
+    );
 }
 
 /// The name of each table in snake case. One that is empty or not unique gets the table's number before it.

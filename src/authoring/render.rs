@@ -1,6 +1,6 @@
 //! Writes the options that `scd init` proposes for files as the text of an `scd.toml`.
 
-use super::propose::{Draft, History};
+use super::propose::{DbtShape, Draft, History};
 use super::toml_writer::{TomlWriter, array, inline_table, string};
 use crate::config::Format;
 
@@ -36,6 +36,9 @@ fn write_bootstrap(toml: &mut TomlWriter, feed_name: &str, path: &str, history: 
     toml.set_within("bootstrap", "valid_to", &string(&history.valid_to));
     if let Some(id) = &history.id {
         toml.set_within("bootstrap", "id", &string(id));
+    }
+    if history.keeps_ids {
+        toml.set_within("bootstrap", "keep_ids", "true");
     }
     if history.has_inclusive_end {
         toml.set_within("bootstrap", "inclusive_end", "true");
@@ -164,4 +167,30 @@ fn write_dimension(toml: &mut TomlWriter, feed_name: &str, draft: &Draft) {
     );
     toml.comment("Columns to leave out, so that they open no versions. `scd noise` finds more.");
     toml.set("noise", &array(&draft.noise));
+    let Some(history) = &draft.history else { return };
+    if let Some(id) = history.id.as_ref().filter(|_| history.keeps_ids) {
+        toml.comment("Facts keep their keys, since the history's ids stay.");
+        toml.set_within("names", "scd_id", &string(id.strip_prefix("source_").unwrap_or(id)));
+    }
+    if let Some(dbt) = &history.dbt {
+        write_dbt_shape(toml, history, dbt);
+    }
+}
+
+fn write_dbt_shape(toml: &mut TomlWriter, history: &History, dbt: &DbtShape) {
+    toml.comment("The snapshot's own columns, so that the models that read it keep working.");
+    toml.set_within("names", "valid_from", &string(&history.valid_from));
+    toml.set_within("names", "valid_to", &string(&history.valid_to));
+    if let Some(time) = &dbt.open_end {
+        toml.set("open_end", time);
+    }
+    if let Some(column) = &dbt.deleted {
+        toml.set("deleted", &string(column));
+    }
+    if let Some(column) = &dbt.updated_at {
+        toml.set("keep", &array(&[column]));
+    }
+    for (name, expression) in &dbt.derived {
+        toml.set_within("derive", name, &string(expression));
+    }
 }

@@ -83,8 +83,9 @@ fn longest_history(config: &Config, budget: MemoryBudget) -> Result<Option<KeyHi
     let dimension = config.dimensions.keys().join("");
     let quoted = |name: &String| format!("\"{}\"", name.replace('"', "\"\""));
     let columns = config.feeds[0].key.iter().map(quoted).join(", ");
+    let valid_to = quoted(&config.dimensions[0].rules(&config.feeds[0])?.names.valid_to);
     let sql = format!(
-        "SELECT {columns} FROM {} GROUP BY {columns} ORDER BY count(*) DESC, count(valid_to) DESC, {columns} LIMIT 1",
+        "SELECT {columns} FROM {} GROUP BY {columns} ORDER BY count(*) DESC, count({valid_to}) DESC, {columns} LIMIT 1",
         quoted(&dimension)
     );
     let found = Session::on(None, config, budget)?.query(&sql)?.into_batch()?;

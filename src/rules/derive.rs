@@ -1,21 +1,23 @@
 //! A dimension's `derive`: columns that are worked out from each state before the rules see it.
+//!
+//! One that reads the start of a version has to wait for the rules, and is worked out from each row.
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::{cast, filter_record_batch, take};
-use arrow::datatypes::Schema;
+use arrow::datatypes::{Field, Schema};
 use itertools::Itertools;
 
 use crate::error::{Error, Result};
-use crate::model::arrays::{batch_of, column_names, find_column, same_name};
+use crate::model::arrays::{batch_of, column_names, field, find_column, same_name};
 use crate::model::change::source_fields;
 use crate::model::expression::Expression;
 use crate::model::template::Template;
 use crate::model::types::storable;
 
 /// In order: each can read those before it, and one with a source column's name takes its place.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct DerivedColumns(Vec<(String, Expression)>);
 
 impl DerivedColumns {
@@ -25,6 +27,27 @@ impl DerivedColumns {
             columns.push((name.clone(), Expression::parse(&format!("derive.{name}"), text)?));
         }
         Ok(Self(columns))
+    }
+
+    /// Takes out those that read the column `name`.
+    pub(super) fn take_readers_of(&mut self, name: &str) -> Self {
+        let reads_it =
+            |expression: &Expression| expression.columns().iter().any(|input| same_name(input, name));
+        Self(self.0.extract_if(.., |(_, expression)| reads_it(expression)).collect())
+    }
+
+    /// The columns that these add to rows that have only the `inputs`.
+    pub(super) fn fields_from(&self, inputs: Schema) -> Result<Vec<Field>> {
+        let known = column_names(&inputs);
+        let mut fields = Vec::new();
+        let no_rows = RecordBatch::new_empty(Arc::new(inputs));
+        for (name, expression) in &self.0 {
+            expression.check_columns(&known).map_err(|error| {
+                error.with_hint(format!("with the start of a version, it can read only {}", known.join(", ")))
+            })?;
+            fields.push(field(name, storable(expression.evaluate(&no_rows)?.data_type())));
+        }
+        Ok(fields)
     }
 
     pub fn is_empty(&self) -> bool {

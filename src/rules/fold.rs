@@ -4,6 +4,8 @@
 //! a version or extends the current one, and a delete ends the life. All types are folded as Type 2,
 //! and Types 1 and 3 then keep only the current version. With `deleted`, the time between lives is a version too.
 
+use std::ops::Range;
+
 use super::compare::StateComparer;
 use super::first_valid_from::FirstStarts;
 use super::groups::{KeyGroup, KeyGroups};
@@ -15,6 +17,9 @@ use crate::error::Result;
 /// A truncate or a lapse has no change id of its own for each key. The flagged row that it adds takes this plus
 /// the id of the version that it ends, which is above every change id and still exact as a double.
 pub const FIRST_IMPLIED_ID: i64 = 1 << 52;
+
+/// The ids that `keep_ids` can keep. They leave as many again for the changes that follow.
+pub const KEPT_IDS: Range<i64> = 0..FIRST_IMPLIED_ID / 2;
 
 /// What came of one change.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

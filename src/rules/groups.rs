@@ -106,7 +106,7 @@ impl KeyGroups {
             let is_alive = last_resumed.is_some_and(|&row| !stored.is_deleted(row));
             timeline.lay_out_from(is_alive, change_range.clone(), truncates, &mut steps);
             if let Some(ends) = &ends {
-                add_lapses(&mut steps, first_step, ends);
+                add_lapses(&mut steps, first_step, &changes.times, ends);
             }
             groups.push(KeyGroup {
                 changes: narrow(change_range),

@@ -16,7 +16,8 @@ use super::options::{DimensionType, Rules};
 use super::order::ChangeOrder;
 use super::own_times::OwnTimes;
 use super::role::{ColumnGroups, Role};
-use crate::error::{Error, Result};
+use super::schema_builder::SchemaBuilder;
+use crate::error::Result;
 use crate::model::arrays::{column_names, field, find_column, same_name};
 use crate::model::change::{self, ChangeColumns, source_fields};
 use crate::model::expression::Expression;
@@ -40,7 +41,10 @@ pub struct Layout {
     /// The source columns that have a `previous_` column.
     pub previous: Vec<String>,
     pub apply_when: Option<Expression>,
+    /// From each state.
     pub derived: DerivedColumns,
+    /// From each row's start.
+    pub derived_from_start: DerivedColumns,
     pub first_valid_from: Option<FirstValidFrom>,
     /// Of the times that name no zone.
     pub timezone: Tz,
@@ -53,7 +57,11 @@ pub struct Layout {
 impl Layout {
     pub fn new(rules: &Rules, key: &[String], journal: &Schema) -> Result<Self> {
         let source_columns: Vec<_> = source_fields(journal).map(|field| field.name().clone()).collect();
-        let derived = DerivedColumns::parse(&rules.derive)?;
+        let mut derived = DerivedColumns::parse(&rules.derive)?;
+        let mut derived_from_start = DerivedColumns::default();
+        if find_column(journal, &rules.names.valid_from).is_none() {
+            derived_from_start = derived.take_readers_of(&rules.names.valid_from);
+        }
         let state = derived.schema(journal, key)?;
         let state_columns = column_names(&state);
         let options = ColumnOptions::new(rules, key, &state_columns)?;
@@ -76,6 +84,7 @@ impl Layout {
             columns.add_source_column(source, &options, time_type)?;
         }
         columns.add_validity_columns(&added, time_type);
+        columns.add_derived_from_start(&derived_from_start)?;
         columns.add(field(HASH, DataType::Int64), Role::Hash);
         columns.refuse_name_clashes()?;
         check_columns("unknown_member", rules.unknown_values.keys(), &columns.value_columns(&added))?;
@@ -100,6 +109,7 @@ impl Layout {
             previous: columns.previous,
             apply_when,
             derived,
+            derived_from_start,
             first_valid_from: rules.first_valid_from.clone(),
             timezone: rules.timezone.unwrap_or_default(),
             source_columns,
@@ -183,85 +193,6 @@ impl Layout {
         }
         fields.extend(names.into_iter().filter_map(|name| table.field_with_name(name).ok()).cloned());
         Arc::new(Schema::new(fields))
-    }
-}
-
-#[derive(Default)]
-struct SchemaBuilder {
-    fields: Vec<Field>,
-    roles: Vec<Role>,
-    previous: Vec<String>,
-}
-
-impl SchemaBuilder {
-    fn add(&mut self, field: Field, role: Role) {
-        self.fields.push(field);
-        self.roles.push(role);
-    }
-
-    /// Adds the column unless it is left out, and beside it those that `current` and `previous` ask for.
-    fn add_source_column(
-        &mut self,
-        source: &Field,
-        options: &ColumnOptions,
-        time_type: &DataType,
-    ) -> Result<()> {
-        let name = source.name();
-        let role = options.role_of(name)?;
-        if let Some(role) = &role {
-            self.add(source.clone(), role.clone());
-        }
-        if options.has_current(name, role.as_ref())? {
-            self.add(
-                field(format!("current_{name}"), source.data_type().clone()),
-                Role::Current(name.clone()),
-            );
-        }
-        if options.has_previous(name, role.as_ref())? {
-            let index = self.previous.len();
-            self.add(field(format!("previous_{name}"), source.data_type().clone()), Role::Previous(index));
-            self.add(field(format!("{name}_changed_at"), time_type.clone()), Role::ChangedAt(index));
-            self.previous.push(name.clone());
-        }
-        Ok(())
-    }
-
-    fn add_validity_columns(&mut self, added: &AddedColumns, time_type: &DataType) {
-        self.add(field(&added.valid_from, time_type.clone()), Role::ValidFrom);
-        if added.keeps_history {
-            self.add(field(&added.valid_to, time_type.clone()), Role::ValidTo);
-            self.add(field(&added.is_current, DataType::Boolean), Role::IsCurrent);
-        }
-        if let Some(name) = &added.version {
-            self.add(field(name, DataType::Int64), Role::Number);
-        }
-        if let Some(name) = &added.deleted {
-            self.add(field(name, DataType::Boolean), Role::IsDeleted);
-        }
-    }
-
-    /// The source columns and those that are named after one.
-    fn value_columns(&self, added: &AddedColumns) -> Vec<String> {
-        let names = self.fields.iter().map(|field| field.name().clone());
-        names.filter(|name| !added.contains(name) && name != HASH).collect()
-    }
-
-    fn has_source_column(&self, name: &str) -> bool {
-        self.fields.iter().zip(&self.roles).any(|(field, role)| role.is_source() && field.name() == name)
-    }
-
-    fn refuse_name_clashes(&self) -> Result<()> {
-        for (field, role) in self.fields.iter().zip(&self.roles) {
-            let name = field.name();
-            if !role.is_source()
-                && self.fields.iter().filter(|other| same_name(other.name(), name)).count() > 1
-            {
-                let message = format!("the source has a column `{name}`, and the dimension adds its own");
-                return Err(Error::usage(message)
-                    .with_hint(format!("give the feed rename = {{ {name} = \"source_{name}\" }}")));
-            }
-        }
-        Ok(())
     }
 }
 

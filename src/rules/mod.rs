@@ -40,6 +40,7 @@ mod outcomes;
 mod own_times;
 mod role;
 mod rows;
+mod schema_builder;
 mod states;
 mod stored;
 #[cfg(test)]
@@ -54,7 +55,7 @@ pub use counts::Counts;
 pub use diff::Edit;
 pub use first_valid_from::FirstValidFrom;
 pub use fixed_time::FixedTime;
-pub use fold::{FIRST_IMPLIED_ID, Outcome};
+pub use fold::{FIRST_IMPLIED_ID, KEPT_IDS, Outcome};
 pub use input::{Horizons, MergeInput, MergeScope, ReplayedKeys, RewoundKeys};
 pub use layout::{Layout, UNKNOWN_MEMBER_ID};
 pub use merge::{MergeOutput, merge};

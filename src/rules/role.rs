@@ -24,6 +24,8 @@ pub enum Role {
     Number,
     /// The option `deleted`.
     IsDeleted,
+    /// Derived from the columns that [say when the row starts](Self::describes_start).
+    FromStart,
     Hash,
 }
 
@@ -33,13 +35,18 @@ impl Role {
         matches!(self, Self::Key | Self::Tracked | Self::Untracked | Self::Overwrite | Self::Fixed)
     }
 
+    /// Whether it is known once a row starts, and stays as long as that start does.
+    pub fn describes_start(&self) -> bool {
+        matches!(self, Self::Key | Self::ValidFrom | Self::Number | Self::IsDeleted)
+    }
+
     /// The group that the column is in. A key never changes, and is in none.
     pub fn group(&self) -> ColumnGroups {
         match self {
             Self::Key => ColumnGroups::NONE,
             Self::Tracked | Self::Hash => ColumnGroups::TRACKED,
             Self::Id => ColumnGroups::ID,
-            Self::ValidFrom | Self::Number | Self::IsDeleted => ColumnGroups::START,
+            Self::ValidFrom | Self::Number | Self::IsDeleted | Self::FromStart => ColumnGroups::START,
             Self::ValidTo | Self::IsCurrent => ColumnGroups::END,
             Self::Untracked
             | Self::Overwrite

@@ -15,7 +15,7 @@ use super::layout::Layout;
 use super::role::Role;
 use super::version::{Previous, RowRef, Version};
 use crate::error::Result;
-use crate::model::arrays::{column, from_integers};
+use crate::model::arrays::{batch_of, column, from_integers};
 use crate::model::gather::{gather, unless_identity};
 
 pub struct RowBuilder<'a> {
@@ -40,6 +40,7 @@ impl RowBuilder<'_> {
     pub fn build(&self, versions: &[Version], tracked_values: &[RowRef]) -> Result<RecordBatch> {
         let indices = state_indices(tracked_values, self.states.num_rows());
         let copied = self.copied_rows(tracked_values)?;
+        let from_starts = self.derive_from_starts(versions)?;
         let mut columns = Vec::with_capacity(self.layout.roles.len());
         for (field, role) in self.layout.columns() {
             columns.push(match role {
@@ -53,6 +54,7 @@ impl RowBuilder<'_> {
                         )?,
                     }
                 }
+                Role::FromStart => column(&from_starts, field.name())?.clone(),
                 _ => self.column(field, role, versions)?,
             });
         }
@@ -127,6 +129,7 @@ impl RowBuilder<'_> {
                     BooleanBuffer::collect_bool(versions.len(), |index| versions[index].is_deleted);
                 Ok(Arc::new(BooleanArray::new(is_deleted, None)))
             }
+            Role::FromStart => Ok(column(&self.derive_from_starts(versions)?, name)?.clone()),
             Role::Hash => {
                 numbers(Int64Array::from_iter_values(versions.iter().map(|version| version.hash as i64)))
             }
@@ -136,6 +139,18 @@ impl RowBuilder<'_> {
                 Ok(Arc::new(BooleanArray::new(is_current, None)))
             }
         }
+    }
+
+    fn derive_from_starts(&self, versions: &[Version]) -> Result<RecordBatch> {
+        let derived = &self.layout.derived_from_start;
+        if derived.is_empty() {
+            return Ok(RecordBatch::new_empty(Arc::new(Schema::empty())));
+        }
+        let mut inputs = Vec::new();
+        for (field, role) in self.layout.columns().filter(|(_, role)| role.describes_start()) {
+            inputs.push((field.name(), self.column(field, role, versions)?));
+        }
+        derived.apply(batch_of(inputs)?)
     }
 
     fn previous_of(&self, version: &Version, index: usize) -> Previous {

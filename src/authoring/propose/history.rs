@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
+use super::dbt::{self, DbtShape};
 use super::key::KeySearch;
 use super::{Draft, names_of};
 use crate::authoring::init::InitOptions;
@@ -11,6 +12,7 @@ use crate::authoring::sample_table::{SampleTable, combine, repeats};
 use crate::config::Format;
 use crate::error::Result;
 use crate::model::time::MICROS_PER_DAY;
+use crate::rules::KEPT_IDS;
 
 /// From 1971 to 2098. Times outside these stand for "never" or "always".
 pub const REAL_TIMES: Range<i64> = 31_536_000_000_000..4_070_908_800_000_000;
@@ -37,6 +39,8 @@ pub struct History {
     pub valid_to: String,
     pub id: Option<String>,
     pub has_inclusive_end: bool,
+    pub keeps_ids: bool,
+    pub dbt: Option<DbtShape>,
 }
 
 impl History {
@@ -49,8 +53,8 @@ impl History {
 }
 
 pub struct Validity<'a> {
-    start: &'a SampleColumn<'a>,
-    end: &'a SampleColumn<'a>,
+    pub start: &'a SampleColumn<'a>,
+    pub end: &'a SampleColumn<'a>,
     is_tools: bool,
 }
 
@@ -131,11 +135,19 @@ pub fn propose<'a>(
     draft.noise.extend(flags.map(|column| column.name.clone()));
     draft.format = Format::Extract;
     draft.key = names_of(&key);
+    let dbt = dbt::propose(table, validity, &key, draft)?;
     draft.history = Some(History {
         valid_from: validity.start.name.clone(),
         valid_to: validity.end.name.clone(),
         id: id.map(|column| column.name.clone()),
         has_inclusive_end,
+        keeps_ids: id.is_some_and(has_keepable_ids),
+        dbt,
     });
     Ok(())
+}
+
+fn has_keepable_ids(column: &SampleColumn) -> bool {
+    let is_keepable = |text: String| text.parse().is_ok_and(|id| KEPT_IDS.contains(&id));
+    column.values().all(|id| id.is_some_and(is_keepable))
 }

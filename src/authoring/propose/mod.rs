@@ -23,6 +23,7 @@
 //! comes with a doubt, which the user is shown. Where it would be a guess, there is an error that asks
 //! for `--key` or `--time`.
 
+mod dbt;
 mod deletes;
 mod history;
 mod identifiers;
@@ -42,6 +43,7 @@ mod wrapper;
 
 use indexmap::IndexMap;
 
+pub use self::dbt::DbtShape;
 use self::deletes::Deletes;
 pub use self::history::History;
 use self::key::KeySearch;
@@ -94,7 +96,10 @@ pub fn propose<'a>(table: &'a SampleTable<'a>, feed_name: &str, options: &InitOp
         None => propose_feed(table, feed_name, options, &mut draft)?,
     }
     types::propose(table, &mut draft);
-    noise::propose(table, &mut draft)?;
+    // The models that read a dbt snapshot may use any of its columns.
+    if draft.history.as_ref().is_none_or(|history| history.dbt.is_none()) {
+        noise::propose(table, &mut draft)?;
+    }
     Ok(draft)
 }
 

@@ -23,13 +23,10 @@ use crate::model::order::{self, BOOTSTRAP};
 use crate::model::text::show;
 use crate::model::time::MICROS_PER_DAY;
 use crate::model::types::ColumnType;
-use crate::rules::FIRST_IMPLIED_ID;
+use crate::rules::{FIRST_IMPLIED_ID, KEPT_IDS};
 
 /// The start of the year 2099. Histories use dates from then on for "still current".
 const FOREVER: i64 = 4_070_908_800_000_000;
-
-/// It leaves as many ids again for the changes that follow.
-const MAX_KEPT_ID: i64 = FIRST_IMPLIED_ID / 2;
 
 /// The columns that describe a version, and are no part of its row.
 struct HistoryColumns<'a> {
@@ -212,8 +209,8 @@ impl Normalizer<'_> {
         self.reject_nulls(&values, |_| true, &problem);
         let ids = integers(&values)?;
         for (row, id) in ids.iter().enumerate() {
-            if let Some(id) = id.filter(|id| !(0..MAX_KEPT_ID).contains(id)) {
-                let error = Error::input(format!("is not between 0 and {}", MAX_KEPT_ID - 1))
+            if let Some(id) = id.filter(|id| !KEPT_IDS.contains(id)) {
+                let error = Error::input(format!("is not between 0 and {}", KEPT_IDS.end - 1))
                     .with_hint("leave a row for unknown members out and set `unknown_member`; other such ids cannot be kept, but old_ids.<dimension> maps them");
                 self.bad.push((row, Problem::with_value(name, id.to_string(), error)));
             }

@@ -24,6 +24,7 @@ mod ids;
 mod notation;
 mod order;
 mod redelivery;
+mod shape;
 mod thinning;
 
 use dimension::Dimension;

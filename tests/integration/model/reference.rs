@@ -269,8 +269,8 @@ impl<'a> Model<'a> {
         let mut end: Option<i64> = None;
         for arrival in changes {
             let change = &arrival.change;
-            if let Some(lapse) = lapse(&points, end).filter(|lapse| lapse.time < change.time) {
-                points.push(lapse);
+            if end.is_some_and(|end| end < change.time) {
+                points.extend(lapse(&points, end));
                 end = None;
             }
             end = change.action.sent().and_then(|sent| self.dimension.shape.end_of(sent, end));

@@ -21,7 +21,7 @@ pub struct Shape {
     pub first_start: Option<FirstStart>,
     /// Whether it says what to store with `columns`, instead of what to leave out with `noise`.
     pub lists_columns: bool,
-    /// Whether it masks `b`, and makes `band` from the mask and `a`.
+    /// Whether it masks `b`, and makes `band` from the mask and `a`, and `began` from the start.
     pub derives: bool,
     /// Whether the feed has an `end`, which depends on `a`.
     pub has_ends: bool,
@@ -78,6 +78,8 @@ impl Shape {
         if self.derives {
             lines.push("derive.b = \"CASE WHEN b = 'x' THEN 'X' ELSE '?' END\"".into());
             lines.push("derive.band = 'a || b'".into());
+            let start = if self.renames { NAMES[1].1 } else { NAMES[1].0 };
+            lines.push(format!("derive.began = '\"{start}\"'"));
         }
         lines.join("\n") + "\n"
     }
@@ -117,6 +119,9 @@ impl Shape {
     pub fn finish(&self, row: &mut Value, number: i64) {
         if self.numbers_versions {
             row["number"] = json!(number);
+        }
+        if self.derives {
+            row["began"] = row["valid_from"].clone();
         }
         if self.flags_deleted && row.get("gone").is_none() {
             row["gone"] = json!(false);

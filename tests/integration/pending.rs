@@ -1,0 +1,121 @@
+//! The future waits: changes and ends take effect in the first load after their time.
+
+use serde_json::Value;
+
+use crate::support::{Scratch, assert_has};
+
+const FEED: &str = "time = 'effective'\nsequence = ['effective', 'entered']\nend = 'until'\ndelete_when = \"grade = 'none'\"";
+
+/// On 2 March. Key 1 is promoted on 1 April, and key 2 leaves on 15 April.
+fn in_march(feed_options: &str) -> Scratch {
+    let mut scratch = Scratch::new(
+        &format!("{FEED}\n{feed_options}"),
+        "keep = ['grade']\n[dimensions.today]\ntype = 1\nkeep = ['grade']",
+    );
+    scratch.write("in/1.csv", "id,grade,effective,entered,until\n1,G1,2026-03-01,1,\n1,G2,2026-04-01,2,\n2,G1,2026-03-01,3,2026-04-15\n");
+    let summary = load_on(&mut scratch, "2026-03-02");
+    assert_eq!(summary["pending"], 1);
+    scratch
+}
+
+/// Returns the summary's line for `dim`.
+fn load_on(scratch: &mut Scratch, day: &str) -> Value {
+    scratch.now = format!("{day}T00:00:00Z");
+    let summary: Value = serde_json::from_str(&scratch.ok(&["load", "--format", "json"])).unwrap();
+    scratch.ok(&["verify"]);
+    summary[1].clone()
+}
+
+fn csv(scratch: &Scratch, arguments: &[&str]) -> String {
+    scratch.ok(&[arguments, &["--format", "csv"]].concat()).replace("T00:00:00Z", "")
+}
+
+fn today(scratch: &Scratch) -> Vec<String> {
+    scratch.lines("SELECT id, grade FROM today ORDER BY id")
+}
+
+#[test]
+fn tables_are_todays_and_commands_show_what_is_pending() {
+    let scratch = in_march("");
+    assert_eq!(today(&scratch), ["1,G1", "2,G1"]);
+    assert_eq!(scratch.lines("SELECT count(*) FROM dim WHERE is_current AND valid_to IS NULL"), ["2"]);
+    assert_eq!(
+        csv(&scratch, &["history", "dim", "1"]),
+        "scd_id,id,grade,valid_from,valid_to,is_current,_pending,_changed\n\
+         1,1,G1,2026-03-01,2026-04-01,true,false,\n\
+         2,1,G2,2026-04-01,,false,true,grade\n"
+    );
+    assert_has(&csv(&scratch, &["history", "today", "1"]), "G2,2026-04-01,true");
+    assert_eq!(
+        csv(&scratch, &["as-of", "dim", "2026-05-01"]).lines().skip(1).collect::<Vec<_>>(),
+        ["2,1,G2,2026-04-01,,false"]
+    );
+    assert_has(&csv(&scratch, &["audit", "dim", "2"]), "2026-04-15,end,pending");
+    let status: Value = serde_json::from_str(&scratch.ok(&["status", "--format", "json"])).unwrap();
+    assert_eq!(status[1]["pending"], 1);
+}
+
+#[test]
+fn a_load_without_input_writes_only_once_something_is_due() {
+    let mut scratch = in_march("");
+    let files = scratch.data_files("warehouse/dim");
+    assert_eq!(load_on(&mut scratch, "2026-03-31")["pending"], 1);
+    assert_eq!(scratch.data_files("warehouse/dim"), files);
+
+    let summary = load_on(&mut scratch, "2026-04-20");
+    assert_eq!([&summary["pending"], &summary["new_versions"], &summary["deletes"]], [0, 1, 1]);
+    assert_eq!(today(&scratch), ["1,G2"]);
+    assert_eq!(scratch.lines("SELECT count(*) FROM moves.dim"), ["0"]);
+}
+
+#[test]
+fn a_late_extension_undoes_a_lapse() {
+    let mut scratch = in_march("");
+    load_on(&mut scratch, "2026-04-20");
+    scratch.write("in/2.csv", "id,grade,effective,entered,until\n2,G1,2026-04-10,4,\n");
+    load_on(&mut scratch, "2026-04-21");
+    assert_eq!(scratch.lines("SELECT scd_id, valid_to FROM dim WHERE id = 2"), ["3,"]);
+}
+
+#[test]
+fn changes_lists_what_has_fallen_due() {
+    let mut scratch = in_march("");
+    let rows = csv(&scratch, &["changes", "today", "--since", "0"]);
+    let name = rows.trim_end().rsplit(',').next().unwrap();
+    load_on(&mut scratch, "2026-04-20");
+    for since in [name, "2026-03-02"] {
+        let rows = csv(&scratch, &["changes", "today", "--since", since]);
+        assert_eq!(
+            rows.lines().skip(1).collect::<Vec<_>>(),
+            ["delete,3,2,G1,2026-03-01,3", "update,1,1,G2,2026-04-01,3"]
+        );
+    }
+}
+
+#[test]
+fn a_pending_delete_erases_its_key_when_it_falls_due() {
+    let mut scratch = in_march("on_delete = 'forget'");
+    scratch.write("in/2.csv", "id,grade,effective,entered,until\n1,none,2026-04-05,4,\n");
+    load_on(&mut scratch, "2026-03-03");
+    scratch.write("in/3.csv", "id,grade,effective,entered,until\n3,G1,2026-03-03,5,\n");
+    load_on(&mut scratch, "2026-03-04");
+    assert_eq!(today(&scratch), ["1,G1", "2,G1", "3,G1"]);
+    load_on(&mut scratch, "2026-04-06");
+    assert_eq!(scratch.lines("SELECT count(*) FROM journal.source WHERE id = '1'"), ["0"]);
+}
+
+#[test]
+fn a_row_that_stays_in_the_extracts_lapses_and_a_new_end_opens_no_version() {
+    let mut scratch = Scratch::new("format = 'extract'\nend = 'until'", "noise = ['until']");
+    for (day, ends) in [
+        ("2026-03-01", ["03-05", "03-05"]),
+        ("2026-03-03", ["03-05", "03-20"]),
+        ("2026-03-09", ["03-05", "03-20"]),
+    ] {
+        scratch
+            .write(&format!("in/{day}.csv"), format!("id,until\n1,2026-{}\n2,2026-{}\n", ends[0], ends[1]));
+        load_on(&mut scratch, day);
+    }
+    assert_eq!(scratch.lines("SELECT id, valid_to FROM dim ORDER BY id"), ["1,2026-03-05T00:00:00Z", "2,"]);
+    scratch.ok(&["verify", "dim", "--against", "in/2026-03-09.csv"]);
+}
