@@ -84,6 +84,11 @@ fn init() {
 }
 
 #[test]
+fn dbt() {
+    check("docs/dbt.md", &Scratch::empty());
+}
+
+#[test]
 fn commands() {
     check("docs/commands.md", &Scratch::copy_of("examples/shop"));
 }

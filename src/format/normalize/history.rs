@@ -85,7 +85,12 @@ impl Validity {
         let in_start = |error| Problem::with_value(columns.valid_from, show(&self.typed_starts, row), error);
         let in_end = |error| Problem::with_value(columns.valid_to, show(&self.typed_ends, row), error);
         if end.is_some_and(|end| end < start) {
-            return Some(in_end(Error::input("is before the version's start").with_hint("correct the row")));
+            let hint = if columns.is_dbt {
+                "dbt writes such a row when a deleted key returns with its old updated_at; docs/dbt.md has an export that mends it"
+            } else {
+                "correct the row"
+            };
+            return Some(in_end(Error::input("is before the version's start").with_hint(hint)));
         }
         if self.axis == Axis::Time && end.unwrap_or(start) > loaded_at + MICROS_PER_DAY {
             let error = Error::input("is in the future, and would hold back every change of its key")
