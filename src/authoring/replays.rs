@@ -106,7 +106,7 @@ impl JournaledFeed {
             appender.state_mut().is_bootstrapped = true;
             appender.state_mut().meaning = feed.meaning();
             appender.finish()?.commit(&mut journal)?;
-            scratch.catch_up(&input.feed, 0, false)?;
+            scratch.catch_up(&input.feed, input.time_of_last_load(), false)?;
         }
         Ok(())
     }

@@ -29,6 +29,12 @@ pub struct Input {
     pub bootstrap: Option<PathBuf>,
 }
 
+impl Input {
+    pub fn time_of_last_load(&self) -> i64 {
+        FIRST_LOAD + self.batches.len().saturating_sub(1) as i64 * MICROS_PER_DAY
+    }
+}
+
 /// The user's rules over a temporary warehouse and temporary feed folders.
 pub struct Scratch<'a> {
     original: &'a Config,
