@@ -55,6 +55,8 @@ mod journal;
 
 mod dimension;
 
+mod fact;
+
 mod warehouse;
 
 mod erase;

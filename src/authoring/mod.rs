@@ -9,6 +9,7 @@
 
 mod cases;
 mod database;
+mod fact_snapshot;
 mod feed_path;
 mod init;
 mod propose;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use tempfile::TempDir;
 
+use super::fact_snapshot::with_ids_spelled_out;
 use crate::config::Config;
 use crate::dimension::{DimensionState, DimensionTable, read_range};
 use crate::error::{Error, Result};
@@ -108,7 +109,7 @@ impl<'a> Scratch<'a> {
         for (name, _) in inputs.iter().flat_map(|input| self.config.dimensions_of(&input.feed)) {
             let dimension = DimensionTable::open(&self.config.dimension_location(name)?)?;
             let table = match dimension.state() {
-                Some(state) => markdown(&dimension, state)?,
+                Some(state) => markdown(&self.config, &dimension, state)?,
                 None => "No rows.\n".into(),
             };
             sections.push(format!("## {name}\n\n{table}"));
@@ -132,10 +133,10 @@ fn copy_into(path: &Path, folder: &Path) -> std::io::Result<()> {
     Ok(())
 }
 
-fn markdown(dimension: &DimensionTable, state: &DimensionState) -> Result<String> {
+fn markdown(config: &Config, dimension: &DimensionTable, state: &DimensionState) -> Result<String> {
     let key = &state.key;
     let added = state.rules.added_columns();
-    let rows = read_range(dimension, key, &KeyRange::default())?;
+    let rows = with_ids_spelled_out(config, &state.rules, read_range(dimension, key, &KeyRange::default())?)?;
     let keys = encode_keys(&rows, key)?;
     let starts = added.starts(&rows)?;
     let order: Vec<_> =

@@ -13,7 +13,7 @@ impl Config {
         }
         check_names(self.feeds.keys())?;
         check_names(self.dimensions.keys().chain(self.tables.keys()))?;
-        for (name, dimension) in &self.dimensions {
+        for (name, dimension) in self.dimensions.iter().filter(|(_, table)| !table.is_fact()) {
             dimension.check(self).map_err(|error| error.at(format!("[dimensions.{name}]")))?;
         }
         for (name, feed) in &self.feeds {

@@ -13,7 +13,7 @@ use crate::model::change::is_metadata_column;
 use crate::model::expression::Expression;
 use crate::model::names::{Names, UNSAFE_IN_NAMES};
 use crate::model::time::{EARLIEST, LATEST, ParsedTime};
-use crate::rules::{ColumnNames, DimensionType, FirstValidFrom, FixedTime, Rules};
+use crate::rules::{ColumnNames, DimensionType, FirstValidFrom, FixedTime, Rules, SurrogateKey};
 use crate::storage::Properties;
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -31,16 +31,19 @@ pub struct Dimension {
     keep: Names,
     pub(super) apply_when: Option<Template>,
     unknown_member: UnknownMember,
-    names: ColumnNames,
+    pub(super) names: ColumnNames,
     open_end: Option<toml::Value>,
     version: Option<String>,
     deleted: Option<String>,
     first_valid_from: Option<toml::Value>,
-    columns: Option<Names>,
-    derive: IndexMap<String, Template>,
+    pub(super) columns: Option<Names>,
+    pub(super) derive: IndexMap<String, Template>,
     pub location: Option<Template>,
-    properties: toml::Table,
-    deletion_vectors: Option<bool>,
+    pub(super) properties: toml::Table,
+    pub(super) deletion_vectors: Option<bool>,
+    /// Only a [fact table](super::fact) has any.
+    #[serde(skip)]
+    pub(super) surrogate_keys: Vec<SurrogateKey>,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -103,7 +106,8 @@ impl Dimension {
         let first_valid_from =
             self.first_valid_from.as_ref().map(|value| first_valid_from(value, zone)).transpose()?;
         let reads_times = matches!(first_valid_from, Some(FirstValidFrom::Column(_)))
-            || !self.unknown_member.values.is_empty();
+            || !self.unknown_member.values.is_empty()
+            || self.is_fact();
         Ok(Rules {
             kind: self.kind.unwrap_or(DimensionType::Two),
             noise: self.noise.canonical(),
@@ -126,6 +130,7 @@ impl Dimension {
             derive: self.derive.clone().into_iter().collect(),
             unknown_values: self.unknown_member.values.clone(),
             timezone: feed.timezone.filter(|_| reads_times),
+            surrogate_keys: self.surrogate_keys.clone(),
         })
     }
 

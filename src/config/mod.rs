@@ -3,6 +3,7 @@
 mod check;
 mod connections;
 mod dimension;
+mod fact;
 mod feed;
 mod locations;
 mod selection;
@@ -32,6 +33,7 @@ pub struct Config {
     pub folder: PathBuf,
     pub warehouse: Template,
     pub feeds: IndexMap<String, Feed>,
+    /// The [fact tables](fact) are among them, and come last.
     pub dimensions: IndexMap<String, Dimension>,
     pub tables: IndexMap<String, Template>,
 }
@@ -46,6 +48,8 @@ struct Document<F, D> {
     feeds: IndexMap<String, F>,
     #[serde(default)]
     dimensions: IndexMap<String, D>,
+    #[serde(default)]
+    facts: IndexMap<String, fact::Fact>,
     #[serde(default)]
     tables: IndexMap<String, Template>,
 }
@@ -98,6 +102,7 @@ impl Config {
             tables: document.tables,
         };
         config.feeds.values_mut().for_each(Feed::complete);
+        config.add_facts(document.facts)?;
         config.check()?;
         Ok(config)
     }

@@ -14,7 +14,9 @@
 
 mod change_feed;
 mod check;
+mod fact_keys;
 mod history;
+mod id_log;
 mod in_order;
 mod marks;
 mod moves;
@@ -36,6 +38,8 @@ mod unknown_member;
 mod update;
 
 pub use self::check::{check, hide_variables, is_scattered};
+pub use self::fact_keys::FactKeys;
+pub use self::id_log::ChangedIds;
 pub use self::moves::read_moves;
 pub use self::pending::{Pending, horizon_at};
 pub use self::plan::ShardRunner;
@@ -48,8 +52,8 @@ pub use self::shard_merge::ShardResult;
 #[cfg(feature = "cluster")]
 pub use self::shards::{Shard, windows};
 pub use self::state::{DimensionState, FileStats};
-pub use self::stored::read_range;
-pub use self::update::{PendingUpdate, UpdateMode, UpdateOptions, count_update, prepare_update};
+pub use self::stored::{live_ranges, read_columns, read_range};
+pub use self::update::{PendingUpdate, UpdateMode, UpdateOptions, can_patch, count_update, prepare_update};
 use crate::error::Result;
 use crate::storage::{FileWriter, Table};
 

@@ -4,13 +4,13 @@ use arrow::array::{Array, BinaryArray};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::DimensionTable;
 use super::in_order::{MergedChanges, MergedUpTo};
 use super::new_rows::write_new_rows;
 use super::open_files::OpenFiles;
 use super::pending::{self, Schedule};
 use super::shard_merge::{ShardMerge, ShardResult};
 use super::shards::{self, FileSizes, KeySamples, Shard, range_of, windows};
+use super::{DimensionTable, FactKeys};
 use crate::error::Result;
 use crate::journal::JournalSnapshot;
 use crate::model::budget::MemoryBudget;
@@ -41,6 +41,8 @@ pub struct MergeSettings {
     pub(super) sizes: FileSizes,
     /// Whether each shard is to list the keys that it has merged, for the Change Data Feed.
     pub(super) lists_keys: bool,
+    /// Whether a fact table holds ids of this table.
+    pub(super) has_facts: bool,
     pub(super) has_deletion_vectors: bool,
 }
 
@@ -80,6 +82,8 @@ pub struct MergePlan<'a> {
     /// The latest time that the table reflects. Facts before it may carry its ids already.
     pub(super) merged_until: Option<i64>,
     pub(super) merged: MergedChanges,
+    /// Only for a fact table.
+    pub(super) fact_keys: Option<&'a FactKeys<'a>>,
 }
 
 impl<'a> MergePlan<'a> {
@@ -105,7 +109,9 @@ impl<'a> MergePlan<'a> {
             || has_late_truncate
             || has_due_truncate
             || new_truncates.iter().any(precedes_a_lapse);
-        let merged_until = if settings.strategy == Strategy::Discard {
+        // Nothing refers to a fact table's own ids, so it lists no moves.
+        let is_fact = !settings.rules.surrogate_keys.is_empty();
+        let merged_until = if settings.strategy == Strategy::Discard || is_fact {
             None
         } else {
             watermark.map(|watermark| watermark.time.min(horizons.old))
@@ -134,6 +140,7 @@ impl<'a> MergePlan<'a> {
             truncates: Truncates::new(truncates.iter().cloned()),
             new_truncates: Truncates::new(new_truncates),
             merged_until,
+            fact_keys: None,
             merged: MergedChanges {
                 due_keys: pending::keys_due(&earlier, &horizons.between())?,
                 horizon: horizons.new,

@@ -79,6 +79,7 @@ fn commit_erasure(
         commit.added.extend(purged.successor);
     }
     commit.state.moves = moves::rewrite(table, &commit.state, &added, forgotten, &commit.uploads)?;
+    commit.state.id_log.clear();
     commit.state.erasures = journal.state().erasures.count;
     commit.state.pending =
         Pending::among(&journal.until(commit.state.last_change_id), commit.state.horizon())?;

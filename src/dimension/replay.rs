@@ -123,7 +123,7 @@ impl Replay {
         wanted: KeySelection,
         range: &KeyRange,
     ) -> Result<RecordBatch> {
-        let scope = MergeScope { range, replaces: true, merged_until: None, read_stored: None };
+        let scope = MergeScope::from_nothing(range);
         let rows = self.run(journal, horizon, wanted, &self.layout.input, |input| {
             Ok(rules::merge(input, &scope)?.fresh)
         })?;

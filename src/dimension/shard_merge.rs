@@ -21,7 +21,7 @@ use crate::model::arrays::batch_of;
 use crate::model::ipc::IpcBatch;
 use crate::model::order::is_keyless;
 use crate::model::sorted::{KeySelection, SortedBatch, key_set, rows_of_key, seek};
-use crate::rules::{self, Counts, MergeInput, MergeScope, ReplayedKeys, RewoundKeys, UnsentValues};
+use crate::rules::{self, Counts, IdChange, MergeInput, MergeScope, ReplayedKeys, RewoundKeys, UnsentValues};
 use crate::storage::{DataFile, Uploads};
 
 pub struct ShardMerge<'a> {
@@ -46,6 +46,7 @@ pub struct ShardResult {
     /// History files span several shards, so they are edited once all are done.
     pub(super) history_edits: Option<HistoryEdits>,
     pub(super) moves: Option<IpcBatch>,
+    pub(super) id_changes: Vec<IdChange>,
     /// The keys that were merged, as one column, if they were asked for and are not the whole range.
     pub(super) keys: Option<IpcBatch>,
 }
@@ -56,7 +57,9 @@ impl ShardMerge<'_> {
         let plan = self.plan;
         let layout = &plan.layout;
         let parts = [&past.parts, new].concat();
-        if parts.is_empty() && !plan.concerns_all_keys() {
+        let stale_keys = plan.fact_keys.map(|facts| self.shard.range.slice(&facts.stale_keys));
+        let stale_keys = stale_keys.filter(|keys| !keys.is_empty());
+        if parts.is_empty() && stale_keys.is_none() && !plan.concerns_all_keys() {
             return Ok(ShardResult::default());
         }
         let linked = plan.journal.with_old_keys(SortedBatch::merge(&layout.input, &parts)?, &layout.input)?;
@@ -64,11 +67,15 @@ impl ShardMerge<'_> {
         let replayed_keys = key_set(past.replayed.iter().chain(&linked.added_keys).flatten());
         let unsent = UnsentValues::of(layout, &changes.batch)?;
 
-        let live_file = self.open_live_file(changes)?;
+        let keys = match &stale_keys {
+            Some(stale_keys) => key_set(changes.keys.iter().chain(stale_keys).flatten()),
+            None => changes.keys.clone(),
+        };
+        let live_file = self.open_live_file(&keys)?;
         let (stored, addresses) = self.read_stored_rows(
             live_file.as_ref(),
-            changes,
-            &unsent,
+            &keys,
+            &unsent.names(&changes.batch),
             &replayed_keys,
             past.rewound.as_ref(),
         )?;
@@ -103,24 +110,30 @@ impl ShardMerge<'_> {
             let wanted: Vec<_> = rows.iter().map(|&row| addresses[row as usize]).collect();
             read_at(&wanted, schema, |file| plan.file_of(file, live_file.as_ref()))
         };
-        let output = rules::merge(
+        let mut output = rules::merge(
             &input,
             &MergeScope {
                 range: &self.shard.range,
                 replaces,
                 merged_until: plan.merged_until,
                 read_stored: Some(&read_stored),
+                stale_keys: stale_keys.as_ref(),
+                lists_id_changes: plan.logs_ids(),
             },
         )?;
+        if let Some(facts) = plan.fact_keys {
+            facts.fill(layout, &mut output, &stored.batch)?;
+        }
 
         let mut result = ShardResult {
             counts: output.counts,
             edits: output.edits.len(),
             moves: output.moves.clone().map(IpcBatch),
+            id_changes: std::mem::take(&mut output.id_changes),
             ..ShardResult::default()
         };
         if plan.settings.lists_keys && !plan.concerns_all_keys() && !output.edits.is_empty() {
-            let keys: ArrayRef = Arc::new(self.shard.range.slice(&changes.keys));
+            let keys: ArrayRef = Arc::new(self.shard.range.slice(&keys));
             result.keys = Some(IpcBatch(batch_of([("key", keys)])?));
         }
         if let Some(uploads) = self.uploads
@@ -162,21 +175,21 @@ impl ShardMerge<'_> {
         merged.changes.read_parts(&layout.input, KeySelection::Keys(&BinaryArray::from_iter_values(keys)))
     }
 
-    fn merged_keys<'k>(&'k self, changes: &'k SortedBatch) -> KeySelection<'k> {
+    fn merged_keys<'k>(&'k self, keys: &'k BinaryArray) -> KeySelection<'k> {
         if self.plan.concerns_all_keys() {
             KeySelection::Range(&self.shard.range)
         } else {
-            KeySelection::Keys(&changes.keys)
+            KeySelection::Keys(keys)
         }
     }
 
-    fn open_live_file(&self, changes: &SortedBatch) -> Result<Option<OldFile<'_>>> {
+    fn open_live_file(&self, keys: &BinaryArray) -> Result<Option<OldFile<'_>>> {
         let Some(entry) = &self.shard.live_file else { return Ok(None) };
         let layout = &self.plan.layout;
         let mut file = OldFile::open(self.plan.table, entry)?;
         // Closing a version takes its whole row, and one round trip costs more than the pages that go unused.
         if self.plan.settings.marks_rows() && layout.keeps_history {
-            file.data = file.data.fetch_keys(&layout.schema, &layout.key, self.merged_keys(changes))?;
+            file.data = file.data.fetch_keys(&layout.schema, &layout.key, self.merged_keys(keys))?;
         }
         Ok(Some(file))
     }
@@ -185,8 +198,8 @@ impl ShardMerge<'_> {
     fn read_stored_rows(
         &self,
         live_file: Option<&OldFile>,
-        changes: &SortedBatch,
-        unsent: &UnsentValues,
+        keys: &BinaryArray,
+        unsent_columns: &[String],
         replayed_keys: &BinaryArray,
         rewound: Option<&Rewound>,
     ) -> Result<(SortedBatch, Vec<RowAddress>)> {
@@ -194,13 +207,13 @@ impl ShardMerge<'_> {
         let strategy = self.plan.settings.strategy;
         let schema = match strategy {
             Strategy::Replace => layout.identity_columns(table.schema(), &self.plan.stored_names),
-            Strategy::Patch | Strategy::Discard => layout.stored_columns(&unsent.names(&changes.batch)),
+            Strategy::Patch | Strategy::Discard => layout.stored_columns(unsent_columns),
         };
         let mut finder = RowFinder::new(&schema, &layout.key);
         if strategy == Strategy::Discard {
             return finder.finish();
         }
-        let merged_keys = self.merged_keys(changes);
+        let merged_keys = self.merged_keys(keys);
         if let Some(live_file) = live_file {
             finder.search(&live_file.data, RowFile::Live, merged_keys)?;
         }

@@ -1,8 +1,11 @@
 //! What a dimension records about itself and its files. The serialized names are part of the storage format.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::Pending;
+use super::id_log::IdLogEntry;
 use crate::model::bounds::Bounds;
 use crate::model::order::OrderedBytes;
 use crate::model::sorted::KeySelection;
@@ -43,6 +46,12 @@ pub struct DimensionState {
     /// See [`Layout::derived_from`](crate::rules::Layout::derived_from).
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub derived_from: Vec<String>,
+    /// Oldest first. It is kept only while a fact table refers to this one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub id_log: Vec<IdLogEntry>,
+    /// In a fact table, the [`content_hash`](Self::content_hash) of each dimension that it took its ids from.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub dimensions: BTreeMap<String, u64>,
 }
 
 impl DimensionState {
@@ -54,7 +63,8 @@ impl DimensionState {
 
 impl HasSidecars for DimensionState {
     fn sidecars_mut(&mut self) -> Vec<&mut String> {
-        self.moves.iter_mut().map(|file| &mut file.name).collect()
+        let id_log = self.id_log.iter_mut().flat_map(|entry| &mut entry.file);
+        self.moves.iter_mut().map(|file| &mut file.name).chain(id_log).collect()
     }
 }
 

@@ -3,6 +3,7 @@
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take_record_batch};
 use arrow::datatypes::SchemaRef;
+use itertools::Itertools;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -147,8 +148,23 @@ pub fn write_file(
 
 /// Every row of the table in `range`. `key` names the key's columns.
 pub fn read_range(table: &DimensionTable, key: &[String], range: &KeyRange) -> Result<RecordBatch> {
-    let wanted = KeySelection::Range(range);
+    Ok(read_columns(table, table.schema(), key, KeySelection::Range(range))?.batch)
+}
+
+/// The columns of `schema` from the table's rows with the `wanted` keys.
+pub fn read_columns(
+    table: &DimensionTable,
+    schema: &SchemaRef,
+    key: &[String],
+    wanted: KeySelection,
+) -> Result<SortedBatch> {
     let candidates = table.files().iter().filter(|file| file.stats.may_hold(wanted));
     let files: Vec<_> = candidates.map(|file| &file.file).chain(table.foreign_files()).collect();
-    Ok(read_rows(table.location(), &files, table.schema(), key, wanted)?.batch)
+    read_rows(table.location(), &files, schema, key, wanted)
+}
+
+/// Ranges that cover all keys, one for each live file.
+pub fn live_ranges(table: &DimensionTable) -> Vec<KeyRange> {
+    let live_files = table.files().iter().filter(|file| file.stats.kind == FileKind::Live);
+    KeyRange::between(live_files.map(|file| file.stats.keys.min.clone()).sorted().skip(1).collect())
 }

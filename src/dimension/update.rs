@@ -12,7 +12,7 @@ use super::plan::{MergePlan, MergeSettings, ShardRunner, Strategy};
 use super::shard_merge::ShardResult;
 use super::shards::{FileSizes, Shard};
 use super::state::{DimensionState, FileKind, FileStats};
-use super::{DimensionTable, Replay, change_feed, moves, unknown_member};
+use super::{DimensionTable, FactKeys, Replay, change_feed, id_log, moves, unknown_member};
 use crate::error::{Error, ErrorKind, Result};
 use crate::journal::JournalSnapshot;
 use crate::model::arrays::same_name;
@@ -39,6 +39,10 @@ pub struct UpdateOptions<'a> {
     pub now: i64,
     /// Where shards are merged, if not here.
     pub runner: Option<&'a dyn ShardRunner>,
+    /// Whether a fact table holds ids of this table.
+    pub has_facts: bool,
+    /// Only for a fact table.
+    pub fact_keys: Option<&'a FactKeys<'a>>,
     /// Hears how many of how many shards are done.
     pub on_progress: &'a (dyn Fn(u64, u64) + Sync),
 }
@@ -64,7 +68,9 @@ pub fn prepare_update(
     let threads = options.budget.files_at_once(settings.sizes.file_rows * journal.bytes_per_row());
     let attempt = |settings, old_rows| {
         with_waiting_threads(table.location(), threads, || {
-            write_update(&MergePlan::new(table, journal, settings)?, old_rows, options)
+            let plan =
+                MergePlan { fact_keys: options.fact_keys, ..MergePlan::new(table, journal, settings)? };
+            write_update(&plan, old_rows, options)
         })
     };
     match attempt(settings.clone(), OldRowsFrom::Files) {
@@ -89,6 +95,16 @@ pub fn count_update(
     let Some(settings) = settings(table, journal, rules, options)? else { return Ok(Counts::default()) };
     let plan = MergePlan::new(table, journal, settings)?;
     Ok(total(&merge_here(&plan, &plan.shards()?, None, options)?))
+}
+
+/// Whether [`prepare_update`] would keep the stored rows that no new change concerns.
+pub fn can_patch(
+    table: &DimensionTable,
+    journal: &JournalSnapshot,
+    rules: &Rules,
+    options: UpdateOptions,
+) -> Result<bool> {
+    Ok(settings(table, journal, rules, options)?.is_none_or(|settings| settings.strategy == Strategy::Patch))
 }
 
 /// `None` if there is nothing to do.
@@ -131,7 +147,10 @@ fn settings(
         _ => Strategy::Discard,
     };
     let last_change_id = state.map_or(0, |state| state.last_change_id);
+    let is_behind_dimensions =
+        options.fact_keys.zip(state).is_some_and(|(facts, state)| facts.dimensions != state.dimensions);
     if strategy == Strategy::Patch
+        && !is_behind_dimensions
         && last_change_id == source.last_change_id
         && *table.schema() == layout.schema
         && !schedule.is_due
@@ -144,6 +163,7 @@ fn settings(
         last_change_id,
         sizes,
         schedule,
+        has_facts: options.has_facts,
         lists_keys: properties.has_change_feed(),
         has_deletion_vectors: properties.has_deletion_vectors(),
     }))
@@ -199,6 +219,7 @@ fn write_update(plan: &MergePlan, old_rows: OldRowsFrom, options: UpdateOptions)
     let mut state = next_state(plan, options.now)?;
     let suggests_vectors = !state.has_suggested_vectors && would_gain_from_vectors(plan, &results);
     state.has_suggested_vectors |= suggests_vectors;
+    state.id_log = id_log::extended(plan, &results, &state, &uploads)?;
     state.moves = kept_moves(plan, is_erasure, &uploads, &mut damage)?;
     let new_moves: Vec<_> = results.iter().filter_map(|result| Some(&result.moves.as_ref()?.0)).collect();
     moves::append_moves(&uploads, &mut state.moves, &plan.layout, &new_moves, options.now)?;
@@ -306,7 +327,7 @@ fn operation(plan: &MergePlan, mode: UpdateMode) -> Operation {
     }
 }
 
-/// Without the moves.
+/// Without the moves and the log of ids.
 fn next_state(plan: &MergePlan, now: i64) -> Result<DimensionState> {
     let source = plan.journal.state();
     let rules = &plan.settings.rules;
@@ -328,6 +349,8 @@ fn next_state(plan: &MergePlan, now: i64) -> Result<DimensionState> {
         variables: hash_of_variables(rules)?,
         updated_at: now,
         moves: Vec::new(),
+        id_log: Vec::new(),
+        dimensions: plan.fact_keys.map(|facts| facts.dimensions.clone()).unwrap_or_default(),
         erasures: source.erasures.count,
         generation,
         pending: plan.settings.schedule.pending,

@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 use crate::journal::{Erasure, ErasurePlan, Journal, JournalSnapshot, Reach};
 use crate::model::arrays::same_name;
 use crate::model::order::{OrderedBytes, describe};
-use crate::warehouse::{CommandContext, FeedReport, FeedTables, Intent, WriteMode, with_tables};
+use crate::warehouse::{CommandContext, FactTables, FeedReport, FeedTables, Intent, WriteMode, with_tables};
 
 /// Erases one key for good. `encode_key` gives it, in the types of the journal.
 pub fn forget(
@@ -45,6 +45,14 @@ pub fn forget(
     }
     receipt.note_unreached("backups, exports, older versions that an object store keeps, and dimensions that scd.toml no longer has".into());
     Ok(receipt)
+}
+
+/// Takes the ids of the erased rows out of the fact tables.
+pub fn update_facts(context: &CommandContext, receipt: &mut Receipt) {
+    let changed: Vec<_> = receipt.tables.iter().map(|erased| erased.table.as_str()).collect();
+    for report in FactTables::update_those_of(context, &changed) {
+        receipt.errors.extend(report.errors().map(|(name, error)| error.clone().at(name)));
+    }
 }
 
 /// Erases what the feed's `on_delete` and `owned_by` call for, as each load does.

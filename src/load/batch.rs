@@ -354,7 +354,7 @@ impl<'a> Batch<'a> {
         }
         for (name, dimension) in self.context.command.config.dimensions_of(self.name) {
             let layout = Layout::new(&dimension.rules(self.feed)?, &self.appender.key(), &schema);
-            layout.map_err(|error| error.at(format!("[dimensions.{name}]")))?;
+            layout.map_err(|error| error.at(dimension.heading(name)))?;
         }
         Ok(())
     }

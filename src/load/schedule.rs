@@ -8,9 +8,10 @@ use indexmap::IndexMap;
 use super::group::SourceGroup;
 use super::{Follow, LoadContext, STACK_BYTES};
 use crate::config::{Config, FeedSelection, Source, Template};
+use crate::dimension::UpdateMode;
 use crate::error::{Error, Result};
 use crate::model::budget::MemoryBudget;
-use crate::warehouse::{FeedReport, LoadReport};
+use crate::warehouse::{FactTables, FeedReport, LoadReport};
 
 /// No feed is given less memory than this for the sake of running another beside it.
 const LEAST_MEMORY: usize = 256 << 20;
@@ -22,8 +23,12 @@ const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
 const STOP_CHECKS: Duration = Duration::from_millis(20);
 
 /// Loads the selected feeds and dimensions up to where their sources stand now.
-pub fn load(context: &LoadContext, selections: Vec<FeedSelection>) -> Result<LoadReport> {
-    on_threads(context, selections, |context, limit, mut group| limit.run(|| group.load_round(context)))
+pub fn load(context: &LoadContext, mut selections: Vec<FeedSelection>) -> Result<LoadReport> {
+    let mut facts = FactTables::take_from(&context.command, &mut selections);
+    let mut report =
+        on_threads(context, selections, |context, limit, mut group| limit.run(|| group.load_round(context)))?;
+    facts.update(&context.command, UpdateMode::CatchUp, &mut report.feeds);
+    Ok(report)
 }
 
 /// Loads them round after round. `on_round` hears of each feed's part in each. The result has only
@@ -31,10 +36,11 @@ pub fn load(context: &LoadContext, selections: Vec<FeedSelection>) -> Result<Loa
 pub fn follow<'a>(
     context: &LoadContext<'a>,
     follow: Follow<'a>,
-    selections: Vec<FeedSelection>,
+    mut selections: Vec<FeedSelection>,
     on_round: impl Fn(&FeedReport) + Sync,
 ) -> Result<LoadReport> {
     let context = LoadContext { follow: Some(follow), ..context.clone() };
+    let facts = Mutex::new(FactTables::take_from(&context.command, &mut selections));
     on_threads(&context, selections, |context, limit, mut group| {
         let mut failures = Failures::default();
         loop {
@@ -43,7 +49,10 @@ pub fn follow<'a>(
             if !is_last && failures.retry_at.take_if(|time| *time <= began).is_some() {
                 group.close();
             }
-            let reports = limit.run(|| group.load_round(context));
+            let mut reports = limit.run(|| group.load_round(context));
+            let mut facts = facts.lock().unwrap_or_else(PoisonError::into_inner);
+            limit.run(|| facts.follow(&context.command, &mut reports, failures.retry_at.is_some(), is_last));
+            drop(facts);
             reports.iter().for_each(&on_round);
             failures.note(reports);
             if is_last || group.needs_new_configuration() {

@@ -12,12 +12,12 @@ use chrono::{DateTime, Utc};
 
 use crate::authoring::{self, CaseReport, InitOptions, Proposal};
 use crate::config::Config;
-use crate::dimension::ShardRunner;
+use crate::dimension::{ShardRunner, UpdateMode};
 use crate::error::{Error, Result};
 use crate::load::{self, Follow, LoadContext, LoadOptions, RemoteDecoder};
 use crate::model::budget::MemoryBudget;
 use crate::query::{self, NoiseReport, RemoteQueries, Rows, Session};
-use crate::warehouse::{CommandContext, FeedReport, LoadReport, Progress, Stage, WriteMode};
+use crate::warehouse::{CommandContext, FactTables, FeedReport, LoadReport, Progress, Stage, WriteMode};
 
 /// The feeds and dimensions of one `scd.toml`.
 ///
@@ -129,10 +129,12 @@ impl Project {
     /// Replays the journal under the present rules, for the named dimensions or for all.
     pub fn rebuild(&self, names: &[String], dry_run: bool) -> Result<LoadReport> {
         let context = self.context(dry_run);
-        let selections = self.config.select(names)?;
-        Ok(LoadReport {
-            feeds: selections.iter().map(|selection| crate::upkeep::rebuild(&context, selection)).collect(),
-        })
+        let mut selections = self.config.select(names)?;
+        let mut facts = FactTables::take_from(&context, &mut selections);
+        let mut feeds =
+            selections.iter().map(|selection| crate::upkeep::rebuild(&context, selection)).collect();
+        facts.update(&context, UpdateMode::Rebuild, &mut feeds);
+        Ok(LoadReport { feeds })
     }
 
     fn context(&self, dry_run: bool) -> CommandContext<'_> {

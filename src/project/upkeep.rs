@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::model::time::parse_instant;
 use crate::query::{self, Check, Rows};
 use crate::upkeep::{self, Maintained};
-use crate::warehouse::LoadReport;
+use crate::warehouse::{FactTables, LoadReport};
 
 impl Project {
     /// Checks the invariants of the named feeds or dimensions, or of all, and each dimension against its journal.
@@ -38,18 +38,21 @@ impl Project {
             tables.extend(maintained);
             report.feeds.push(feed);
         }
+        FactTables::update_dependents(&self.context(false), &mut report.feeds);
         Ok((tables, report))
     }
 
     /// Erases a key for good, with all that it owns, and keeps it out from then on.
     pub fn forget(&self, feed: &str, key: &[String], dry_run: bool) -> Result<Receipt> {
         let zone = self.config.feed(feed)?.1.timezone.unwrap_or_default();
-        erase::forget(&self.context(dry_run), feed, |journal| {
+        let mut receipt = erase::forget(&self.context(dry_run), feed, |journal| {
             let Some(state) = journal.state() else {
                 return Err(Error::input(format!("`{feed}` has no journal yet")).with_hint("run `scd load`"));
             };
             query::parse_key(feed, journal.schema(), &state.key, key, zone)
-        })
+        })?;
+        erase::update_facts(&self.context(dry_run), &mut receipt);
+        Ok(receipt)
     }
 
     /// Takes the changes from a file, or from below a folder, back out of the journal and its dimensions,
@@ -69,6 +72,8 @@ impl Project {
             })
         });
         let (count, report) = upkeep::retract(&self.context(dry_run), feed, origin, since.transpose()?)?;
-        Ok((count, LoadReport { feeds: vec![report] }))
+        let mut feeds = vec![report];
+        FactTables::update_dependents(&self.context(dry_run), &mut feeds);
+        Ok((count, LoadReport { feeds }))
     }
 }

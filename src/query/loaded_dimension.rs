@@ -27,7 +27,10 @@ pub(super) struct LoadedDimension<'a> {
 
 impl<'a> LoadedDimension<'a> {
     pub fn open(config: &'a Config, name: &str) -> Result<Self> {
-        let name = config.dimension(name)?.0;
+        let (name, options) = config.dimension(name)?;
+        if options.is_fact() {
+            return Err(not_a_dimension(name, &options.feed));
+        }
         let table = DimensionTable::open(&config.dimension_location(name)?)?;
         let state = loaded(&table, name)?.clone();
         Ok(Self { config, name, added: state.rules.added_columns(), state, table })
@@ -108,6 +111,9 @@ pub(super) fn parse_time(config: &Config, dimension: &str, text: &str, axis: &Da
 
 pub(super) fn needs_history(config: &Config, name: &str) -> Result<()> {
     let dimension = config.dimension(name)?.1;
+    if dimension.is_fact() {
+        return Err(not_a_dimension(name, &dimension.feed));
+    }
     if dimension.kind == Some(DimensionType::Two) {
         return Ok(());
     }
@@ -115,6 +121,11 @@ pub(super) fn needs_history(config: &Config, name: &str) -> Result<()> {
         "`scd audit` shows a key's past; for the whole table's, add a Type 2 dimension on the feed `{}` and run `scd load`",
         dimension.feed
     )))
+}
+
+fn not_a_dimension(fact: &str, feed: &str) -> Error {
+    Error::usage(format!("`{fact}` is a fact table, and this is a question for dimensions"))
+        .with_hint(format!("`scd query` reads it, and its changes are in journal.{feed}"))
 }
 
 /// The state of a dimension that has been loaded.

@@ -129,7 +129,8 @@ impl Expander<'_> {
         let usage = "valid_at(d, o.ordered_at), where d is the dimension's alias";
         let [alias, time] = two_arguments(arguments, usage)?;
         // The alias could stand for any dimension, so all must agree on what the time means.
-        let dimensions: Vec<_> = self.config.dimensions.keys().collect();
+        let dimensions = self.config.dimensions.iter().filter(|(_, table)| !table.is_fact());
+        let dimensions: Vec<_> = dimensions.map(|(name, _)| name).collect();
         let sql = self.condition_for(alias, &self.time(time, &dimensions)?)?;
         parser(&sql)?.parse_expr().map_err(syntax_error)
     }

@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use itertools::Itertools;
 
 use crate::config::{Config, Feed};
 use crate::dimension::{self, DimensionTable};
 use crate::error::{ErrorKind, Result};
+use crate::fact::Dimensions;
 use crate::journal::{Failure, Journal, RecentLoad};
 use crate::load::count_new_files;
 use crate::model::arrays::{batch_of, from_integers};
+use crate::model::budget::MemoryBudget;
 use crate::model::types::timestamp;
 use crate::source::{self, Lag};
 
@@ -113,7 +116,7 @@ fn dimension_line(config: &Config, name: &str, feed: &Feed, journal: &Journal) -
             Err(_) => "needs `scd rebuild`".into(),
             Ok(()) if table.state().is_none() => "not loaded".into(),
             Ok(()) if table.was_altered() => "altered by another writer".into(),
-            Ok(()) => counted(lag, "change", "behind"),
+            Ok(()) => describe_lag(config, &table, lag)?,
         };
     // The log does not say how many rows another engine's files have.
     let can_count_rows = table.foreign_files().next().is_none();
@@ -127,6 +130,19 @@ fn dimension_line(config: &Config, name: &str, feed: &Feed, journal: &Journal) -
         bytes: Some(table.all_files().map(|file| file.size as i64).sum()),
         updated_at: table.state().map(|state| state.updated_at),
         ..Line::default()
+    })
+}
+
+/// A fact table can be behind its dimensions as well as its journal.
+fn describe_lag(config: &Config, table: &DimensionTable, changes: i64) -> Result<String> {
+    let behind_journal = counted(changes, "change", "behind");
+    let Some(state) = table.state() else { return Ok(behind_journal) };
+    let dimensions = Dimensions::open(config, &state.rules, MemoryBudget { memory: 0 })?;
+    let ahead = dimensions.ahead_of(state).into_iter().join(", ");
+    Ok(match changes {
+        _ if ahead.is_empty() => behind_journal,
+        0 => format!("behind {ahead}"),
+        _ => format!("{behind_journal}, and behind {ahead}"),
     })
 }
 

@@ -3,15 +3,17 @@
 
 use std::collections::HashMap;
 
-use arrow::array::{Array, RecordBatch};
+use arrow::array::{Array, RecordBatch, new_null_array};
+use arrow::datatypes::DataType;
 use itertools::Itertools;
 use rayon::prelude::*;
 
 use crate::config::{Config, FeedSelection};
 use crate::dimension::{self, DimensionTable, Replay, read_range};
 use crate::error::{Error, ErrorKind, Result};
+use crate::fact::{Dimensions, Resolvers};
 use crate::journal::{Failure, Journal};
-use crate::model::arrays::{integers, value_at};
+use crate::model::arrays::{integers, value_at, with_column};
 use crate::model::budget::MemoryBudget;
 use crate::model::change::CHANGE_ID;
 use crate::model::fingerprint::fingerprints;
@@ -171,28 +173,43 @@ fn check_dimension(config: &Config, budget: MemoryBudget, feed: &str, name: &str
     if table.state().is_none() && journal.state().is_none() {
         return Ok(Vec::new());
     }
-    let is_stale = || table.is_stale() || journal.table().is_stale();
-    with_files_checked(table.check_files(), is_stale, || check_rows(&table, name, &journal, budget))
+    let dimensions = Dimensions::open(config, &super::loaded_dimension::loaded(&table, name)?.rules, budget)?;
+    let is_stale = || table.is_stale() || journal.table().is_stale() || dimensions.is_stale();
+    with_files_checked(table.check_files(), is_stale, || {
+        check_rows(&table, name, &journal, &dimensions, budget)
+    })
 }
 
 fn check_rows(
     table: &DimensionTable,
     name: &str,
     journal: &Journal,
+    dimensions: &Dimensions,
     budget: MemoryBudget,
 ) -> Result<Findings> {
     let state = super::loaded_dimension::loaded(table, name)?;
     dimension::check(table, name, &journal.snapshot(), &state.rules)?;
     let replay = Replay::of_journal(journal, &state.rules, None)?.limited_to(state);
     let added = &replay.layout().added;
+    let resolvers = Resolvers::new(replay.layout(), dimensions)?;
+    // A fact table's ids are not expected to agree with a dimension that it has yet to follow.
+    let ahead = dimensions.ahead_of(state);
+    let unsettled: Vec<_> =
+        state.rules.surrogate_keys.iter().filter(|key| ahead.contains(&&key.dimension)).collect();
+    let without_unsettled = |mut rows: RecordBatch| {
+        for key in &unsettled {
+            rows = with_column(&rows, &key.column, new_null_array(&DataType::Int64, rows.num_rows()))?;
+        }
+        SortedBatch::sort(rows, &state.key)
+    };
     let mut current = Faults::default();
     let mut overlaps = Faults::default();
     let mut unlike = Faults::default();
     let mut ids = Vec::new();
     for ranges in replay.ranges(budget)?.chunks(rayon::current_num_threads().min(4)) {
         let compared = ranges.par_iter().map(|range| {
-            let stored = SortedBatch::sort(read_range(table, &state.key, range)?, &state.key)?;
-            let replayed = SortedBatch::sort(replay.rows(range)?, &state.key)?;
+            let stored = without_unsettled(read_range(table, &state.key, range)?)?;
+            let replayed = without_unsettled(resolvers.fill(replay.rows(range)?)?)?;
             let ids = added.ids(&stored.batch)?;
             let stored = stored.filter(|row| ids.value(row) != UNKNOWN_MEMBER_ID)?;
             Ok((unlike_keys(&stored, &replayed)?, stored))

@@ -62,8 +62,9 @@ impl<'a> Diff<'a> {
         }
     }
 
-    /// Pairs one key's `versions` with its stored `rows`, and notes how they differ.
-    pub fn compare(&mut self, rows: &[u32], versions: &[Version]) {
+    /// Pairs one key's `versions` with its stored `rows`, and notes how they differ. A fact that `is_stale` needs
+    /// other surrogate keys even if they do not.
+    pub fn compare(&mut self, rows: &[u32], versions: &[Version], is_stale: bool) {
         self.rows_by_id.clear();
         for &row in rows {
             let id = self.pairing_id(self.stored.id(row));
@@ -74,6 +75,8 @@ impl<'a> Diff<'a> {
         for version in versions {
             let stored = self.take_row_of(version);
             let changed = stored.map_or(ColumnGroups::NONE, |row| self.changed_columns(row, version));
+            let changed =
+                changed.with(ColumnGroups::SURROGATE_KEYS, is_stale || changed.has(ColumnGroups::TRACKED));
             if stored.is_none() || changed != ColumnGroups::NONE || self.has_mutable_columns {
                 self.versions.push(*version);
                 self.candidates.push(Candidate { stored, changed });

@@ -90,6 +90,24 @@ pub struct MergeScope<'a> {
     pub merged_until: Option<i64>,
     /// `None` if the input's stored rows have all their columns, or there are none.
     pub read_stored: Option<&'a ReadStored<'a>>,
+    /// In a fact table, the sorted keys whose stored rows need other surrogate keys.
+    pub stale_keys: Option<&'a BinaryArray>,
+    /// Whether to list the keys whose ids change.
+    pub lists_id_changes: bool,
+}
+
+impl<'a> MergeScope<'a> {
+    /// For all the rows in `range`, from nothing.
+    pub fn from_nothing(range: &'a KeyRange) -> Self {
+        Self {
+            range,
+            replaces: true,
+            merged_until: None,
+            read_stored: None,
+            stale_keys: None,
+            lists_id_changes: false,
+        }
+    }
 }
 
 /// Reads more columns of some of the input's stored rows. Only the row that `deleted` adds needs this,

@@ -17,6 +17,7 @@ use super::order::ChangeOrder;
 use super::own_times::OwnTimes;
 use super::role::{ColumnGroups, Role};
 use super::schema_builder::SchemaBuilder;
+use super::surrogate_key::SurrogateKey;
 use crate::error::Result;
 use crate::model::arrays::{column_names, field, find_column, same_name};
 use crate::model::change::{self, ChangeColumns, source_fields};
@@ -52,6 +53,7 @@ pub struct Layout {
     pub input: SchemaRef,
     /// The journal's source columns, in the order in which they first came.
     pub source_columns: Vec<String>,
+    pub surrogate_keys: Vec<SurrogateKey>,
 }
 
 impl Layout {
@@ -64,6 +66,9 @@ impl Layout {
         }
         let state = derived.schema(journal, key)?;
         let state_columns = column_names(&state);
+        for surrogate_key in &rules.surrogate_keys {
+            surrogate_key.check_columns(&state_columns)?;
+        }
         let options = ColumnOptions::new(rules, key, &state_columns)?;
         let time_type = journal.field_with_name(change::TIME)?.data_type();
         let keeps_history = rules.kind == DimensionType::Two;
@@ -82,6 +87,9 @@ impl Layout {
         }
         for source in state.fields().iter().filter(|source| !key.contains(source.name())) {
             columns.add_source_column(source, &options, time_type)?;
+        }
+        for surrogate_key in &rules.surrogate_keys {
+            columns.add(field(&surrogate_key.column, DataType::Int64), Role::SurrogateKey);
         }
         columns.add_validity_columns(&added, time_type);
         columns.add_derived_from_start(&derived_from_start)?;
@@ -113,6 +121,7 @@ impl Layout {
             first_valid_from: rules.first_valid_from.clone(),
             timezone: rules.timezone.unwrap_or_default(),
             source_columns,
+            surrogate_keys: rules.surrogate_keys.clone(),
         })
     }
 
@@ -122,6 +131,12 @@ impl Layout {
 
     pub fn names_where(&self, wanted: impl Fn(&Role) -> bool) -> Vec<&str> {
         self.columns().filter(|(_, role)| wanted(role)).map(|(field, _)| field.name().as_str()).collect()
+    }
+
+    /// The columns that a fact table's surrogate keys depend on.
+    pub fn surrogate_key_inputs(&self) -> impl Iterator<Item = &Field> {
+        let fields = self.schema.fields().iter().map(AsRef::as_ref);
+        fields.filter(|field: &&Field| self.surrogate_keys.iter().any(|key| key.reads(field.name())))
     }
 
     /// The type of the times: timestamps, or plain numbers for a feed that has only a sequence.
@@ -170,9 +185,10 @@ impl Layout {
         let mut fields = Vec::new();
         for (field, role) in self.columns() {
             let is_needed = match role {
+                _ if self.surrogate_keys.iter().any(|key| key.reads(field.name())) => true,
                 // Otherwise their fingerprint is enough, which saves reading most of the table.
                 Role::Tracked => self.previous.contains(field.name()) || unsent.contains(field.name()),
-                Role::IsCurrent => false,
+                Role::IsCurrent | Role::SurrogateKey => false,
                 _ => true,
             };
             if is_needed {

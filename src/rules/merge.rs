@@ -10,12 +10,13 @@ use super::fold::Fold;
 use super::groups::{KeyGroup, KeyGroups};
 use super::input::{MergeInput, MergeScope};
 use super::layout::Layout;
-use super::moves::IdChanges;
+use super::moves::{IdChange, IdChanges};
 use super::outcomes::explain_last_to_first;
 use super::rows::RowBuilder;
 use super::states::{states_of, with_derived};
 use super::version::Version;
 use crate::error::{Error, Result};
+use crate::model::sorted::KeySelection;
 
 pub struct MergeOutput {
     pub edits: Vec<Edit>,
@@ -23,6 +24,8 @@ pub struct MergeOutput {
     pub fresh: RecordBatch,
     /// The rows to add to `moves.<dimension>`, if there are any.
     pub moves: Option<RecordBatch>,
+    /// Empty unless the scope asks for them.
+    pub id_changes: Vec<IdChange>,
     pub counts: Counts,
 }
 
@@ -35,6 +38,8 @@ pub fn merge(input: &MergeInput, scope: &MergeScope) -> Result<MergeOutput> {
     let mut fold = Fold::new(input, &groups, &comparer);
     let mut diff = Diff::new(layout, &groups.stored, groups.all().len());
     let mut id_changes = IdChanges::new(layout, &groups);
+    let mut listed_id_changes = Vec::new();
+    let mut stale_rows = 0;
     let mut counts = Counts::default();
 
     for key in groups.all() {
@@ -48,7 +53,12 @@ pub fn merge(input: &MergeInput, scope: &MergeScope) -> Result<MergeOutput> {
         }
         check_open_end(layout, fold.versions())?;
         let stored_rows = if scope.replaces { &[] } else { groups.stored_rows(key) };
-        diff.compare(stored_rows, fold.versions());
+        let is_stale = is_stale(stored_rows, input, scope);
+        diff.compare(stored_rows, fold.versions(), is_stale);
+        stale_rows += u64::from(is_stale);
+        if scope.lists_id_changes {
+            listed_id_changes.extend(id_changes.first_change(key, fold.versions(), input));
+        }
 
         for change in explain_last_to_first(groups.steps(key), fold.outcomes(), &groups.changes.loaded_at) {
             let is_new = change.id > input.last_change_id;
@@ -76,8 +86,16 @@ pub fn merge(input: &MergeInput, scope: &MergeScope) -> Result<MergeOutput> {
     };
     let (edits, fresh) = diff.finish(&builder)?;
     let moves = id_changes.into_moves(&states, stored)?;
-    counts.moves = moves.as_ref().map_or(0, |moves| moves.num_rows() as u64);
-    Ok(MergeOutput { edits, fresh, moves, counts })
+    counts.moves = stale_rows + moves.as_ref().map_or(0, |moves| moves.num_rows() as u64);
+    Ok(MergeOutput { edits, fresh, moves, id_changes: listed_id_changes, counts })
+}
+
+/// Whether the fact with these stored rows needs other surrogate keys.
+fn is_stale(stored_rows: &[u32], input: &MergeInput, scope: &MergeScope) -> bool {
+    let Some(stale_keys) = scope.stale_keys else { return false };
+    stored_rows
+        .iter()
+        .any(|&row| KeySelection::Keys(stale_keys).contains(input.stored.keys.value(row as usize)))
 }
 
 /// A version that reached `open_end` would pass for current, or end before it begins.

@@ -12,9 +12,12 @@
 use std::sync::Arc;
 
 use arrow::array::{Int64Array, RecordBatch};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::counts::Counts;
 use super::groups::{KeyGroup, KeyGroups};
+use super::input::MergeInput;
 use super::layout::Layout;
 use super::rows::fetch_values;
 use super::version::{RowRef, Version};
@@ -39,6 +42,15 @@ impl Interval {
     fn new(id: i64, from: i64, to: Option<i64>, keeps_history: bool) -> Self {
         Self { id, from: if keeps_history { from } else { OPEN_START }, to: to.unwrap_or(OPEN_END) }
     }
+}
+
+/// A key that has another id, or gains or loses one, at some time.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct IdChange {
+    /// Of its encoding.
+    pub key_hash: u64,
+    /// The earliest such time.
+    pub since: i64,
 }
 
 struct Move {
@@ -80,6 +92,53 @@ impl<'a> IdChanges<'a> {
         }
         let had_history = stored.keeps_history();
         let has_history = self.layout.keeps_history;
+        self.lay_out(key, versions);
+
+        // Where neither side has history, a key that comes or goes moves no stretch of time.
+        if let Some(merged_until) = merged_until
+            && (had_history || has_history || self.old.len() == self.new.len())
+        {
+            let key_row = match key.first_change() {
+                Some(row) => RowRef::State(row),
+                None => rows.first().map_or(RowRef::Null, |&row| RowRef::Stored(row)),
+            };
+            self.find_moves(key_row, merged_until);
+        }
+        self.count_ids(counts);
+    }
+
+    /// Unlike a move, this may lie at any time. `None` if the key's ids stay as they are.
+    pub fn first_change(
+        &mut self,
+        key: &KeyGroup,
+        versions: &[Version],
+        input: &MergeInput,
+    ) -> Option<IdChange> {
+        let encoded_key = match key.first_change() {
+            Some(row) => input.changes.keys.value(row as usize),
+            None => input.stored.keys.value(*self.groups.stored_rows(key).first()? as usize),
+        };
+        self.lay_out(key, versions);
+        let mut old = &self.old[..];
+        let mut new = &self.new[..];
+        let mut since = OPEN_START;
+        while since < OPEN_END {
+            let (old_id, old_end) = advance_to(&mut old, since);
+            let (new_id, new_end) = advance_to(&mut new, since);
+            if old_id != new_id {
+                return Some(IdChange { key_hash: xxh3_64(encoded_key), since });
+            }
+            since = old_end.min(new_end);
+        }
+        None
+    }
+
+    /// Fills the old and the new intervals.
+    fn lay_out(&mut self, key: &KeyGroup, versions: &[Version]) {
+        let stored = &self.groups.stored;
+        let rows = self.groups.stored_rows(key);
+        let had_history = stored.keeps_history();
+        let has_history = self.layout.keeps_history;
         self.old.clear();
         for &row in rows {
             self.old.push(Interval::new(
@@ -93,18 +152,6 @@ impl<'a> IdChanges<'a> {
         for version in versions {
             self.new.push(Interval::new(version.id, version.valid_from, version.valid_to, has_history));
         }
-
-        // Where neither side has history, a key that comes or goes moves no stretch of time.
-        if let Some(merged_until) = merged_until
-            && (had_history || has_history || self.old.len() == self.new.len())
-        {
-            let key_row = match key.first_change() {
-                Some(row) => RowRef::State(row),
-                None => rows.first().map_or(RowRef::Null, |&row| RowRef::Stored(row)),
-            };
-            self.find_moves(key_row, merged_until);
-        }
-        self.count_ids(counts);
     }
 
     /// Notes where the old and new intervals give different ids. No fact has an id yet for what begins

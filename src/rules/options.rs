@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::added_columns::{AddedColumns, ColumnNames};
 use super::first_valid_from::FirstValidFrom;
 use super::fixed_time::FixedTime;
+use super::surrogate_key::SurrogateKey;
 use crate::model::names::Names;
 use crate::model::template::Template;
 
@@ -84,6 +85,9 @@ pub struct Rules {
     /// The feed's, if an option reads times that may name no zone.
     #[serde(default, skip_serializing_if = "is_default")]
     pub timezone: Option<Tz>,
+    /// Only a fact table has any.
+    #[serde(default, rename = "keys", skip_serializing_if = "is_default")]
+    pub surrogate_keys: Vec<SurrogateKey>,
 }
 
 /// An option that is not used is not stored, so that earlier versions can still read the table.

@@ -27,6 +27,8 @@ pub enum Role {
     /// Derived from the columns that [say when the row starts](Self::describes_start).
     FromStart,
     Hash,
+    /// In a fact table, the id of a dimension's row.
+    SurrogateKey,
 }
 
 impl Role {
@@ -47,6 +49,7 @@ impl Role {
             Self::Tracked | Self::Hash => ColumnGroups::TRACKED,
             Self::Id => ColumnGroups::ID,
             Self::ValidFrom | Self::Number | Self::IsDeleted | Self::FromStart => ColumnGroups::START,
+            Self::SurrogateKey => ColumnGroups::SURROGATE_KEYS,
             Self::ValidTo | Self::IsCurrent => ColumnGroups::END,
             Self::Untracked
             | Self::Overwrite
@@ -70,6 +73,7 @@ impl ColumnGroups {
     pub const END: Self = Self(8);
     /// The columns that can change within a version.
     pub const MUTABLE: Self = Self(16);
+    pub const SURROGATE_KEYS: Self = Self(32);
 
     /// Adds `other` if it is `wanted`.
     pub fn with(self, other: Self, wanted: bool) -> Self {

@@ -130,6 +130,8 @@ impl RowBuilder<'_> {
                 Ok(Arc::new(BooleanArray::new(is_deleted, None)))
             }
             Role::FromStart => Ok(column(&self.derive_from_starts(versions)?, name)?.clone()),
+            // The caller of the rules looks these up.
+            Role::SurrogateKey => Ok(new_null_array(field.data_type(), versions.len())),
             Role::Hash => {
                 numbers(Int64Array::from_iter_values(versions.iter().map(|version| version.hash as i64)))
             }

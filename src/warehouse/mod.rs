@@ -4,6 +4,7 @@
 //! lock keeps two commands apart. Each commit is a compare-and-swap, and the loser of a race [`retry`]s.
 
 mod context;
+mod facts;
 mod feed_tables;
 mod lease;
 mod open_dimension;
@@ -13,6 +14,7 @@ mod retry;
 mod settings;
 
 pub use self::context::{CommandContext, Progress, Stage, WriteMode};
+pub use self::facts::FactTables;
 pub use self::feed_tables::{FeedTables, Intent};
 pub use self::lease::wait_for_lease_holder;
 pub use self::open_dimension::OpenDimension;

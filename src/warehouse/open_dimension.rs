@@ -8,7 +8,8 @@ use crate::config::Feed;
 use crate::dimension::{
     self, DimensionTable, Pending, PendingUpdate, Purged, UpdateMode, UpdateOptions, horizon_at,
 };
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
+use crate::fact::{self, Dimensions};
 use crate::journal::{Journal, JournalSnapshot};
 use crate::rules::{Counts, Rules};
 
@@ -71,6 +72,10 @@ impl OpenDimension {
         &self.rules
     }
 
+    pub(super) fn paused_until(&self) -> Option<Instant> {
+        self.paused_until
+    }
+
     pub fn is_paused(&self) -> bool {
         self.paused_until.is_some_and(|until| Instant::now() < until)
     }
@@ -82,7 +87,8 @@ impl OpenDimension {
         update: impl FnOnce(UpdateOptions) -> T,
     ) -> T {
         let on_progress = |done, total| (context.progress)(Stage::Merging, &self.name, done, total);
-        update(update_options(context, mode, &on_progress))
+        let has_facts = context.config.has_facts_on(&self.name);
+        update(UpdateOptions { has_facts, ..update_options(context, mode, &on_progress) })
     }
 
     /// Applies the journal's erasures, if the table lacks any.
@@ -99,9 +105,26 @@ impl OpenDimension {
     ) -> MergedDimension {
         let started = Instant::now();
         let update = self.with_options(context, mode, |options| {
-            dimension::prepare_update(&self.table, changes, &self.rules, options)
+            if self.rules.surrogate_keys.is_empty() {
+                dimension::prepare_update(&self.table, changes, &self.rules, options)
+            } else {
+                self.merge_facts(context, changes, options)
+            }
         });
         MergedDimension { index: self.index, update, elapsed: started.elapsed() }
+    }
+
+    fn merge_facts(
+        &self,
+        context: &CommandContext,
+        changes: &JournalSnapshot,
+        options: UpdateOptions,
+    ) -> Result<Option<PendingUpdate>> {
+        let dimensions = Dimensions::open(context.config, &self.rules, options.budget)?;
+        fact::prepare_update(&self.table, changes, &self.rules, &dimensions, options).map_err(|error| {
+            let is_overtaken = error.kind() == ErrorKind::Damaged && dimensions.is_stale();
+            if is_overtaken { error.of_kind(ErrorKind::Conflict) } else { error }
+        })
     }
 
     /// Merges and commits `changes` that the journal has committed. A dry run only counts them.
@@ -213,6 +236,8 @@ fn update_options<'a>(
         budget: context.budget,
         now: context.now(),
         runner: context.shard_runner,
+        has_facts: false,
+        fact_keys: None,
         on_progress,
     }
 }

@@ -35,10 +35,20 @@ pub fn with_tables<'a>(
     context: &CommandContext<'a>,
     selection: &FeedSelection,
     intent: Intent,
+    job: impl FnMut(&mut FeedTables<'a>, &mut FeedReport) -> Result<()>,
+) -> FeedReport {
+    let _lease = context.journal_location(&selection.feed).ok().and_then(|journal| Lease::acquire(&journal));
+    retry_with_tables(context, selection, intent, job)
+}
+
+/// The same, without holding up loads.
+pub(super) fn retry_with_tables<'a>(
+    context: &CommandContext<'a>,
+    selection: &FeedSelection,
+    intent: Intent,
     mut job: impl FnMut(&mut FeedTables<'a>, &mut FeedReport) -> Result<()>,
 ) -> FeedReport {
     let mut report = FeedReport::new(selection);
-    let _lease = context.journal_location(&selection.feed).ok().and_then(|journal| Lease::acquire(&journal));
     until_finished(|| {
         let outcome = FeedTables::open(context, &mut report, intent).and_then(|mut tables| {
             let done = tables.prepare(context, &mut report).and_then(|()| job(&mut tables, &mut report));

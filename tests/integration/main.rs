@@ -11,6 +11,7 @@ mod deletion_vectors;
 mod docs;
 mod engines;
 mod extracts;
+mod facts;
 mod faults;
 mod files;
 mod folder;

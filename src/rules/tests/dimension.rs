@@ -64,6 +64,7 @@ impl Dimension {
             derive: Vec::new(),
             unknown_values: BTreeMap::new(),
             timezone: None,
+            surrogate_keys: Vec::new(),
         };
         let format = JournalFormat { city_type: DataType::Utf8 };
         Self { rules, format, journal: Vec::new(), loads: 0, rows: Vec::new(), output: None }
@@ -106,11 +107,12 @@ impl Dimension {
             let rows = rows.iter().map(|&row| self.rows[row as usize].clone()).collect_vec();
             Ok(batch_of_rows(&rows, schema.clone()).batch)
         };
+        let all_keys = KeyRange::default();
         let scope = MergeScope {
-            range: &KeyRange::default(),
             replaces: false,
             merged_until,
             read_stored: Some(&read_stored),
+            ..MergeScope::from_nothing(&all_keys)
         };
         let output = self.with_input(last_change_id, &self.rows, |input| merge(input, &scope).unwrap());
         self.rows = self.edited(&self.rows, &output);
@@ -118,8 +120,8 @@ impl Dimension {
     }
 
     fn rebuilt(&self) -> Vec<Row> {
-        let scope =
-            MergeScope { range: &KeyRange::default(), replaces: true, merged_until: None, read_stored: None };
+        let all_keys = KeyRange::default();
+        let scope = MergeScope::from_nothing(&all_keys);
         self.edited(&[], &self.with_input(0, &[], |input| merge(input, &scope).unwrap()))
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, BinaryArray, RecordBatch, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, UInt32Array};
 use arrow::datatypes::{Field, SchemaRef};
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 
@@ -86,6 +86,19 @@ impl DataFile {
             file = file.fetch_pages(group, schema, RowSelection::Ranges(&candidates))?.into_owned();
         }
         Ok(file)
+    }
+
+    /// The greatest value that a column has in a row group, if the footer says.
+    pub fn max_of(&self, group: usize, field: &Field) -> Result<Option<ArrayRef>> {
+        let stored = self.schema().field_with_name(field.name());
+        if !stored.is_ok_and(|stored| stored.data_type() == field.data_type()) {
+            return Ok(None);
+        }
+        let footer = self.footer();
+        let bounds =
+            StatisticsConverter::try_new(field.name(), self.schema(), footer.file_metadata().schema_descr())?;
+        let max = bounds.row_group_maxes([footer.row_group(group)])?;
+        Ok(Some(max).filter(|max| max.null_count() == 0))
     }
 
     /// One sample for each page of the first row group, which stands for its unmarked rows. `None` if

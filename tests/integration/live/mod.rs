@@ -9,6 +9,7 @@ mod ownership;
 mod polling;
 mod recopy;
 mod slot;
+mod star;
 
 use crate::support::{Scratch, assert_has, wait_until};
 

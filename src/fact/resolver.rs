@@ -1,0 +1,217 @@
+//! Works out a surrogate key's values from a fact table's other columns.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Int64Array, RecordBatch, UInt32Array};
+use arrow::buffer::NullBuffer;
+use arrow::compute::take;
+use arrow::datatypes::{DataType, Field};
+use chrono_tz::Tz;
+
+use super::Dimensions;
+use super::versions::VersionIndex;
+use crate::error::{Error, Result};
+use crate::format::{parse_instants, read_as};
+use crate::model::arrays::{column, column_names, find_column, integers, with_column};
+use crate::model::order::encode;
+use crate::model::sorted::merge_keys;
+use crate::model::text::show;
+use crate::model::types::{toml_key, type_name, widest};
+use crate::rules::{Layout, SurrogateKey, UNKNOWN_MEMBER_ID};
+
+/// One for each surrogate key of a fact table, in their order.
+pub struct Resolvers<'a>(pub(super) Vec<Resolver<'a>>);
+
+impl<'a> Resolvers<'a> {
+    /// Refuses columns whose types could never match those of the `dimensions`.
+    pub fn new(layout: &'a Layout, dimensions: &'a Dimensions) -> Result<Self> {
+        let resolvers = layout.surrogate_keys.iter().map(|key| {
+            Resolver::new(key, layout, dimensions.get(&key.dimension))
+                .map_err(|error| error.at(format!("`{}`", key.option())))
+        });
+        Ok(Self(resolvers.collect::<Result<_>>()?))
+    }
+
+    /// Each surrogate key's values for these rows.
+    pub fn look_up(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        let mut columns: Vec<ArrayRef> = Vec::new();
+        for resolver in &self.0 {
+            let all_rows: Vec<_> = (0..rows.num_rows() as u32).collect();
+            let ids = resolver.ids(&resolver.references(rows)?, &all_rows)?;
+            columns.push(Arc::new(Int64Array::from(ids)));
+        }
+        Ok(columns)
+    }
+
+    /// Whole rows of the fact table, with their surrogate keys filled in.
+    pub fn fill(&self, mut rows: RecordBatch) -> Result<RecordBatch> {
+        for (resolver, ids) in self.0.iter().zip(self.look_up(&rows)?) {
+            rows = with_column(&rows, &resolver.key.column, ids)?;
+        }
+        Ok(rows)
+    }
+}
+
+pub struct Resolver<'a> {
+    pub key: &'a SurrogateKey,
+    /// `None` until it has been loaded.
+    pub dimension: Option<&'a VersionIndex>,
+    /// In the order of the dimension's key.
+    on: Vec<KeyPart<'a>>,
+    /// `None` if the dimension's ids do not depend on time.
+    pub time: Option<&'a Field>,
+    zone: Tz,
+}
+
+struct KeyPart<'a> {
+    in_fact: &'a Field,
+    in_dimension: &'a Field,
+}
+
+/// The dimension's key and the time that each of some facts refers to.
+pub struct References {
+    pub keys: BinaryArray,
+    pub times: Int64Array,
+    /// NULL for a fact that lacks its time or a part of the key.
+    whole: Option<NullBuffer>,
+}
+
+impl References {
+    pub fn is_whole(&self, row: usize) -> bool {
+        self.whole.as_ref().is_none_or(|whole| whole.is_valid(row))
+    }
+}
+
+impl<'a> Resolver<'a> {
+    fn new(key: &'a SurrogateKey, layout: &'a Layout, dimension: Option<&'a VersionIndex>) -> Result<Self> {
+        let mut resolver = Self { key, dimension, on: Vec::new(), time: None, zone: layout.timezone };
+        let Some(dimension) = dimension else { return Ok(resolver) };
+        let field_named = |name: &String| match find_column(&layout.schema, name) {
+            Some(index) => Ok(layout.schema.field(index)),
+            None => Err(Error::unknown("column", name, column_names(&layout.schema))),
+        };
+        let needs_rebuild = || {
+            Error::usage(format!("`{}` was built under other options than it has now", key.dimension))
+                .with_hint(format!("run `scd rebuild {}`", key.dimension))
+        };
+        for in_dimension in dimension.key_fields() {
+            let name = key.on.get(&in_dimension.name().to_lowercase()).ok_or_else(needs_rebuild)?;
+            let part = KeyPart { in_fact: field_named(name)?, in_dimension };
+            part.check_types(&key.dimension)?;
+            resolver.on.push(part);
+        }
+        if let Some(axis) = dimension.axis() {
+            let time = field_named(key.time.as_ref().ok_or_else(needs_rebuild)?)?;
+            check_time_type(time, axis, &key.dimension)?;
+            resolver.time = Some(time);
+        }
+        Ok(resolver)
+    }
+
+    /// `facts` has at least the key's inputs.
+    pub fn references(&self, facts: &RecordBatch) -> Result<References> {
+        let rows = facts.num_rows();
+        let mut references = References {
+            keys: BinaryArray::new_null(rows),
+            times: Int64Array::from_value(0, rows),
+            whole: Some(NullBuffer::new_null(rows)),
+        };
+        let mut inputs = self.on.iter().map(|part| part.in_fact).chain(self.time);
+        if self.dimension.is_none() || inputs.any(|field| field.data_type().is_null()) {
+            return Ok(references);
+        }
+        if let Some(time) = self.time {
+            references.times = self.read_times(time.name(), column(facts, time.name())?)?;
+        }
+        references.whole = references.times.logical_nulls();
+        let mut parts = Vec::new();
+        for part in &self.on {
+            let values = read_as(column(facts, part.in_fact.name())?, part.in_dimension.data_type())?;
+            references.whole = NullBuffer::union(references.whole.as_ref(), values.logical_nulls().as_ref());
+            parts.push(values);
+        }
+        references.keys = encode(&parts)?;
+        Ok(references)
+    }
+
+    /// As values on the dimension's axis.
+    fn read_times(&self, name: &str, values: &ArrayRef) -> Result<Int64Array> {
+        let unreadable = |problem: &str, wanted_type: &str| {
+            Error::input(format!("`{}`: in `{name}`, {problem}", self.key.option())).with_hint(format!(
+                "deliver a correction; with types = {{ {} = \"{wanted_type}\" }} the feed refuses such records",
+                toml_key(name)
+            ))
+        };
+        if self.dimension.and_then(VersionIndex::axis) != Some(&DataType::Int64) {
+            let instants = parse_instants(values, self.zone)
+                .map_err(|error| unreadable(error.message(), "timestamp"))?;
+            return integers(&instants);
+        }
+        let numbers = read_as(values, &DataType::Int64)?;
+        match (0..values.len()).find(|&row| values.is_valid(row) && numbers.is_null(row)) {
+            Some(row) => {
+                Err(unreadable(&format!("{} is not a sequence number", show(values, row)), "bigint"))
+            }
+            None => integers(&numbers),
+        }
+    }
+
+    /// The ids for these `rows` of the `references`.
+    pub fn ids(&self, references: &References, rows: &[u32]) -> Result<Vec<i64>> {
+        let mut ids = vec![UNKNOWN_MEMBER_ID; rows.len()];
+        let Some(dimension) = self.dimension else { return Ok(ids) };
+        let mut places: Vec<_> =
+            (0..rows.len()).filter(|&place| references.is_whole(rows[place] as usize)).collect();
+        let whole_rows = UInt32Array::from_iter_values(places.iter().map(|&place| rows[place]));
+        let (keys, order) = merge_keys([take(&references.keys, &whole_rows, None)?.as_binary()])?;
+        if let Some(order) = order {
+            places = order.values().iter().map(|&index| places[index as usize]).collect();
+        }
+        let times: Vec<_> =
+            places.iter().map(|&place| references.times.value(rows[place] as usize)).collect();
+        for (place, id) in places.into_iter().zip(dimension.ids(&keys, &times)?) {
+            ids[place] = id;
+        }
+        Ok(ids)
+    }
+}
+
+impl KeyPart<'_> {
+    /// One feed may have as text what the other has as whole numbers.
+    fn check_types(&self, dimension: &str) -> Result<()> {
+        let in_fact = self.in_fact.data_type();
+        let in_dimension = self.in_dimension.data_type();
+        let is_spelled_out = |text: &DataType, number: &DataType| text.is_string() && number.is_integer();
+        if widest(in_fact, in_dimension).is_some()
+            || is_spelled_out(in_fact, in_dimension)
+            || is_spelled_out(in_dimension, in_fact)
+        {
+            return Ok(());
+        }
+        Err(Error::usage(format!(
+            "`{}` is {}, and cannot match `{}` of `{dimension}`, which is {}",
+            self.in_fact.name(),
+            type_name(in_fact),
+            self.in_dimension.name(),
+            type_name(in_dimension)
+        ))
+        .with_hint("name another column in `on`, or give both the same type in their feeds' `types`"))
+    }
+}
+
+fn check_time_type(time: &Field, axis: &DataType, dimension: &str) -> Result<()> {
+    let data_type = time.data_type();
+    let is_time = matches!(data_type, DataType::Timestamp(..) | DataType::Date32);
+    let counts_in_time = *axis != DataType::Int64;
+    let fits_axis = if counts_in_time { is_time } else { data_type.is_integer() };
+    if fits_axis || data_type.is_string() || data_type.is_null() {
+        return Ok(());
+    }
+    let described = format!("`{}` is {}", time.name(), type_name(data_type));
+    if counts_in_time {
+        return Err(Error::usage(format!("{described}, and `{dimension}` counts validity in time"))
+            .with_hint("name a column of dates or timestamps in `time`; the feed's `derive` can make one"));
+    }
+    Err(Error::usage(format!("{described}, and `{dimension}` counts validity in its feed's sequence"))
+        .with_hint("name a column of sequence numbers in `time`, or give the dimension's feed a `time`"))
+}

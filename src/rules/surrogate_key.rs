@@ -1,0 +1,43 @@
+//! A fact table's `keys`: the columns that hold ids of dimensions.
+//!
+//! The rules only make room for them. Their values come from other tables, which the layer `fact` reads.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::model::arrays::same_name;
+use crate::model::names::check_columns;
+
+/// All names but that of the `column` are in lower case.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SurrogateKey {
+    pub column: String,
+    pub dimension: String,
+    /// For each column of the dimension's key, the fact table's column that has its value.
+    pub on: BTreeMap<String, String>,
+    /// The fact table's column that says which version counts.
+    pub time: Option<String>,
+}
+
+impl SurrogateKey {
+    /// The fact table's columns that the id depends on.
+    pub fn inputs(&self) -> impl Iterator<Item = &String> {
+        self.on.values().chain(&self.time)
+    }
+
+    pub fn reads(&self, column: &str) -> bool {
+        self.inputs().any(|input| same_name(input, column))
+    }
+
+    /// The option's name in messages.
+    pub fn option(&self) -> String {
+        format!("keys.{}", self.column)
+    }
+
+    pub(super) fn check_columns(&self, columns: &[String]) -> Result<()> {
+        check_columns(&self.option(), self.inputs(), columns)
+    }
+}

@@ -1,0 +1,160 @@
+//! One story for each rule of docs/facts.md.
+
+use super::{KEYS, customers, loaded_star, orders, star};
+use crate::faults::Store;
+use crate::support::{assert_has, load};
+
+#[test]
+fn facts_get_their_keys_when_the_dimension_catches_up() {
+    let scratch = loaded_star("");
+    assert_eq!(scratch.lines(KEYS), ["a,1", "b,1", "c,-1"]);
+    customers(&scratch, 2, "ann,pro,U,2024-05-06\nbob,free,I,2024-05-03");
+    let report = load(&scratch.project());
+    assert_eq!(scratch.lines(KEYS), ["a,1", "b,2", "c,3"]);
+    assert_eq!(report.feeds[1].dimensions[0].counts.moves, 2);
+    let columns = scratch.ok(&["query", "--format", "csv", "SELECT * FROM fact LIMIT 1"]);
+    assert_eq!(columns.lines().next(), Some("id,customer,amount,ordered_at,customer_sk"));
+}
+
+#[test]
+fn facts_may_come_before_the_dimension_exists() {
+    let scratch = star("");
+    orders(&scratch, 1, "a,ann,10,2024-05-02,I,1\nb,,10,2024-05-02,I,2\nc,ann,10,,I,3");
+    scratch.ok(&["load", "orders"]);
+    assert_eq!(scratch.lines(KEYS), ["a,-1", "b,-1", "c,-1"]);
+    customers(&scratch, 1, "ann,free,I,2024-05-01");
+    scratch.ok(&["load", "customers"]);
+    assert_eq!(scratch.lines(KEYS), ["a,1", "b,-1", "c,-1"]);
+}
+
+#[test]
+fn a_change_that_falls_due_reaches_the_facts_after_it() {
+    let mut scratch = loaded_star("");
+    customers(&scratch, 2, "ann,pro,U,2031-01-01");
+    orders(&scratch, 2, "d,ann,40,2031-06-01,I,4");
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines(KEYS), ["a,1", "b,1", "c,-1", "d,1"]);
+    scratch.now = "2031-02-01T00:00:00Z".into();
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines(KEYS), ["a,1", "b,1", "c,-1", "d,2"]);
+}
+
+#[test]
+fn a_column_that_is_left_out_still_finds_its_dimension() {
+    for option in ["noise = ['customer', '*_at']", "columns = ['amount']"] {
+        let scratch = loaded_star(option);
+        customers(&scratch, 2, "bob,free,I,2024-05-03");
+        scratch.ok(&["load"]);
+        let table = scratch.ok(&["query", "--format", "csv", "SELECT * FROM fact WHERE id = 'c'"]);
+        assert_eq!(table, "id,amount,ordered_at,customer_sk\nc,30,2024-05-06,2\n");
+    }
+}
+
+#[test]
+fn a_change_that_concerns_no_fact_reads_none_of_their_rows() {
+    let scratch = star("");
+    scratch.edit("scd.toml", "sequence = 'seq'", "sequence = 'seq'\ntypes = { ordered_at = 'timestamp' }");
+    customers(&scratch, 1, "ann,free,I,2024-05-01");
+    orders(&scratch, 1, "a,ann,10,2024-05-02,I,1");
+    scratch.ok(&["load"]);
+    // The pages are spoilt and the footer is not, so any read of a row would fail.
+    let file = scratch.path("warehouse/fact").join(scratch.data_files("warehouse/fact").first().unwrap());
+    let mut bytes = std::fs::read(&file).unwrap();
+    let footer = parquet::file::metadata::ParquetMetaDataReader::new()
+        .parse_and_finish(&bytes::Bytes::from(bytes.clone()))
+        .unwrap();
+    for chunk in footer.row_group(0).columns() {
+        bytes[chunk.byte_range().0 as usize] ^= 0xff;
+    }
+    std::fs::write(&file, bytes).unwrap();
+
+    customers(&scratch, 2, "ann,pro,U,2024-05-03");
+    scratch.ok(&["load"]);
+    customers(&scratch, 3, "ann,team,U,2024-05-02");
+    assert_has(&scratch.fails(1, &["load"]), "scd rebuild fact");
+    scratch.ok(&["rebuild", "fact"]);
+    assert_eq!(scratch.lines(KEYS), ["a,3"]);
+}
+
+#[test]
+fn a_feed_that_fails_leaves_its_facts_as_they_were() {
+    let scratch = loaded_star("");
+    customers(&scratch, 2, "bob,free,I,soon");
+    orders(&scratch, 2, "d,bob,40,2024-05-07,I,4");
+    assert_has(&scratch.fails(1, &["load"]), "fact stays as it was, because customers has failed");
+    assert_eq!(scratch.lines(KEYS), ["a,1", "b,1", "c,-1"]);
+    assert_has(&scratch.ok(&["status"]), "1 change behind");
+
+    customers(&scratch, 2, "bob,free,I,2024-05-03");
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines(KEYS), ["a,1", "b,1", "c,2", "d,2"]);
+}
+
+#[test]
+fn status_names_the_dimension_that_a_fact_table_has_yet_to_follow() {
+    let scratch = loaded_star("");
+    customers(&scratch, 2, "bob,free,I,2024-05-03");
+    orders(&scratch, 2, ",bob,40,2024-05-07,I,4");
+    scratch.fails(1, &["load"]);
+    assert_has(&scratch.ok(&["status"]), "behind dim");
+    scratch.ok(&["verify"]);
+}
+
+#[test]
+fn forgetting_a_customer_reaches_the_orders_that_they_own() {
+    let scratch = star("deletion_vectors = true");
+    let owned = "sequence = 'seq'\nowned_by = { feed = 'customers', key = 'customer' }";
+    scratch.edit("scd.toml", "sequence = 'seq'", owned);
+    customers(&scratch, 1, "ann-secret,free,I,2024-05-01\nbob,free,I,2024-05-01");
+    orders(&scratch, 1, "a,ann-secret,10,2024-05-02,I,1\nb,bob,20,2024-05-02,I,2");
+    scratch.ok(&["load"]);
+    customers(&scratch, 2, "ann-secret,pro,U,2024-05-02");
+    scratch.ok(&["load"]);
+    scratch.ok(&["forget", "customers", "ann-secret", "--yes"]);
+    assert_eq!(scratch.lines(KEYS), ["b,2"]);
+    assert_eq!(scratch.traces_of("ann-secret"), [""; 0]);
+    scratch.ok(&["verify"]);
+}
+
+#[test]
+fn a_followed_star_keeps_its_keys_right() {
+    let scratch = loaded_star("");
+    let following = scratch.follow();
+    customers(&scratch, 2, "bob,free,I,2024-05-03");
+    scratch.wait_for(KEYS, &["a,1", "b,1", "c,2"]);
+    orders(&scratch, 2, "a,bob,10,2024-05-04,U,4\nb,,,,D,5");
+    scratch.wait_for(KEYS, &["a,2", "c,2"]);
+    assert_eq!(following.terminate(), Some(0));
+}
+
+#[test]
+fn a_fact_table_may_lie_in_an_object_store() {
+    let scratch = star("location = 'gs://bucket/fact'\ndeletion_vectors = true");
+    let store = Store::serve(scratch.path("site"));
+    let run =
+        |arguments: &[&str]| scratch.finish(scratch.command(arguments).envs(store.variables.clone()), "");
+    customers(&scratch, 1, "ann,free,I,2024-05-01");
+    orders(&scratch, 1, "a,ann,10,2024-05-02,I,1\nb,ann,20,2024-05-06,I,2");
+    assert_eq!(run(&["load"]).code, 0);
+    customers(&scratch, 2, "ann,pro,U,2024-05-04");
+    store.plan.lock().unwrap().is_down = true;
+    assert_eq!(run(&["load"]).code, 1);
+    store.plan.lock().unwrap().is_down = false;
+    assert_eq!(run(&["load"]).code, 0);
+    assert_eq!(run(&["query", "--format", "csv", KEYS]).stdout, "id,customer_sk\na,1\nb,2\n");
+}
+
+#[test]
+fn a_test_case_shows_the_version_that_each_fact_has() {
+    let scratch = star("");
+    scratch.write("tests/late/customers/1.csv", "id,plan,op,at\nann,pro,U,2024-05-04\n");
+    scratch.write("tests/late/customers/2.csv", "id,plan,op,at\nann,free,I,2024-05-01\n");
+    let rows = "a,ann,2024-05-02,I,1\nb,ann,2024-05-05,I,2\nc,bob,2024-05-05,I,3";
+    scratch.write("tests/late/orders/1.csv", format!("id,customer,ordered_at,op,seq\n{rows}\n"));
+    scratch.ok(&["test", "--accept"]);
+    let expected = scratch.read("tests/late/expected.md");
+    for cell in ["| ann from 2024-05-01", "| ann from 2024-05-04", "| -1 "] {
+        assert_has(&expected, cell);
+    }
+    scratch.ok(&["test"]);
+}
