@@ -46,6 +46,7 @@ struct JournaledFeed {
     /// Whether a change has the time of its load, which depends on the batch that it is in.
     has_load_times: bool,
     is_extract: bool,
+    last_change_id: i64,
 }
 
 impl JournaledFeed {
@@ -65,6 +66,7 @@ impl JournaledFeed {
         Ok(Some(Self {
             arrival: all().sorted_by_key(|&row| changes.ids.value(row)).map(|row| row as u32).collect(),
             has_ties,
+            last_change_id: journal.state().last_change_id,
             has_load_times: all().any(|row| changes.times.value(row) == changes.loaded_at.value(row)),
             is_extract: scratch.config.feeds[&input.feed].format() == Format::Extract,
             rows,
@@ -101,6 +103,9 @@ impl JournaledFeed {
             let check = Arc::new(AdmissionCheck::new(journal.snapshot(), None)?);
             let mut appender = Appender::new(journal.snapshot(), feed, check, scratch.budget);
             let rows = take_record_batch(&self.rows.batch, &UInt32Array::from(batch.to_vec()))?;
+            // New ids must lie above those that a bootstrap has kept.
+            let state = appender.state_mut();
+            state.last_change_id = state.last_change_id.max(self.last_change_id);
             appender.add(SortedBlock::new(rows, &feed.key)?)?;
             // The bootstrap's rows are among these, so the load must not read it again.
             appender.state_mut().is_bootstrapped = true;

@@ -3,14 +3,14 @@
 //! Without them every dimension stays as it is, ids included. What is lost is the means to place a
 //! late change among them, so the change before each gap is marked.
 
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::{AsArray, Int64Array, RecordBatch};
 use arrow::datatypes::Int32Type;
 
 use super::compare::fingerprint_columns;
 use super::order::{ChangeOrder, OrderedChange};
 use crate::error::Result;
-use crate::model::arrays::{column, same_name};
-use crate::model::change::{ChangeColumns, END, KNOWN, Op, Truncate, UNSENT, source_fields};
+use crate::model::arrays::{column, integers, same_name, value_at};
+use crate::model::change::{ChangeColumns, END, END_NOT_SENT, KNOWN, Op, Truncate, UNSENT, source_fields};
 use crate::model::order::{counts_anew, latest_time};
 use crate::model::sorted::{SortedBatch, key_groups};
 
@@ -42,6 +42,7 @@ pub fn thin(
     let thinning = Thinning {
         columns: ChangeColumns::of(&rows.batch)?,
         contents: contents(&rows.batch, ignored)?,
+        ends: rows.batch.column_by_name(END).map(|ends| integers(ends)).transpose()?,
         truncates,
         before,
     };
@@ -93,6 +94,7 @@ fn contents<'a>(changes: &'a RecordBatch, ignored: &[String]) -> Result<Vec<Cont
 struct Thinning<'a> {
     columns: ChangeColumns,
     contents: Vec<Content<'a>>,
+    ends: Option<Int64Array>,
     truncates: &'a [Truncate],
     before: i64,
 }
@@ -115,7 +117,11 @@ impl Thinning<'_> {
     fn is_redundant(&self, change: &OrderedChange, kept: &OrderedChange) -> bool {
         let lies_between =
             |truncate: &Truncate| (kept.sequence..=change.sequence).contains(&&*truncate.sequence);
+        // The end that it would keep may have passed, and then it begins a life.
+        let lacks_its_end =
+            self.ends.as_ref().is_some_and(|ends| value_at(ends, change.row) == Some(END_NOT_SENT));
         matches!(change.op, Op::Insert | Op::Update)
+            && !lacks_its_end
             && !matches!(kept.op, Op::Delete | Op::Snapshot)
             && self.contents[kept.row] == self.contents[change.row]
             && change.id > kept.id

@@ -84,7 +84,15 @@ pub fn former_noise_warning(feed: &Feed, built: &[&OpenDimension]) -> Option<Str
     let mut former_noise = Vec::new();
     for dimension in built {
         let old_noise = dimension.table().state().into_iter().flat_map(|state| state.rules.noise.iter());
-        former_noise.extend(old_noise.filter(|name| !dimension.rules().noise.contains(name)));
+        former_noise.extend(old_noise.filter(|name| !dimension.rules().noise.contains(name)).cloned());
+        if let Some(old_columns) = dimension.table().state().and_then(|state| state.rules.columns.as_ref()) {
+            match &dimension.rules().columns {
+                Some(columns) => {
+                    former_noise.extend(columns.iter().filter(|name| !old_columns.has(name)).cloned())
+                }
+                None => former_noise.push("what `columns` left out".into()),
+            }
+        }
     }
     let names = former_noise.into_iter().unique().join(", ");
     (!names.is_empty()).then(|| {

@@ -119,3 +119,15 @@ fn a_row_that_stays_in_the_extracts_lapses_and_a_new_end_opens_no_version() {
     assert_eq!(scratch.lines("SELECT id, valid_to FROM dim ORDER BY id"), ["1,2026-03-05T00:00:00Z", "2,"]);
     scratch.ok(&["verify", "dim", "--against", "in/2026-03-09.csv"]);
 }
+
+#[test]
+fn thinning_keeps_a_change_that_follows_a_lapse() {
+    let mut scratch = Scratch::new("time = 'at'\nend = 'until'\nretain = '1 day'", "");
+    scratch.write("in/1.csv", "id,grade,at,until\n1,G1,2026-03-01,2026-03-03\n");
+    scratch.write("in/2.csv", "id,grade,at\n1,G1,2026-03-02\n1,G1,2026-03-04\n1,G1,2026-03-05\n");
+    load_on(&mut scratch, "2026-03-06");
+    scratch.now = "2026-04-01T00:00:00Z".into();
+    scratch.ok(&["maintain"]);
+    scratch.ok(&["rebuild"]);
+    assert_eq!(scratch.lines("SELECT valid_from FROM dim WHERE is_current"), ["2026-03-04T00:00:00Z"]);
+}

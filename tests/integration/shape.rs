@@ -116,6 +116,9 @@ fn extracts_journal_the_columns_that_are_derived_from_and_no_others() {
     }
     assert_eq!(scratch.lines("SELECT first FROM dim ORDER BY valid_from"), ["O", "R"]);
     assert_eq!(scratch.lines("SELECT count(*) FROM journal.source"), ["2"]);
+
+    scratch.edit("scd.toml", "['first']", "['first', 'note']");
+    assert_has(&scratch.run(&["rebuild"]).stderr, "the history of note may not be complete");
 }
 
 #[test]
@@ -210,6 +213,33 @@ fn kept_ids_stay_and_no_other_row_takes_one() {
     scratch.ok(&["rebuild"]);
     assert_eq!(scratch.lines("SELECT scd_id FROM dim ORDER BY id, valid_from"), expected);
     scratch.ok(&["verify"]);
+}
+
+#[test]
+fn init_keeps_the_integer_keys_of_a_history() {
+    let scratch = Scratch::empty();
+    scratch.write(
+        "customers.csv",
+        "customer_sk,id,city,valid_from,valid_to,is_current\n\
+         40,1,Oslo,2026-01-01,2026-02-01,false\n17,1,Bern,2026-02-01,,true\n23,2,Riga,2026-01-01,,true\n",
+    );
+    scratch.ok(&["init", "customers.csv"]);
+    scratch.write("customers_extract_2026-03-01.csv", "id,city\n1,Bern\n2,Graz\n");
+    scratch.ok(&["load"]);
+    let sql = "SELECT least(customer_sk, 41) FROM dim_customers ORDER BY id, valid_from";
+    assert_eq!(scratch.lines(sql), ["40", "17", "23", "41"]);
+}
+
+#[test]
+fn a_test_case_is_shown_in_its_shape_and_with_its_future() {
+    let scratch = Scratch::new(&format!("{FEED}\n{KEEP_IDS}"), SHAPE);
+    scratch.write("tests/moving/bootstrap.csv", "sk,id,city,from,to\n2,1,Oslo,2026-01-01,\n");
+    scratch.write("tests/moving/1.csv", "id,city,op,at\n1,Bern,U,2026-03-01\n1,,D,2050-01-01\n");
+    scratch.ok(&["test", "--accept"]);
+    assert_has(
+        &scratch.read("tests/moving/expected.md"),
+        "| 2050-01-01T00:00:00Z | 9999-12-31T00:00:00Z | true   | 3   | true",
+    );
 }
 
 #[test]
