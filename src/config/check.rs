@@ -194,6 +194,13 @@ impl Feed {
         if self.scope.canonical().len() < self.scope.len() {
             return refuse("`scope` names a column twice", "list each column once");
         }
+        let key_has_scope = self.scope.iter().all(|name| self.key.has(name));
+        if self.on_delete == OnDelete::Forget && !key_has_scope {
+            return refuse(
+                "with on_delete = \"forget\", a key that moves to another `scope` would be erased on its way",
+                "remove `on_delete`, and erase keys with `scd forget`",
+            );
+        }
         if self.on_delete == OnDelete::Forget && self.max_deletes.is_none() {
             return refuse(
                 "with on_delete = \"forget\", an extract that is cut short would erase history for good",

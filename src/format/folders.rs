@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, StringArray};
+use arrow::array::{Array, ArrayRef, Scalar, StringArray};
+use arrow::compute::is_null;
+use arrow::compute::kernels::zip::zip;
 use percent_encoding::percent_decode_str;
 
 use super::context::DecodeContext;
@@ -10,9 +12,10 @@ use super::convert::Converter;
 use super::decoder::Decoder;
 use super::records::Records;
 use crate::config::Format;
-use crate::error::Result;
-use crate::model::arrays::{find_column, same_name};
+use crate::error::{Error, Result};
+use crate::model::arrays::{batch_of, column_names, find_column, same_name};
 use crate::model::gather::repeated;
+use crate::model::types::ColumnType;
 
 const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
 const DATE_PARTS: [&str; 9] = ["year", "yyyy", "y", "month", "mm", "m", "day", "dd", "d"];
@@ -74,27 +77,48 @@ fn holds_date(text: &str) -> bool {
         || numbers.array_windows().any(|[year, month, day]| is_date(year, month, day))
 }
 
-/// A column that the file has itself wins.
+/// A column that the file has itself wins. JSON has no header, so there each record decides.
 pub fn add_folder_columns(
     records: &mut Records,
     folders: &[FolderColumn],
     context: &DecodeContext,
 ) -> Result<()> {
     let rows = records.lines.len();
-    for FolderColumn { name, value } in folders {
-        if find_column(records.values.schema_ref(), name).is_some() {
+    for folder in folders {
+        let Some(index) = find_column(records.values.schema_ref(), &folder.name) else {
+            let value = folder.value_as(&context.csv_type(&folder.name), context)?;
+            records.add_column(&folder.name, repeated(&value, rows)?)?;
+            continue;
+        };
+        let own = records.values.column(index).clone();
+        if records.has_header || own.logical_null_count() == 0 {
             continue;
         }
-        let text: ArrayRef = Arc::new(StringArray::from(vec![value.as_deref()]));
-        let mut bad = Vec::new();
-        let mut converter = Converter { name, dialect: &context.decoder.dialect, bad: &mut bad };
-        let typed = converter.convert(&text, &context.csv_type(name))?;
-        if let Some((_, problem)) = bad.first() {
-            let error =
-                crate::error::Error::input(format!("in the folder for `{name}`, {}", problem.reason()));
-            return Err(error.with_hint("rename the folder, or give the column another type in `types`"));
-        }
-        records.add_column(name, repeated(&typed, rows)?)?;
+        let values = if own.logical_null_count() == rows {
+            repeated(&folder.value_as(&context.csv_type(&folder.name), context)?, rows)?
+        } else if let Some(own_type) = ColumnType::reading(own.data_type()) {
+            zip(&is_null(&own)?, &Scalar::new(folder.value_as(&own_type, context)?), &own)?
+        } else {
+            own
+        };
+        let names = column_names(records.values.schema_ref());
+        let mut columns = records.values.columns().to_vec();
+        columns[index] = values;
+        records.values = batch_of(names.into_iter().zip(columns))?;
     }
     Ok(())
+}
+
+impl FolderColumn {
+    /// As an array of one row.
+    fn value_as(&self, column_type: &ColumnType, context: &DecodeContext) -> Result<ArrayRef> {
+        let name = &self.name;
+        let text: ArrayRef = Arc::new(StringArray::from(vec![self.value.as_deref()]));
+        let mut bad = Vec::new();
+        let mut converter = Converter { name, dialect: &context.decoder.dialect, bad: &mut bad };
+        let value = converter.convert(&text, column_type)?;
+        let Some((_, problem)) = bad.first() else { return Ok(value) };
+        Err(Error::input(format!("in the folder for `{name}`, {}", problem.reason()))
+            .with_hint("rename the folder, or give the column another type in `types`"))
+    }
 }

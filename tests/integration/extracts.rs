@@ -149,3 +149,10 @@ fn a_key_that_comes_twice_on_standard_input_is_refused() {
     assert_eq!(load("id,v\n1,A\n").code, 0);
     assert_has(&load("id,v\n1,A\n1,B\n").stderr, "line 3; and in a row that has not changed");
 }
+
+#[test]
+fn a_key_that_could_move_to_another_scope_is_never_erased_for_it() {
+    let feed = "format = 'extract'\nscope = 'region'\non_delete = 'forget'\nmax_deletes = 5";
+    assert_has(&Scratch::new(feed, "").fails(2, &["load"]), "would be erased on its way");
+    Scratch::new(&format!("{feed}\nkey = ['region', 'id']"), "").ok(&["load"]);
+}

@@ -226,3 +226,15 @@ fn records_that_each_have_a_few_of_many_fields_keep_them() {
     let sql = "SELECT count(*), count(c0), sum(c0), count(c119), sum(c119 - id) FROM dim";
     assert_eq!(scratch.lines(sql), ["6000,50,1225,50,0"]);
 }
+
+#[test]
+fn a_json_record_without_a_folder_s_column_gets_the_folder_s_value() {
+    let scratch = Scratch::new("format = 'extract'", "");
+    let records = r#"{"id":1,"region":"own","zone":7} {"id":2} {"id":3,"region":null,"site":null}"#;
+    scratch.write("in/2026-01-01/region=east/zone=4/site=a/rows.jsonl", records.replace("} {", "}\n{"));
+    scratch.ok(&["load"]);
+    assert_eq!(
+        scratch.lines("SELECT id, region, zone + 1, site FROM dim ORDER BY id"),
+        ["1,own,8,a", "2,east,5,a", "3,east,5,a"]
+    );
+}
