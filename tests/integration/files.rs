@@ -229,7 +229,7 @@ fn records_that_each_have_a_few_of_many_fields_keep_them() {
 
 #[test]
 fn a_json_record_without_a_folder_s_column_gets_the_folder_s_value() {
-    let scratch = Scratch::new("format = 'extract'", "");
+    let scratch = Scratch::new("format = 'extract'\ntypes = { zone = 'bigint' }", "");
     let records = r#"{"id":1,"region":"own","zone":7} {"id":2} {"id":3,"region":null,"site":null}"#;
     scratch.write("in/2026-01-01/region=east/zone=4/site=a/rows.jsonl", records.replace("} {", "}\n{"));
     scratch.ok(&["load"]);
