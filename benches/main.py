@@ -17,6 +17,7 @@ from cluster import Cluster
 from contenders import LAKES, VECTORS, Contender, Peer, Scd, Timing, measure, median
 from growth import Growth
 from live import Live
+from options import compare_options
 from report import line, table
 from workload import SHAPES, Workload
 
@@ -144,6 +145,7 @@ class Bench:
                         dimension["files"],
                         journal["files"],
                     )
+            line("101, in order", self.repeat(own, self.plain.day(101)), "", "", "", "")
             line("101, 1% late", self.repeat(own, self.plain.late_day(101)), "", "", "", "")
             self.queries(own, 100)
 
@@ -257,6 +259,7 @@ SUITES: dict[str, Callable[[Bench], None]] = {
     "jobs": Bench.jobs,
     "shapes": Bench.shapes,
     "catalogue": lambda bench: bench.growth.catalogue(),
+    "options": lambda bench: compare_options(bench.binary, bench.plain, bench.runs),
     "lateness": Bench.lateness,
     "small": Bench.small,
     "extracts": lambda bench: bench.growth.extracts(),
