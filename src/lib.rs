@@ -84,7 +84,7 @@ pub use erase::{Erased, Receipt};
 pub use error::{Error, ErrorKind, Result};
 pub use load::LoadOptions;
 pub use project::Project;
-pub use query::{Check, ColumnNoise, NoiseReport, Rows, Session};
+pub use query::{Check, ColumnNoise, NoiseReport, Period, Rows, Session, TrendOptions};
 pub use rules::Counts;
 pub use upkeep::Maintained;
 pub use warehouse::{DimensionReport, FeedReport, LoadReport, Stage};

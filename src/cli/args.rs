@@ -173,7 +173,7 @@ pub enum Command {
         /// Read the statements from a file
         #[arg(short, long)]
         file: Option<PathBuf>,
-        /// Write the last result to a .parquet, .csv, .json, .jsonl or .md file
+        /// Write the last result to a .parquet, .csv, .json, .jsonl or .md file, or a .delta table
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
         /// Run on the cluster whose scheduler is here, such as df://host:50050
@@ -181,13 +181,18 @@ pub enum Command {
         cluster: Option<String>,
     },
 
-    /// Show one key's versions, with what changed marked
-    #[command(after_help = "Example:\n  scd history dim_customer 42")]
+    /// Show a key's versions, with what changed marked
+    #[command(
+        after_help = "Example:\n  scd history dim_customer 42\n  scd history dim_customer --where \"email = 'ann@example.com'\""
+    )]
     History {
         dimension: String,
         /// One value for each column of the key
-        #[arg(required = true, allow_negative_numbers = true)]
+        #[arg(required_unless_present = "condition", allow_negative_numbers = true)]
         key: Vec<String>,
+        /// In place of a key: show each key of which any version meets this condition
+        #[arg(long = "where", value_name = "SQL", conflicts_with = "key")]
+        condition: Option<String>,
     },
 
     /// Show a dimension as it was at a time
@@ -196,7 +201,7 @@ pub enum Command {
     )]
     AsOf {
         dimension: String,
-        /// A date, a timestamp or a sequence number
+        /// A date, a timestamp, a sequence number, now, yesterday or a time ago such as 7d
         #[arg(allow_negative_numbers = true)]
         time: String,
         /// Only this key: one value for each of its columns
@@ -214,19 +219,48 @@ pub enum Command {
     )]
     Diff {
         dimension: String,
-        /// A date, a timestamp or a sequence number
+        /// A date, a timestamp, a sequence number, now, yesterday or a time ago such as 7d
         from: String,
         /// Another
         to: String,
     },
 
-    /// Show each change to a key: who, what, when, from where, and what came of it
-    #[command(after_help = "Example:\n  scd audit dim_customer 42")]
+    /// Show each change: who, what, when, from where, and what came of it
+    #[command(
+        after_help = "Example:\n  scd audit dim_customer 42\n  scd audit dim_customer --since yesterday"
+    )]
     Audit {
         dimension: String,
-        /// One value for each column of the key
-        #[arg(required = true, allow_negative_numbers = true)]
+        /// One value for each column of the key [default with --since: all keys]
+        #[arg(required_unless_present = "since", allow_negative_numbers = true)]
         key: Vec<String>,
+        /// Only the changes from this time on, such as 2026-03-01, yesterday or 7d
+        #[arg(long, value_name = "TIME")]
+        since: Option<String>,
+    },
+
+    /// Count the versions that held at the end of each period, or the moves between values
+    #[command(after_help = "Example:\n  scd trend dim_customer --by plan --every month")]
+    Trend {
+        dimension: String,
+        /// Count each value of this column apart
+        #[arg(long, value_name = "COLUMN")]
+        by: Option<String>,
+        /// The length of a period [default: month; with --moves, the whole time]
+        #[arg(long, value_name = "PERIOD")]
+        every: Option<crate::Period>,
+        /// Where to begin [default: the first change]
+        #[arg(long, value_name = "TIME")]
+        from: Option<String>,
+        /// Where to end [default: the last change]
+        #[arg(long, value_name = "TIME")]
+        to: Option<String>,
+        /// Count only the versions that meet this condition
+        #[arg(long = "where", value_name = "SQL")]
+        condition: Option<String>,
+        /// Count how often a key went from each value to each other
+        #[arg(long, requires = "by")]
+        moves: bool,
     },
 
     /// Show which columns cause versions, and how many each causes alone
@@ -248,7 +282,7 @@ pub enum Command {
         /// The _load of the last changes that were taken, 0 for all rows, or a time
         #[arg(long, value_name = "LOAD")]
         since: String,
-        /// Write them to a .parquet, .csv, .json, .jsonl or .md file
+        /// Write them to a .parquet, .csv, .json, .jsonl or .md file, or a .delta table
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
     },

@@ -1,13 +1,14 @@
-//! The output of `scd audit`: a table of the changes to one key, coloured by what came of each.
+//! The output of `scd audit`: a table of changes, coloured by what came of each.
 
 use arrow::array::RecordBatch;
 
 use super::history::{note_if_unknown, shorten_times};
+use super::log::note;
 use super::output::Output;
 use super::table::Table;
 use super::terminal::{DIM, GREEN, RED};
-use crate::Result;
 use crate::model::arrays::column;
+use crate::{Result, Rows};
 
 pub fn print(output: &mut Output, dimension: &str, key: &[String], rows: RecordBatch) -> Result<()> {
     note_if_unknown(dimension, key, &rows);
@@ -16,6 +17,25 @@ pub fn print(output: &mut Output, dimension: &str, key: &[String], rows: RecordB
     }
     if rows.num_rows() > 0 {
         audit_table(&rows)?.write(output.terminal, output)?;
+    }
+    Ok(())
+}
+
+/// Each batch is a table of its own, so the list may be of any length.
+pub fn print_since(output: &mut Output, dimension: &str, since: &str, rows: Rows) -> Result<()> {
+    if !output.is_for_reading() {
+        return output.rows(rows);
+    }
+    let mut is_empty = true;
+    for batch in rows {
+        let batch = batch?;
+        if batch.num_rows() > 0 {
+            audit_table(&batch)?.write(output.terminal, output)?;
+            is_empty = false;
+        }
+    }
+    if is_empty {
+        note(&format!("{dimension} has no such changes since {since}"));
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The output of `scd history`: the versions of one key, with the values that changed marked.
+//! The output of `scd history`: the versions of a key, with the values that changed marked.
 //!
 //! They are shown as a table with a timeline, or as a list if the terminal is too narrow for that.
 
@@ -15,7 +15,7 @@ use super::terminal::{BOLD, DIM, GREEN, RED, Terminal, YELLOW};
 use crate::Result;
 use crate::model::arrays::{column, value_at};
 use crate::model::text::printable;
-use crate::query::{CHANGED, History, PENDING};
+use crate::query::{CHANGED, Histories, History, PENDING, key_runs};
 use crate::rules::AddedColumns;
 
 const TIMELINE_WIDTH: usize = 12;
@@ -42,14 +42,47 @@ pub fn print(output: &mut Output, dimension: &str, key: &[String], history: Hist
     if rows.num_rows() == 0 {
         return Ok(());
     }
+    print_key(output, dimension, key.len(), &rows, &added)
+}
+
+/// Prints the histories of the keys that meet a condition, one after another.
+pub fn print_all(output: &mut Output, dimension: &str, histories: Histories) -> Result<()> {
+    let Histories { rows, key, added } = histories;
+    if !output.is_for_reading() {
+        return output.rows(rows);
+    }
+    let mut is_first = true;
+    for batch in rows {
+        let batch = batch?;
+        for versions in key_runs(&batch, &key)? {
+            if !is_first {
+                writeln!(output)?;
+            }
+            is_first = false;
+            print_key(output, dimension, key.len(), &batch.slice(versions.start, versions.len()), &added)?;
+        }
+    }
+    if is_first {
+        note(&format!("no version of {dimension} meets the condition"));
+    }
+    Ok(())
+}
+
+fn print_key(
+    output: &mut Output,
+    dimension: &str,
+    key_length: usize,
+    rows: &RecordBatch,
+    added: &AddedColumns,
+) -> Result<()> {
     let terminal = output.terminal;
-    let mut table = Table::of(&rows)?;
-    let title = format!("{dimension}: {}", take_key(&mut table, key.len()));
+    let mut table = Table::of(rows)?;
+    let title = format!("{dimension}: {}", take_key(&mut table, key_length));
     let zone =
-        if column(&rows, &added.valid_from)?.data_type().is_temporal() { "  (times in UTC)" } else { "" };
+        if column(rows, &added.valid_from)?.data_type().is_temporal() { "  (times in UTC)" } else { "" };
     writeln!(output, "{}{}", terminal.paint(BOLD, &title), terminal.paint(DIM, zone))?;
 
-    let versions = Versions::new(table, &rows, &added)?;
+    let versions = Versions::new(table, rows, added)?;
     let table = versions.to_table()?;
     if table.fits(terminal) {
         table.write(terminal, output)?;

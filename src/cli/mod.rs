@@ -15,6 +15,7 @@ mod init;
 mod log;
 mod noise;
 mod output;
+mod pager;
 mod progress;
 mod reports;
 mod save;
@@ -23,6 +24,7 @@ mod sql;
 mod status;
 mod table;
 mod terminal;
+mod trend;
 mod upkeep;
 
 use std::any::Any;
@@ -36,7 +38,7 @@ use self::log::{note, report_error};
 use self::output::Output;
 use self::progress::with_progress_bar;
 use crate::load::STACK_BYTES;
-use crate::{Error, ErrorKind, LoadOptions, Project, Result};
+use crate::{Error, ErrorKind, LoadOptions, Project, Result, TrendOptions};
 
 const MAX_THREADS: usize = 1024;
 
@@ -145,23 +147,41 @@ fn run_command(arguments: &Arguments, output: &mut Output) -> Result<u8> {
         Command::Query { sql, file, output: target, .. } => {
             sql::query(&project()?, output, sql.as_deref(), file.as_deref(), target.as_deref())?
         }
-        Command::History { dimension, key } => {
+        Command::History { dimension, condition: Some(condition), .. } => {
+            history::print_all(output, dimension, project()?.histories_where(dimension, condition)?)?
+        }
+        Command::History { dimension, key, condition: None } => {
             history::print(output, dimension, key, project()?.history_to_show(dimension, key)?)?
         }
         Command::AsOf { dimension, time, key, known_at } => {
             output.rows(project()?.as_of(dimension, time, key, known_at.as_deref())?)?
         }
         Command::Diff { dimension, from, to } => output.rows(project()?.diff(dimension, from, to)?)?,
-        Command::Audit { dimension, key } => {
+        Command::Audit { dimension, key, since: None } => {
             audit::print(output, dimension, key, project()?.audit(dimension, key)?)?
+        }
+        Command::Audit { dimension, key, since: Some(since) } => {
+            audit::print_since(output, dimension, since, project()?.audit_since(dimension, key, since)?)?
+        }
+        Command::Trend { dimension, by, every, from, to, condition, moves } => {
+            let options = TrendOptions {
+                by: by.clone(),
+                every: *every,
+                from: from.clone(),
+                to: to.clone(),
+                condition: condition.clone(),
+                moves: *moves,
+            };
+            trend::print(output, project()?.trend(dimension, &options)?)?
         }
         Command::Noise { dimension } => noise::print(output, dimension, &project()?.noise(dimension)?)?,
         Command::Status { loads: true } => output.rows(project()?.recent_loads()?)?,
         Command::Status { loads: false } => status::print(output, &project()?)?,
         Command::Changes { dimension, since, output: target } => {
-            let (rows, last_load) = project()?.changes(dimension, since)?;
+            let project = project()?;
+            let (rows, last_load) = project.changes(dimension, since)?;
             match target {
-                Some(path) => save::to_file(rows, path, output)?,
+                Some(path) => save::to_file(&project, rows, path, output)?,
                 None => output.rows(rows)?,
             }
             note(&format!("For what comes after these, use --since {last_load}"));

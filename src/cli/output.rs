@@ -7,6 +7,7 @@ use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 
 use super::args::{Arguments, Format};
 use super::formats::{self, Formulas};
+use super::pager::Pager;
 use super::table;
 use super::terminal::Terminal;
 use crate::model::text::printable;
@@ -21,6 +22,7 @@ pub struct Output {
     /// The exit code to use if the pipe is closed before the command is done.
     pub exit_code_so_far: u8,
     stdout: BufWriter<Stdout>,
+    pager: Option<Pager>,
     is_closed: bool,
 }
 
@@ -34,6 +36,7 @@ impl Output {
             terminal: Terminal::detect(&stdout),
             exit_code_so_far: 0,
             stdout: BufWriter::with_capacity(1 << 16, stdout),
+            pager: None,
             is_closed: false,
         }
     }
@@ -60,6 +63,17 @@ impl Output {
         Ok(self.flush()?)
     }
 
+    /// Runs `print` for the terminal as it is now, with a stop after each screenful.
+    pub fn paged(&mut self, print: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        self.terminal = Terminal::detect(self.stdout.get_ref());
+        if self.stdout.get_ref().is_terminal() {
+            self.pager = Some(Pager::new());
+        }
+        let printed = print(self);
+        self.flush()?;
+        if self.pager.take().is_some_and(|pager| pager.was_left()) { Ok(()) } else { printed }
+    }
+
     fn notice_closed_pipe(&mut self, error: &io::Error) {
         if error.kind() == io::ErrorKind::BrokenPipe {
             self.is_closed = true;
@@ -69,6 +83,10 @@ impl Output {
 
 impl Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if let Some(pager) = &mut self.pager {
+            pager.write(bytes, &mut self.stdout)?;
+            return Ok(bytes.len());
+        }
         self.stdout.write(bytes).inspect_err(|error| self.notice_closed_pipe(error))
     }
 

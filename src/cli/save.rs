@@ -1,4 +1,5 @@
-//! `--output FILE`: writes a result to a file, in the format that its name or `--format` asks for.
+//! `--output FILE`: writes a result to a file, in the format that its name or `--format` asks for, or
+//! as a Delta table.
 //!
 //! The file appears only once it is complete, so a failed query leaves an earlier one as it was.
 
@@ -14,7 +15,7 @@ use super::args::Format;
 use super::output::Output;
 use super::terminal::Terminal;
 use super::{formats, table};
-use crate::{Error, ErrorKind, Result, Rows};
+use crate::{Error, ErrorKind, Project, Result, Rows};
 
 const ROW_GROUP_ROWS: usize = 128 << 10;
 
@@ -23,20 +24,39 @@ enum FileFormat {
     Text(Format),
 }
 
-pub fn to_file(rows: Rows, path: &Path, output: &Output) -> Result<()> {
+pub fn to_file(project: &Project, rows: Rows, path: &Path, output: &Output) -> Result<()> {
+    let name = path.to_string_lossy();
+    let is_table =
+        name.ends_with(['/', std::path::MAIN_SEPARATOR]) || name.to_lowercase().ends_with(".delta");
+    if name.contains("://") && !is_table {
+        return Err(Error::usage("a file can be written only to a local disk")
+            .with_hint("end the URL with / to write a Delta table there"));
+    }
+    check_is_outside_tables(path)?;
+    if is_table {
+        return project.save_table(rows, &name);
+    }
     write_atomically(rows, path, output).map_err(|error| match error.kind() {
         ErrorKind::Storage => error.at(format!("cannot write {}", path.display())),
         _ => error,
     })
 }
 
-fn write_atomically(rows: Rows, path: &Path, output: &Output) -> Result<()> {
-    let folder = std::path::absolute(path)?.parent().unwrap_or(path).canonicalize()?;
-    if folder.ancestors().any(|ancestor| ancestor.join("_delta_log").is_dir()) {
+fn check_is_outside_tables(path: &Path) -> Result<()> {
+    let path_from_root = std::path::absolute(path)?;
+    // The nearest folder that exists says where links lead.
+    let folder = path_from_root.ancestors().skip(1).find_map(|folder| folder.canonicalize().ok());
+    if folder.unwrap_or_default().ancestors().any(|ancestor| ancestor.join("_delta_log").is_dir()) {
         return Err(Error::usage(format!("{} is inside a Delta table", path.display()))
             .with_hint("write the result somewhere else"));
     }
+    Ok(())
+}
+
+fn write_atomically(rows: Rows, path: &Path, output: &Output) -> Result<()> {
     let format = file_format(path, output)?;
+    let folder = std::path::absolute(path)?.parent().unwrap_or(path).to_owned();
+    std::fs::create_dir_all(&folder)?;
     let temporary =
         tempfile::Builder::new().prefix(".scd-").make_in(folder, |path| File::create_new(path))?;
     let mut writer = BufWriter::new(temporary.as_file());
@@ -61,7 +81,7 @@ fn file_format(path: &Path, output: &Output) -> Result<FileFormat> {
         "jsonl" | "ndjson" => Ok(FileFormat::Text(Format::Jsonl)),
         "md" => Ok(FileFormat::Text(Format::Markdown)),
         _ => Err(Error::usage(format!("the name {} does not say which format to write", path.display()))
-            .with_hint("end it in .parquet, .csv, .json, .jsonl or .md, or give --format")),
+            .with_hint("end it in .parquet, .csv, .json, .jsonl, .md or .delta, or give --format")),
     }
 }
 

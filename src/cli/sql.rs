@@ -37,7 +37,7 @@ pub fn query(
         let rows = rows?;
         let is_last = index + 1 == statement_count;
         if is_last && let Some(path) = target {
-            save::to_file(rows, path, output)?;
+            save::to_file(project, rows, path, output)?;
         } else if !rows.schema().fields().is_empty() {
             output.rows(rows)?;
         }

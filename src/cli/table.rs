@@ -131,6 +131,12 @@ impl Table {
         self.widths(terminal).is_some()
     }
 
+    /// How wide one more column could be without any cell being cut. `None` if there is no limit.
+    pub fn room_for_column(&self, terminal: Terminal) -> Option<usize> {
+        let used: usize = (0..self.header.len()).map(|index| self.full_width(index) + GAP.len()).sum();
+        Some(terminal.width?.saturating_sub(used))
+    }
+
     /// Returns the widths of the columns, or `None` if it wrote records.
     pub fn write(&self, terminal: Terminal, out: &mut impl Write) -> Result<Option<Vec<usize>>> {
         let widths = self.widths(terminal);

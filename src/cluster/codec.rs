@@ -1,7 +1,7 @@
 //! Sends the tables of a logical plan from the client to the scheduler.
 //!
 //! Ballista cannot serialize a Delta table or rows in memory, so these travel as JSON: the first as its list
-//! of files, the second whole. Their scans are DataFusion's own, and the rest is left to Ballista's codec.
+//! of files, the second whole. The rest is left to Ballista's codec.
 
 use std::sync::Arc;
 
@@ -19,9 +19,11 @@ use serde::{Deserialize, Serialize};
 use super::files::Files;
 use crate::error::Error;
 use crate::model::ipc::IpcBatch;
+use crate::query::StoredTable;
 
 #[derive(Serialize, Deserialize)]
 enum Table {
+    Stored(StoredTable),
     Files(Files),
     /// By partition.
     Rows(Vec<Vec<IpcBatch>>),
@@ -37,7 +39,9 @@ impl LogicalExtensionCodec for Codec {
         table: Arc<dyn TableProvider>,
         out: &mut Vec<u8>,
     ) -> Result<()> {
-        let encoded = if let Some(files) = table.downcast_ref::<Files>() {
+        let encoded = if let Some(stored) = table.downcast_ref::<StoredTable>() {
+            Table::Stored(stored.clone())
+        } else if let Some(files) = table.downcast_ref::<Files>() {
             Table::Files(files.clone())
         } else if let Some(rows) = table.downcast_ref::<MemTable>() {
             let mut partitions = Vec::new();
@@ -59,6 +63,7 @@ impl LogicalExtensionCodec for Codec {
         _: &TaskContext,
     ) -> Result<Arc<dyn TableProvider>> {
         Ok(match serde_json::from_slice(bytes).map_err(Error::from)? {
+            Table::Stored(stored) => Arc::new(stored),
             Table::Files(files) => Arc::new(files),
             Table::Rows(partitions) => {
                 let partitions = partitions

@@ -1,4 +1,4 @@
-//! A Delta table as the list of its Parquet files. delta-rs's own scan cannot be sent to an executor.
+//! Another engine's Delta table as the list of its Parquet files. delta-rs's own scan cannot be sent to an executor.
 
 use std::sync::Arc;
 

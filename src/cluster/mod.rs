@@ -14,6 +14,7 @@ mod joins;
 mod journal_job;
 mod merge_job;
 mod processes;
+mod scan_codec;
 mod session;
 mod tasks;
 

@@ -18,6 +18,7 @@ use datafusion::prelude::SessionConfig;
 
 use super::codec::Codec;
 use super::jobs::WithoutRollbacks;
+use super::scan_codec::ScanCodec;
 use super::{Cluster, session};
 use crate::error::{Error, Result};
 use crate::model::budget::MemoryBudget;
@@ -80,6 +81,7 @@ pub fn scheduler(address: SocketAddr, host_name: Option<&str>) -> Result<()> {
         override_config_producer: Some(Arc::new(|| session::with_codec(SessionConfig::new_with_ballista()))),
         override_session_builder: Some(Arc::new(new_session)),
         override_logical_codec: Some(Arc::new(Codec::default())),
+        override_physical_codec: Some(Arc::new(ScanCodec::default())),
         ..SchedulerConfig::default()
     };
     serve(async {
@@ -99,7 +101,7 @@ pub fn executor(
     budget: MemoryBudget,
 ) -> Result<()> {
     let tasks = rayon::current_num_threads();
-    let functions = session::function_registry(MemoryBudget { memory: budget.memory / tasks });
+    let functions = session::function_registry(MemoryBudget { memory: budget.memory / tasks })?;
     let shuffles = tempfile::tempdir()?;
     serve(start_executor_process(Arc::new(ExecutorProcessConfig {
         bind_host: address.ip().to_string(),
@@ -117,6 +119,7 @@ pub fn executor(
         override_function_registry: Some(Arc::new(functions)),
         override_runtime_producer: Some(Arc::new(|_| session::runtime())),
         override_logical_codec: Some(Arc::new(Codec::default())),
+        override_physical_codec: Some(Arc::new(ScanCodec::default())),
         ..ExecutorProcessConfig::default()
     })))
 }

@@ -12,13 +12,13 @@ use datafusion::error::Result;
 use datafusion::execution::object_store::{DefaultObjectStoreRegistry, ObjectStoreRegistry};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
-use datafusion::logical_expr::ScalarUDF;
 use datafusion::prelude::SessionConfig;
 use object_store::ObjectStore;
 use url::Url;
 
 use super::codec::Codec;
 use super::joins::ProbeInOneTask;
+use super::scan_codec::ScanCodec;
 use super::tasks;
 use crate::model::budget::MemoryBudget;
 use crate::query;
@@ -47,30 +47,23 @@ pub fn runtime() -> Result<Arc<RuntimeEnv>> {
     RuntimeEnvBuilder::new().with_object_store_registry(Arc::new(Stores::default())).build_arc()
 }
 
-fn scalar_functions(task_budget: MemoryBudget) -> Vec<ScalarUDF> {
-    let mut functions = query::functions();
-    functions.push(tasks::function(task_budget));
-    functions
+fn register_functions(state: &mut SessionState, task_budget: MemoryBudget) -> Result<()> {
+    state.register_udf(Arc::new(tasks::function(task_budget)))?;
+    query::register_functions(state)
 }
 
 /// The functions of an executor.
-pub fn function_registry(task_budget: MemoryBudget) -> BallistaFunctionRegistry {
-    let mut registry = BallistaFunctionRegistry::default();
-    for function in scalar_functions(task_budget) {
-        registry.scalar_functions.insert(function.name().to_owned(), Arc::new(function));
-    }
-    for function in query::aggregate_functions() {
-        let function = Arc::new(function);
-        for alias in function.aliases() {
-            registry.aggregate_functions.insert(alias.clone(), function.clone());
-        }
-        registry.aggregate_functions.insert(function.name().to_owned(), function);
-    }
-    registry
+pub fn function_registry(task_budget: MemoryBudget) -> Result<BallistaFunctionRegistry> {
+    let mut state = SessionStateBuilder::new_with_default_features().build();
+    register_functions(&mut state, task_budget)?;
+    Ok(BallistaFunctionRegistry::from(&state))
 }
 
 pub fn with_codec(settings: SessionConfig) -> SessionConfig {
-    settings.upgrade_for_ballista().with_ballista_logical_extension_codec(Arc::new(Codec::default()))
+    settings
+        .upgrade_for_ballista()
+        .with_ballista_logical_extension_codec(Arc::new(Codec::default()))
+        .with_ballista_physical_extension_codec(Arc::new(ScanCodec::default()))
 }
 
 /// A session that plans jobs. It runs no task, and so needs no memory for one.
@@ -79,11 +72,6 @@ pub fn state(settings: SessionConfig) -> Result<SessionState> {
         .with_physical_optimizer_rule(Arc::new(ProbeInOneTask))
         .with_runtime_env(runtime()?)
         .build();
-    for function in scalar_functions(MemoryBudget { memory: 0 }) {
-        state.register_udf(Arc::new(function))?;
-    }
-    for function in query::aggregate_functions() {
-        state.register_udaf(Arc::new(function))?;
-    }
+    register_functions(&mut state, MemoryBudget { memory: 0 })?;
     Ok(state)
 }

@@ -51,7 +51,7 @@ pub use self::replay::Replay;
 pub use self::shard_merge::ShardResult;
 #[cfg(feature = "cluster")]
 pub use self::shards::{Shard, windows};
-pub use self::state::{DimensionState, FileStats};
+pub use self::state::{DimensionState, FileKind, FileStats};
 pub use self::stored::{live_ranges, read_columns, read_range};
 pub use self::update::{PendingUpdate, UpdateMode, UpdateOptions, can_patch, count_update, prepare_update};
 use crate::error::Result;

@@ -116,6 +116,13 @@ impl Replay {
         })
     }
 
+    /// The same for each of the `wanted` keys that has changes.
+    pub fn explain_keys(&self, wanted: KeySelection) -> Result<(Vec<Vec<ExplainedChange>>, RecordBatch)> {
+        self.run(&self.journal, self.horizon, wanted, self.journal.schema(), |input| {
+            rules::explain_keys(input, wanted)
+        })
+    }
+
     fn rows_of(
         &self,
         journal: &JournalSnapshot,

@@ -18,12 +18,10 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::prelude::SessionContext;
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr, Ident, UnaryOperator};
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::Token;
 use itertools::Itertools;
 
 use super::arrays::{field, find_column, same_name};
+use super::json_sql::{self, parse_expression};
 use super::names::check_columns;
 use super::template::Template;
 use crate::error::{Error, Result};
@@ -32,7 +30,11 @@ const MAX_LENGTH: usize = 4000;
 /// Parsing, planning and evaluating recurse, and `a+a+a` nests one level deeper every two characters.
 const STACK_BYTES_PER_CHARACTER: usize = 24 << 10;
 
-static SESSION: LazyLock<SessionState> = LazyLock::new(|| SessionContext::new().state());
+static SESSION: LazyLock<SessionState> = LazyLock::new(|| {
+    let mut state = SessionContext::new().state();
+    datafusion_functions_json::register_all(&mut state).expect("a session takes functions");
+    state
+});
 
 /// A column's name or a SQL expression. Names ignore letter case, and a missing column is NULL.
 /// A path such as `address.city` is the name of one column.
@@ -69,7 +71,7 @@ impl Expression {
         };
         // A name with spaces in it is no SQL, but what the user means is clear.
         let is_name = text.chars().all(|c| c.is_alphanumeric() || matches!(c, ' ' | '_' | '$'));
-        match with_stack_for(text.len(), || parse_sql(&text)) {
+        match with_stack_for(text.len(), || parse_expression(&text)) {
             Ok(tree) if let Some(name) = column_name(&tree) => expression.columns.push(name),
             Err(_) if is_name && !text.trim().is_empty() => expression.columns.push(text.trim().into()),
             Err(error) => return Err(expression.invalid(error)),
@@ -181,6 +183,7 @@ impl Expression {
         }
         let planned = DFSchema::try_from(schema.clone()).and_then(|schema| {
             let logical = SESSION.create_logical_expr(&cast_flags(tree.clone()).to_string(), &schema)?;
+            let logical = json_sql::with_plain_types(logical, &schema, &SESSION)?;
             // Some functions, such as `coalesce`, exist only until they are simplified.
             let context =
                 SimplifyContext::builder().with_schema(Arc::new(schema.clone())).with_current_time().build();
@@ -219,13 +222,6 @@ impl Expression {
 fn with_stack_for<T>(length: usize, job: impl FnOnce() -> T) -> T {
     let needed = length * STACK_BYTES_PER_CHARACTER;
     stacker::maybe_grow(needed, needed + (2 << 20), job)
-}
-
-fn parse_sql(text: &str) -> Result<Expr, ParserError> {
-    let mut parser = Parser::new(&GenericDialect).try_with_sql(text)?;
-    let tree = parser.parse_expr()?;
-    parser.expect_token(&Token::EOF)?;
-    Ok(tree)
 }
 
 fn column_name(node: &Expr) -> Option<String> {
@@ -273,7 +269,7 @@ fn cast_flags(mut tree: Expr) -> Expr {
             _ => Vec::new(),
         };
         for operand in operands.into_iter().filter(|operand| matches!(***operand, Expr::Identifier(_))) {
-            if let Ok(cast) = parse_sql(&format!("CAST({operand} AS BOOLEAN)")) {
+            if let Ok(cast) = parse_expression(&format!("CAST({operand} AS BOOLEAN)")) {
                 **operand = cast;
             }
         }

@@ -9,11 +9,13 @@ use arrow::datatypes::{DataType, TimeUnit};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use super::arrays::integers;
+use super::duration_text::duration_text;
 use super::time::format_micros;
 use crate::error::Result;
 
 /// Formats the values of one column.
 pub struct ColumnFormatter<'a> {
+    array: &'a dyn Array,
     formatter: ArrayFormatter<'a>,
     nulls: Option<NullBuffer>,
     /// Arrow cannot print the infinite timestamps, so these are formatted here.
@@ -37,6 +39,7 @@ impl<'a> ColumnFormatter<'a> {
             _ => None,
         };
         Ok(Self {
+            array,
             formatter: ArrayFormatter::try_new(array, &OPTIONS)?,
             nulls: array.logical_nulls(),
             timestamps,
@@ -52,6 +55,8 @@ impl<'a> ColumnFormatter<'a> {
         if let Some(timestamps) = &self.timestamps {
             let text = format_micros(timestamps.micros.value(row));
             out.push_str(if timestamps.has_zone { &text } else { text.trim_end_matches('Z') });
+        } else if let Some(text) = duration_text(self.array, row) {
+            out.push_str(&text);
         } else {
             // Writing to a string cannot fail, and Arrow puts its errors in the text.
             let _ = write!(out, "{}", self.formatter.value(row));

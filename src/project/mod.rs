@@ -1,5 +1,6 @@
 //! The library's way in: a configuration, and everything that can be done with it.
 
+mod questions;
 mod upkeep;
 
 use std::path::{Path, PathBuf};
@@ -16,7 +17,7 @@ use crate::dimension::{ShardRunner, UpdateMode};
 use crate::error::{Error, Result};
 use crate::load::{self, Follow, LoadContext, LoadOptions, RemoteDecoder};
 use crate::model::budget::MemoryBudget;
-use crate::query::{self, NoiseReport, RemoteQueries, Rows, Session};
+use crate::query::{self, NoiseReport, RemoteQueries};
 use crate::warehouse::{CommandContext, FactTables, FeedReport, LoadReport, Progress, Stage, WriteMode};
 
 /// The feeds and dimensions of one `scd.toml`.
@@ -155,46 +156,6 @@ impl Project {
             context.remote_decoder = self.cluster.as_deref().map(|cluster| cluster as _);
         }
         context
-    }
-
-    /// A session for several statements of SQL.
-    pub fn session(&self) -> Result<Session> {
-        Session::on(self.cluster.clone().map(|cluster| cluster as _), &self.config, self.budget)
-    }
-
-    /// Runs one statement of SQL over the dimensions, the journals and the `[tables]`.
-    pub fn query(&self, sql: &str) -> Result<Rows> {
-        self.session()?.query(sql)
-    }
-
-    /// One key's versions, oldest first. The last column, `_changed`, lists what each one changed.
-    pub fn history(&self, dimension: &str, key: &[String]) -> Result<RecordBatch> {
-        Ok(self.history_to_show(dimension, key)?.rows)
-    }
-
-    pub(crate) fn history_to_show(&self, dimension: &str, key: &[String]) -> Result<query::History> {
-        query::history(&self.config, dimension, key)
-    }
-
-    /// The dimension at `time`, or just one `key` of it; with `known_at`, as the journal had it then.
-    pub fn as_of(&self, dimension: &str, time: &str, key: &[String], known_at: Option<&str>) -> Result<Rows> {
-        query::as_of(&self.config, self.budget, dimension, time, key, known_at)
-    }
-
-    /// What was added, removed and changed between two times: one row for each key and column.
-    pub fn diff(&self, dimension: &str, from: &str, to: &str) -> Result<Rows> {
-        query::diff(&self.config, self.budget, dimension, from, to)
-    }
-
-    /// The rows that a dimension has gained, changed and lost since a load, and the name of the
-    /// load that they lead up to. `since` is such a name, "0" for all rows, or a time.
-    pub fn changes(&self, dimension: &str, since: &str) -> Result<(Rows, String)> {
-        query::changes(&self.config, self.budget, dimension, since)
-    }
-
-    /// Every change to one key: who, what, when, from where, and what came of it.
-    pub fn audit(&self, dimension: &str, key: &[String]) -> Result<RecordBatch> {
-        query::audit(&self.config, dimension, key)
     }
 
     /// Which columns cause the dimension's versions.

@@ -3,6 +3,7 @@
 use super::Project;
 use crate::erase::{self, Receipt};
 use crate::error::{Error, Result};
+use crate::model::relative_time;
 use crate::model::time::parse_instant;
 use crate::query::{self, Check, Rows};
 use crate::upkeep::{self, Maintained};
@@ -66,7 +67,8 @@ impl Project {
     ) -> Result<(u64, LoadReport)> {
         let zone = self.config.feed(feed)?.1.timezone.unwrap_or_default();
         let since = since.map(|text| {
-            parse_instant(text, None, zone).map_err(|error| {
+            let now = self.clock.unwrap_or_else(chrono::Utc::now);
+            parse_instant(&relative_time::resolve(text, now, zone), None, zone).map_err(|error| {
                 Error::usage(format!("--since {text:?} {}", error.message()))
                     .with_hint("write it like 2026-03-01T09:30:00Z")
             })

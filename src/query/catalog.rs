@@ -12,6 +12,7 @@ use datafusion::prelude::{CsvReadOptions, DataFrame, ParquetReadOptions, Session
 use deltalake::DeltaTable;
 
 use super::loaded_dimension::{loaded, not_loaded};
+use super::scan::StoredTable;
 use crate::config::{Config, Template};
 use crate::dimension::{DimensionTable, read_moves};
 use crate::error::{Error, ErrorKind, Result};
@@ -65,9 +66,10 @@ pub struct Catalog {
     pub config: Config,
     pub remote: Option<Arc<dyn RemoteQueries>>,
     /// Makes sessions that share the query's runtime but not its tables.
-    new_context: Box<dyn Fn() -> SessionContext + Send + Sync>,
+    new_context: Box<dyn Fn() -> Result<SessionContext> + Send + Sync>,
     /// So that one statement sees one version of each table.
     opened: Mutex<HashMap<(SqlSchema, String), Provider>>,
+    dimensions: Mutex<HashMap<String, Arc<DimensionTable>>>,
 }
 
 pub fn in_memory(schema: SchemaRef, batches: Vec<RecordBatch>) -> Result<Provider> {
@@ -78,14 +80,21 @@ impl Catalog {
     pub fn new(
         config: Config,
         remote: Option<Arc<dyn RemoteQueries>>,
-        new_context: impl Fn() -> SessionContext + Send + Sync + 'static,
+        new_context: impl Fn() -> Result<SessionContext> + Send + Sync + 'static,
     ) -> Self {
-        Self { config, remote, new_context: Box::new(new_context), opened: Mutex::default() }
+        Self {
+            config,
+            remote,
+            new_context: Box::new(new_context),
+            opened: Mutex::default(),
+            dimensions: Mutex::default(),
+        }
     }
 
     /// Makes the next statement see the tables as they are by then.
     pub fn refresh(&self) {
         self.opened.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        self.dimensions.lock().unwrap_or_else(PoisonError::into_inner).clear();
     }
 
     /// Has `name` stand for these rows until the next [`refresh`](Self::refresh).
@@ -135,8 +144,35 @@ impl Catalog {
 
     /// As the table has them, which is not as the configuration says while a rebuild is due.
     pub fn added_columns(&self, dimension: &str) -> Result<AddedColumns> {
-        let table = DimensionTable::open(&self.config.dimension_location(dimension)?)?;
-        Ok(loaded(&table, dimension)?.rules.added_columns())
+        Ok(loaded(&*self.dimension(dimension)?, dimension)?.rules.added_columns())
+    }
+
+    fn dimension(&self, name: &str) -> Result<Arc<DimensionTable>> {
+        let mut dimensions = self.dimensions.lock().unwrap_or_else(PoisonError::into_inner);
+        if !dimensions.contains_key(name) {
+            dimensions
+                .insert(name.into(), Arc::new(DimensionTable::open(&self.config.dimension_location(name)?)?));
+        }
+        Ok(dimensions[name].clone())
+    }
+
+    /// Files that another engine has written may use any of Delta's features, so delta-rs reads those.
+    fn versions(&self, name: &str) -> Result<Provider> {
+        let table = self.dimension(name)?;
+        let state = loaded(&table, name)?;
+        if table.foreign_files().next().is_none() {
+            return Ok(Arc::new(StoredTable::of_dimension(&table, state)));
+        }
+        self.without_hidden(self.delta(table.location())?.ok_or_else(|| not_loaded(name))?)
+    }
+
+    /// With its columns as they are stored.
+    fn journal(&self, feed: &str) -> Result<Provider> {
+        let journal = Journal::open(&self.config.journal_location(feed)?)?;
+        if journal.state().is_some() && journal.table().foreign_files().next().is_none() {
+            return Ok(Arc::new(StoredTable::of_journal(journal.table())));
+        }
+        self.delta(journal.location())?.ok_or_else(|| not_loaded(feed))
     }
 
     fn open(&self, schema: SqlSchema, name: &str) -> Result<Provider> {
@@ -145,11 +181,9 @@ impl Catalog {
             SqlSchema::Public if config.tables.contains_key(name) => {
                 self.other_table(&config.tables[name]).map_err(|error| error.at(format!("[tables] {name}")))
             }
-            SqlSchema::Public => self.without_hidden(
-                self.delta(&config.dimension_location(name)?)?.ok_or_else(|| not_loaded(name))?,
-            ),
+            SqlSchema::Public => self.versions(name),
             SqlSchema::Journal => {
-                let stored = self.delta(&config.journal_location(name)?)?.ok_or_else(|| not_loaded(name))?;
+                let stored = self.journal(name)?;
                 let columns: Vec<_> =
                     source_fields(&stored.schema()).map(|field| field.name().clone()).collect();
                 let sql = fill(
@@ -164,7 +198,7 @@ impl Catalog {
                 in_memory(rejects_schema(), vec![rejects.project(&shown)?])
             }
             SqlSchema::Moves => {
-                let table = DimensionTable::open(&config.dimension_location(name)?)?;
+                let table = self.dimension(name)?;
                 let moves = read_moves(&table, loaded(&table, name)?)?;
                 in_memory(moves.schema(), vec![moves])
             }
@@ -173,13 +207,12 @@ impl Catalog {
     }
 
     fn old_ids(&self, name: &str) -> Result<Provider> {
-        let key = loaded(&DimensionTable::open(&self.config.dimension_location(name)?)?, name)?.key.clone();
-        let journal = self.delta(&self.config.journal_location(&self.config.dimension(name)?.1.feed)?)?;
-        let journal =
-            journal.filter(|journal| find_column(&journal.schema(), OLD_ID).is_some()).ok_or_else(|| {
-                Error::new(ErrorKind::Query, "the bootstrapped history had no surrogate key")
-                    .with_hint("`id` in `bootstrap` names it, before the first load")
-            })?;
+        let key = loaded(&*self.dimension(name)?, name)?.key.clone();
+        let journal = self.journal(&self.config.dimension(name)?.1.feed)?;
+        if find_column(&journal.schema(), OLD_ID).is_none() {
+            return Err(Error::new(ErrorKind::Query, "the bootstrapped history had no surrogate key")
+                .with_hint("`id` in `bootstrap` names it, before the first load"));
+        }
         let versions = self.open(SqlSchema::Public, name)?;
         let added = self.added_columns(name)?;
         let holds = if added.keeps_history {
@@ -201,7 +234,7 @@ impl Catalog {
     }
 
     fn view<const N: usize>(&self, sql: &str, tables: [(&str, Provider); N]) -> Result<Provider> {
-        let context = (self.new_context)();
+        let context = (self.new_context)()?;
         for (name, table) in tables {
             context.register_table(name, table)?;
         }
@@ -210,7 +243,10 @@ impl Catalog {
 
     fn without_hidden(&self, table: Provider) -> Result<Provider> {
         let shown = column_names(&table.schema()).into_iter().filter(|name| !name.starts_with(HIDDEN_PREFIX));
-        Ok((self.new_context)().read_table(table)?.select(shown.map(datafusion::prelude::ident))?.into_view())
+        Ok((self.new_context)()?
+            .read_table(table)?
+            .select(shown.map(datafusion::prelude::ident))?
+            .into_view())
     }
 
     fn delta(&self, location: &Location) -> Result<Option<Provider>> {
@@ -218,7 +254,7 @@ impl Catalog {
             return block_on(load_delta(location))?.map(|table| remote.table(&table, location)).transpose();
         }
         let scan = async |table: DeltaTable| -> Result<Provider> {
-            let context = (self.new_context)();
+            let context = (self.new_context)()?;
             context.register_object_store(location.url(), location.store());
             let scan = table.table_provider().with_session(Arc::new(context.state())).build().await?;
             Ok(Arc::new(scan) as Provider)
@@ -240,7 +276,7 @@ impl Catalog {
         } else {
             location.list()?.into_iter().map(|file| file.name).collect()
         };
-        let context = (self.new_context)();
+        let context = (self.new_context)()?;
         context.register_object_store(location.url(), location.store());
         let has = |extension| names.iter().any(|name| name.ends_with(extension));
         let frame = if has(".parquet") {

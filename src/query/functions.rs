@@ -9,10 +9,10 @@ use arrow::array::{Array, AsArray, StringArray};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use datafusion::error::Result;
+use datafusion::execution::FunctionRegistry;
 use datafusion::logical_expr::{
     ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
-use datafusion::prelude::SessionContext;
 
 use super::corrections;
 use crate::error::{Error, ErrorKind};
@@ -21,24 +21,20 @@ use crate::model::order::describe;
 use crate::model::text::ColumnFormatter;
 use crate::model::types::timestamp;
 
-/// The scalar functions, with those that corrected plans call.
-pub fn all() -> Vec<ScalarUDF> {
-    let mut functions = vec![
+/// Adds ours, those that corrected plans call, and those for JSON.
+pub fn register(registry: &mut dyn FunctionRegistry) -> Result<()> {
+    let own = [
         ToText::function(Input::AnyValue),
         ToText::function(Input::Encoded),
         ToInstant(Signature::any(2, Volatility::Immutable)).into(),
     ];
-    functions.extend(corrections::scalar_functions());
-    functions
-}
-
-pub fn register(context: &SessionContext) {
-    for function in all() {
-        context.register_udf(function);
+    for function in own.into_iter().chain(corrections::scalar_functions()) {
+        registry.register_udf(Arc::new(function))?;
     }
     for function in corrections::aggregate_functions() {
-        context.register_udaf(function);
+        registry.register_udaf(Arc::new(function))?;
     }
+    datafusion_functions_json::register_all(registry)
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

@@ -89,7 +89,7 @@ pub fn parse_key(
     Ok(order::encode(&values.collect::<Result<Vec<_>>>()?)?.value(0).into())
 }
 
-pub(super) fn zone_of(config: &Config, dimension: &str) -> Result<chrono_tz::Tz> {
+pub fn zone_of(config: &Config, dimension: &str) -> Result<chrono_tz::Tz> {
     let (_, options) = config.dimension(dimension)?;
     let (_, feed) = config.feed(&options.feed)?;
     Ok(feed.timezone.unwrap_or_default())
@@ -104,8 +104,9 @@ pub(super) fn parse_time(config: &Config, dimension: &str, text: &str, axis: &Da
         });
     }
     parse_instant(text, None, zone_of(config, dimension)?).map_err(|error| {
-        Error::usage(format!("{text:?} {}", error.message()))
-            .with_hint("write a time like 2026-03-01, \"2026-03-01 09:30\" or 2026-03-01T09:30:00+01:00")
+        Error::usage(format!("{text:?} {}", error.message())).with_hint(
+            "write a time like 2026-03-01, \"2026-03-01 09:30\", 2026-03-01T09:30:00+01:00, yesterday or 7d",
+        )
     })
 }
 

@@ -6,28 +6,39 @@ mod catalog;
 mod changes;
 mod compare;
 mod corrections;
+mod execution;
 mod functions;
 mod loaded_dimension;
+mod matching_keys;
 mod noise;
+mod operators;
 mod past;
+mod periods;
 mod rows;
+mod save_table;
+mod scan;
 mod session;
 mod shorthand;
 mod status;
+mod trend;
 mod verify;
 
-pub use audit::audit;
+pub use audit::{audit, audit_all};
 pub use catalog::RemoteQueries;
 pub use changes::changes;
 pub use compare::compare;
 #[cfg(feature = "cluster")]
-pub use corrections::aggregate_functions;
-#[cfg(feature = "cluster")]
-pub use functions::all as functions;
-pub use loaded_dimension::parse_key;
+pub use functions::register as register_functions;
+pub use loaded_dimension::{parse_key, zone_of};
+pub use matching_keys::{Histories, histories_where, key_runs};
 pub use noise::{ColumnNoise, NoiseReport, noise};
 pub use past::{CHANGED, History, PENDING, as_of, diff, history};
+pub use periods::Period;
 pub use rows::Rows;
+pub use save_table::save_table;
+#[cfg(feature = "cluster")]
+pub use scan::{Request, ScanExec, StoredTable};
 pub use session::Session;
 pub use status::{recent_loads, status};
+pub use trend::{PERIOD, TrendOptions, trend};
 pub use verify::{Check, verify};

@@ -21,10 +21,12 @@ use crate::model::arrays::{batch_of, column, column_names, field, integers, valu
 use crate::model::budget::MemoryBudget;
 use crate::model::change::HIDDEN_PREFIX;
 use crate::model::fingerprint::fingerprints;
+use crate::model::order::encode_keys;
 use crate::model::sorted::KeyRange;
 use crate::model::sql_template::{fill, list, quote, same_key};
 use crate::model::types::timestamp;
 use crate::rules::AddedColumns;
+use crate::storage::with_waiting_threads;
 
 /// The column of a history that lists what each version changed.
 pub const CHANGED: &str = "_changed";
@@ -42,14 +44,14 @@ pub fn history(config: &Config, name: &str, key: &[String]) -> Result<History> {
     let rows = rows_with_pending(&dimension, &KeyRange::of(&dimension.key(key)?))?;
     let rows = take_record_batch(&rows, &sort_to_indices(&dimension.added.starts(&rows)?, None, None)?)?;
 
-    let changed: ArrayRef = Arc::new(changed_columns(&rows, &dimension)?);
+    let changed = changed_columns(&rows, &dimension.state.key, &dimension.value_columns(), &dimension.added)?;
     let mut columns = visible_columns(&rows);
     let horizon = dimension.state.horizon();
     let is_pending = BooleanArray::from_unary(&dimension.added.starts(&rows)?, |start| start > horizon);
     if is_pending.true_count() > 0 {
         columns.push((PENDING.to_owned(), Arc::new(is_pending)));
     }
-    columns.push((CHANGED.to_owned(), changed));
+    columns.push((CHANGED.to_owned(), Arc::new(changed)));
     Ok(History { rows: batch_of(columns)?, added: dimension.added })
 }
 
@@ -57,7 +59,10 @@ pub fn history(config: &Config, name: &str, key: &[String]) -> Result<History> {
 fn rows_with_pending(dimension: &LoadedDimension, key: &KeyRange) -> Result<RecordBatch> {
     let state = &dimension.state;
     if state.pending.is_none() {
-        return read_range(&dimension.table, &state.key, key);
+        let table = &dimension.table;
+        return with_waiting_threads(table.location(), table.files().len(), || {
+            read_range(table, &state.key, key)
+        });
     }
     let replay = dimension.replay(None)?.until(state.last_change_id);
     let future = replay.rows(key)?;
@@ -86,20 +91,25 @@ pub(super) fn visible_columns(rows: &RecordBatch) -> Vec<(String, ArrayRef)> {
     columns.filter(|(name, _)| !name.starts_with(HIDDEN_PREFIX)).collect()
 }
 
-/// Which columns each version changed. It is NULL for one that does not start where another ends.
-fn changed_columns(versions: &RecordBatch, dimension: &LoadedDimension) -> Result<StringArray> {
-    let mut names = dimension.value_columns();
-    names.extend(dimension.added.deleted.clone());
+/// Which columns each of whole keys' `versions` changed. It is NULL for one that does not start where another ends.
+pub(super) fn changed_columns(
+    versions: &RecordBatch,
+    key: &[String],
+    values: &[String],
+    added: &AddedColumns,
+) -> Result<StringArray> {
+    let keys = encode_keys(versions, key)?;
     let count = versions.num_rows();
     let mut columns = Vec::new();
-    for name in &names {
+    for name in values.iter().chain(&added.deleted) {
         columns.push((name, fingerprints(count, [("", column(versions, name)?)])?));
     }
-    let starts = dimension.added.starts(versions)?;
-    let ends = dimension.added.ends(versions)?;
+    let starts = added.starts(versions)?;
+    let ends = added.ends(versions)?;
     let changed_in = |row: usize| {
         let previous = row.checked_sub(1)?;
-        if value_at(ends.as_ref()?, previous)? != starts.value(row) {
+        if value_at(ends.as_ref()?, previous)? != starts.value(row) || keys.value(previous) != keys.value(row)
+        {
             return None;
         }
         let changed = columns.iter().filter(|(_, values)| values[previous] != values[row]);

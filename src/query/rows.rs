@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::datatypes::SchemaRef;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// A result that is computed as it is read, a batch at a time.
 pub struct Rows {
@@ -25,6 +25,13 @@ impl Rows {
     /// The columns of every batch.
     pub fn schema(&self) -> SchemaRef {
         self.schema.clone()
+    }
+
+    /// Computes the first batch now, and tells its error. The rows still begin with that batch or error.
+    pub(super) fn peek(mut self) -> (Self, Option<Error>) {
+        let first = self.next();
+        let error = first.as_ref().and_then(|batch| batch.as_ref().err()).cloned();
+        (Self::new(self.schema(), first.into_iter().chain(self)), error)
     }
 
     /// Reads the whole result into memory.

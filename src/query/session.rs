@@ -1,37 +1,44 @@
 //! Runs SQL over the warehouse, in a DataFusion session that can only read.
 //!
 //! A statement is parsed, has its `shorthand` expanded, is planned against the `catalog`, and gets its
-//! `corrections`. The plan then runs in this process or on a cluster, and its result streams as [`Rows`].
+//! `corrections`. Its `execution` then streams the result as [`Rows`].
 
 use std::sync::Arc;
 
+use chrono::{DateTime, Utc};
+use datafusion::catalog::streaming::StreamingTable;
 use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider};
 use datafusion::common::ScalarValue;
-use datafusion::error::DataFusionError;
-use datafusion::execution::SessionState;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::logical_expr::LogicalPlan;
-use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext};
-use datafusion::sql::parser::{DFParser, Statement};
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ScalarUDF};
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
+use datafusion::prelude::{SQLOptions, SessionConfig, SessionContext, ident};
+use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast;
-use futures::StreamExt;
+use tokio::sync::watch;
 
 use super::catalog::{Catalog, RemoteQueries, SqlSchema, SqlSchemaProvider};
 use super::corrections::{self, CorrectExpressions};
+use super::execution::{Execution, Interrupts, RowsAsInput, explained};
+use super::operators::UseStoredOrder;
 use super::{Rows, functions, shorthand};
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::arrays::column_names;
 use crate::model::budget::MemoryBudget;
+use crate::model::json_sql;
 use crate::storage::block_on;
-
-const REMOTE_ATTEMPTS: usize = 3;
 
 /// Runs SQL over the dimensions, the journals and the `[tables]`. It cannot change any of them.
 pub struct Session {
     context: SessionContext,
     pub(super) catalog: Arc<Catalog>,
+    /// The time to take for the present in `as_of` and `valid_at`.
+    clock: Option<DateTime<Utc>>,
+    budget: MemoryBudget,
+    interrupts: watch::Sender<()>,
 }
 
 impl Session {
@@ -48,17 +55,24 @@ impl Session {
             .with_memory_pool(Arc::new(FairSpillPool::new(budget.memory)))
             .build_arc()?;
         let settings = settings(budget);
-        let new_context = move || {
-            let context = SessionContext::new_with_config_rt(settings.clone(), runtime.clone());
-            functions::register(&context);
-            context
-        };
-        let mut context = new_context();
+        let mut builder =
+            SessionStateBuilder::new().with_config(settings.clone()).with_runtime_env(runtime.clone());
+        if remote.is_none() {
+            let mut rules = PhysicalOptimizer::new().rules;
+            rules.insert(0, Arc::new(UseStoredOrder));
+            builder = builder.with_physical_optimizer_rules(rules);
+        }
+        let mut context = SessionContext::new_with_state(builder.with_default_features().build());
         if let Some(remote) = &remote {
             // A cluster's context starts without our functions, and would drop tables too.
             context = remote.context(&context)?;
-            functions::register(&context);
         }
+        functions::register(&mut context)?;
+        let new_context = move || {
+            let mut context = SessionContext::new_with_config_rt(settings.clone(), runtime.clone());
+            functions::register(&mut context)?;
+            Ok(context)
+        };
         context.add_analyzer_rule(Arc::new(CorrectExpressions));
 
         let catalog = Arc::new(Catalog::new(config.clone(), remote, new_context));
@@ -67,7 +81,53 @@ impl Session {
             schemas.register_schema(name, Arc::new(SqlSchemaProvider(catalog.clone(), schema)))?;
         }
         context.register_catalog("datafusion", Arc::new(schemas));
-        Ok(Self { context, catalog })
+        Ok(Self { context, catalog, clock: None, budget, interrupts: watch::Sender::new(()) })
+    }
+
+    pub(crate) fn with_clock(self, clock: Option<DateTime<Utc>>) -> Self {
+        Self { clock, ..self }
+    }
+
+    /// A function that makes the running statement or script fail, from any thread. Later ones run as usual.
+    pub fn interrupter(&self) -> impl Fn() + Send + Sync + use<> {
+        let interrupts = self.interrupts.clone();
+        move || interrupts.send_replace(())
+    }
+
+    /// As SQL names them, whether or not they have been loaded.
+    pub(crate) fn table_names(&self) -> Vec<String> {
+        let mut tables = Vec::new();
+        for (schema_name, schema) in SqlSchema::ALL {
+            let prefix = if schema == SqlSchema::Public { String::new() } else { format!("{schema_name}.") };
+            tables.extend(self.catalog.names(schema).into_iter().map(|name| format!("{prefix}{name}")));
+        }
+        tables
+    }
+
+    pub(crate) fn column_names(&self, table: &str) -> Result<Vec<String>> {
+        Ok(column_names(&block_on(self.context.table_provider(table))?.schema()))
+    }
+
+    /// Those that users call.
+    pub(crate) fn function_names(&self) -> Vec<String> {
+        let state = self.context.state();
+        let names = state.scalar_functions().keys().chain(state.aggregate_functions().keys());
+        let names = names.chain(state.window_functions().keys()).filter(|name| !name.starts_with("scd_"));
+        names.cloned().chain(["as_of".into(), "valid_at".into()]).collect()
+    }
+
+    pub(super) fn add_function(&self, function: ScalarUDF) {
+        self.context.register_udf(function);
+    }
+
+    /// Sorts any number of `rows` by these columns.
+    pub(super) fn sort(&self, rows: Rows, columns: &[&str]) -> Result<Rows> {
+        let input = StreamingTable::try_new(rows.schema(), vec![Arc::new(RowsAsInput::new(rows))])?;
+        let sorted = self
+            .context
+            .read_table(Arc::new(input))?
+            .sort_by(columns.iter().copied().map(ident).collect())?;
+        self.execute(sorted.into_unoptimized_plan(), self.interrupts.subscribe())
     }
 
     /// Runs one statement.
@@ -78,39 +138,48 @@ impl Session {
 
     /// Parses a script, and runs each statement when its result is asked for.
     pub fn script(&self, sql: &str) -> Result<impl ExactSizeIterator<Item = Result<Rows>>> {
-        let statements = DFParser::parse_sql(sql).map_err(explained)?;
-        Ok(statements.into_iter().map(|statement| {
+        let statements = parse(sql)?;
+        let interrupts = self.interrupts.subscribe();
+        Ok(statements.into_iter().map(move |statement| {
             self.catalog.refresh();
-            self.run(statement, Vec::new())
+            self.run(statement, Vec::new(), interrupts.clone())
         }))
     }
 
     /// Runs one statement with `parameters` for `$1`, `$2` and so on.
     pub(super) fn query_with(&self, sql: &str, parameters: Vec<ScalarValue>) -> Result<Rows> {
-        let mut statements = DFParser::parse_sql(sql).map_err(explained)?;
-        if let Some(statement) = statements.pop_front()
+        let mut statements = parse(sql)?;
+        if let Some(statement) = statements.pop()
             && statements.is_empty()
         {
-            return self.run(statement, parameters);
+            return self.run(statement, parameters, self.interrupts.subscribe());
         }
         Err(Error::new(ErrorKind::Query, "expected exactly one statement")
             .with_hint("run several as a script"))
     }
 
-    fn run(&self, statement: Statement, parameters: Vec<ScalarValue>) -> Result<Rows> {
+    fn run(
+        &self,
+        statement: Statement,
+        parameters: Vec<ScalarValue>,
+        interrupts: Interrupts,
+    ) -> Result<Rows> {
         let mut plan = self.plan(statement)?;
         if !parameters.is_empty() {
             plan = plan.with_param_values(parameters)?;
         }
-        match &self.catalog.remote {
-            Some(remote) => self.execute_remotely(remote.clone(), &plan),
-            None => self.execute(plan),
+        if let LogicalPlan::Statement(_) = plan {
+            // SET and PREPARE change the session, and EXECUTE gives the plan that was prepared.
+            plan =
+                block_on(self.context.execute_logical_plan(plan)).map_err(explained)?.into_unoptimized_plan();
         }
+        self.execute(plan, interrupts)
     }
 
     fn plan(&self, mut statement: Statement) -> Result<LogicalPlan> {
         if let Some(sql) = plain_sql(&mut statement) {
-            shorthand::expand(sql, &self.catalog)?;
+            json_sql::restore_operators(sql);
+            shorthand::expand(sql, &self.catalog, self.clock.unwrap_or_else(Utc::now))?;
             corrections::correct_statement(sql);
         }
         let state = self.context.state();
@@ -125,7 +194,7 @@ impl Session {
             return Err(Error::new(ErrorKind::Query, "a query can only read")
                 .with_hint("`scd load` changes dimensions; to save a result, use --output FILE"));
         }
-        Ok(corrections::correct_plan(plan, state.config_options())?)
+        with_json_as_text(corrections::correct_plan(plan, state.config_options())?)
     }
 
     /// The columns of every table that `statement` names.
@@ -142,37 +211,11 @@ impl Session {
         Ok(columns)
     }
 
-    fn execute(&self, plan: LogicalPlan) -> Result<Rows> {
-        let start = async { self.context.execute_logical_plan(plan).await?.execute_stream().await };
-        let mut stream = block_on(start).map_err(explained)?;
-        let schema = stream.schema();
-        let batches = std::iter::from_fn(move || block_on(stream.next()));
-        Ok(Rows::new(schema, batches.map(|batch| batch.map_err(explained))))
-    }
-
-    fn execute_remotely(&self, remote: Arc<dyn RemoteQueries>, plan: &LogicalPlan) -> Result<Rows> {
-        let mut attempt = 1;
-        loop {
-            let mut rows = self.execute(plan.clone()).map_err(|error| remote.explain(error))?;
-            // A cluster gives its first batch only once all of its work is done.
-            let first = rows.next();
-            if let Some(Err(error)) = &first
-                && remote.may_pass(error)
-                && attempt < REMOTE_ATTEMPTS
-            {
-                attempt += 1;
-                continue;
-            }
-            let mut schema = rows.schema();
-            // It gives no columns for a result that it knows to be empty.
-            if schema.fields().is_empty() {
-                schema = plan.schema().inner().clone();
-            }
-            let batches = first.into_iter().chain(rows);
-            return Ok(Rows::new(
-                schema,
-                batches.map(move |batch| batch.map_err(|error| remote.explain(error))),
-            ));
+    fn execute(&self, plan: LogicalPlan, interrupts: Interrupts) -> Result<Rows> {
+        let execution = Execution { state: self.context.state(), plan, interrupts };
+        match &self.catalog.remote {
+            Some(remote) => execution.run_on(remote.clone()),
+            None => execution.run_here(self.budget),
         }
     }
 
@@ -209,23 +252,24 @@ fn plain_sql(statement: &mut Statement) -> Option<&mut ast::Statement> {
     }
 }
 
-/// Adds a hint to the errors that have a usual remedy.
-fn explained(error: DataFusionError) -> Error {
-    match error.find_root() {
-        DataFusionError::ResourcesExhausted(_) => {
-            Error::new(ErrorKind::Query, "the query needs more memory than it may use")
-                .with_hint("allow more with --memory")
-        }
-        DataFusionError::SQL(syntax, _) => Error::new(ErrorKind::Query, syntax.to_string())
-            .with_hint("put text in 'single quotes' and unusual names in \"double quotes\""),
-        root if is_beyond_nanoseconds(&root.message()) => Error::from(error).with_hint(
-            "nanoseconds reach from 1677 to 2262; cast each time in the expression to TIMESTAMP(6)",
-        ),
-        _ => error.into(),
-    }
+fn parse(sql: &str) -> Result<Vec<Statement>> {
+    let tokens = json_sql::tokenize(sql).map_err(|error| explained(error.into()))?;
+    let statements = DFParserBuilder::new(tokens).build().and_then(|mut parser| parser.parse_statements());
+    Ok(statements.map_err(explained)?.into())
 }
 
-fn is_beyond_nanoseconds(message: &str) -> bool {
-    message.contains("represented as nanoseconds")
-        || (message.contains("to Timestamp(ns") && message.contains("exceeds the representable"))
+fn with_json_as_text(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let schema = plan.schema().clone();
+    if !schema.fields().iter().any(|field| json_sql::is_json_value(field.data_type())) {
+        return Ok(plan);
+    }
+    let mut columns = Vec::new();
+    for (table, field) in schema.iter() {
+        let mut column = Expr::from((table, field));
+        if json_sql::is_json_value(field.data_type()) {
+            column = json_sql::as_text(column).alias_qualified(table.cloned(), field.name());
+        }
+        columns.push(column);
+    }
+    Ok(LogicalPlanBuilder::from(plan).project(columns)?.build()?)
 }

@@ -6,9 +6,10 @@
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
+use chrono::{DateTime, Utc};
 use datafusion::sql::sqlparser::ast::{
-    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Query, Select, Statement, TableAlias,
-    TableFactor, VisitMut, VisitorMut, visit_expressions_mut,
+    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Query, Select, SelectFlavor, SelectItem,
+    Statement, TableAlias, TableFactor, VisitMut, VisitorMut, visit_expressions_mut,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
@@ -23,6 +24,7 @@ use crate::model::arrays::same_name;
 use crate::model::sql_template::{fill, quote};
 use crate::model::time::format_micros;
 use crate::model::types::timestamp;
+use crate::model::{json_sql, relative_time};
 use crate::rules::{AddedColumns, FixedTime};
 
 /// The condition that a version in `table` held at `time`. Both are SQL.
@@ -53,13 +55,23 @@ pub fn is_alive(added: &AddedColumns, table: &str) -> String {
     }
 }
 
+/// The text of `--where`, checked to be one expression, in a form that can stand within other SQL.
+pub fn condition_sql(text: &str) -> Result<String> {
+    let parsed = json_sql::parse_expression(text).map_err(|error| {
+        Error::usage(format!("--where {text:?} is no condition: {error}"))
+            .with_hint("write it as in SQL, such as --where \"email = 'ann@example.com'\"")
+    });
+    // The line break ends a comment.
+    parsed.map(|_| format!("{text}\n"))
+}
+
 fn instant_literal(micros: i64) -> String {
     format!("arrow_cast('{}', 'Timestamp(Microsecond, Some(\"UTC\"))')", format_micros(micros))
 }
 
-pub fn expand(statement: &mut Statement, catalog: &Catalog) -> Result<()> {
+pub fn expand(statement: &mut Statement, catalog: &Catalog, now: DateTime<Utc>) -> Result<()> {
     let config = &catalog.config;
-    match statement.visit(&mut Expander { config, catalog, aliases: Aliases::new(config) }) {
+    match statement.visit(&mut Expander { config, catalog, aliases: Aliases::new(config), now }) {
         ControlFlow::Continue(()) => Ok(()),
         ControlFlow::Break(error) => Err(error),
     }
@@ -110,6 +122,7 @@ struct Expander<'a> {
     config: &'a Config,
     catalog: &'a Catalog,
     aliases: Aliases<'a>,
+    now: DateTime<Utc>,
 }
 
 impl Expander<'_> {
@@ -183,7 +196,8 @@ impl Expander<'_> {
     fn quoted_time(&self, text: &str, dimensions: &[&String]) -> Result<String> {
         let mut instants = BTreeSet::new();
         for name in dimensions {
-            instants.insert(parse_time(self.config, name, text, &timestamp())?);
+            let text = relative_time::resolve(text, self.now, zone_of(self.config, name)?);
+            instants.insert(parse_time(self.config, name, &text, &timestamp())?);
         }
         let Ok(instant) = instants.into_iter().exactly_one() else {
             let message = format!("{text:?} names no zone, and the feeds have different ones");
@@ -217,6 +231,11 @@ impl VisitorMut for Expander<'_> {
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        // DataFusion would give no columns for a bare `FROM dim`.
+        if select.flavor == SelectFlavor::FromFirstNoSelect {
+            select.flavor = SelectFlavor::Standard;
+            select.projection = vec![SelectItem::Wildcard(Default::default())];
+        }
         self.aliases.enter_select(select);
         ControlFlow::Continue(())
     }

@@ -64,7 +64,7 @@ pub use moves::{IdChange, NEW_ID, OLD_ID};
 pub use noise::NoiseColumns;
 pub use options::{DimensionType, Rules};
 pub use order::{ChangeOrder, OrderedChange};
-pub use outcomes::{ExplainedChange, explain};
+pub use outcomes::{ExplainedChange, explain, explain_keys};
 pub use role::{ColumnGroups, Role};
 pub use states::{OldKeys, UnsentValues, may_lack_values};
 pub use surrogate_key::SurrogateKey;

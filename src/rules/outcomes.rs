@@ -11,6 +11,7 @@ use super::input::MergeInput;
 use super::states::{states_of, with_derived};
 use super::timeline::Step;
 use crate::error::Result;
+use crate::model::sorted::{KeyRange, KeySelection};
 
 /// One change of a key, and what came of it.
 pub struct ExplainedChange {
@@ -26,21 +27,32 @@ pub struct ExplainedChange {
 
 /// The changes of `key` in order with their outcomes, and the states that they led to.
 pub fn explain(input: &MergeInput, key: &[u8]) -> Result<(Vec<ExplainedChange>, RecordBatch)> {
+    let (mut keys, states) = explain_keys(input, KeySelection::Range(&KeyRange::of(key)))?;
+    Ok((keys.pop().unwrap_or_default(), states))
+}
+
+/// The same for each of the `wanted` keys that has changes.
+pub fn explain_keys(
+    input: &MergeInput,
+    wanted: KeySelection,
+) -> Result<(Vec<Vec<ExplainedChange>>, RecordBatch)> {
     let groups = KeyGroups::new(input)?;
     let states = states_of(input, &groups)?;
     let derived_states = with_derived(input.layout, &groups.changes, states.clone())?;
     let comparer = StateComparer::new(input, &groups.changes, &derived_states)?;
-    let has_key = |group: &&KeyGroup| {
-        group.first_change().is_some_and(|row| input.changes.keys.value(row as usize) == key)
+    let is_wanted = |group: &&KeyGroup| {
+        group.first_change().is_some_and(|row| wanted.contains(input.changes.keys.value(row as usize)))
     };
-    let Some(group) = groups.all().iter().find(has_key) else { return Ok((Vec::new(), states)) };
-
     let mut fold = Fold::new(input, &groups, &comparer);
-    fold.run(group);
-    let mut changes: Vec<_> =
-        explain_last_to_first(groups.steps(group), fold.outcomes(), &groups.changes.loaded_at).collect();
-    changes.reverse();
-    Ok((changes, states))
+    let mut keys = Vec::new();
+    for group in groups.all().iter().filter(is_wanted) {
+        fold.run(group);
+        let mut changes: Vec<_> =
+            explain_last_to_first(groups.steps(group), fold.outcomes(), &groups.changes.loaded_at).collect();
+        changes.reverse();
+        keys.push(changes);
+    }
+    Ok((keys, states))
 }
 
 /// It goes backwards because whether a change is late depends on those after it.

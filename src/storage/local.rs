@@ -4,7 +4,7 @@
 //! once its bytes are on disk, and a write returns only once that name is too.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path as FilePath, PathBuf};
 
@@ -28,6 +28,27 @@ impl std::fmt::Display for DurableDisk {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("the local disk")
     }
+}
+
+/// Reads on this thread, even within a runtime. A part is cut short where the file ends.
+pub fn read_ranges(location: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+    let path = &LocalFileSystem::new().path_to_filesystem(location)?;
+    let read = || -> io::Result<Vec<Bytes>> {
+        let mut file = File::open(path)?;
+        let mut parts = Vec::with_capacity(ranges.len());
+        for range in ranges {
+            let length = range.end - range.start;
+            let mut part = Vec::with_capacity(length as usize);
+            file.seek(SeekFrom::Start(range.start))?;
+            (&file).take(length).read_to_end(&mut part)?;
+            parts.push(part.into());
+        }
+        Ok(parts)
+    };
+    read().map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => Error::NotFound { path: path.display().to_string(), source: error.into() },
+        _ => Error::Generic { store: "LocalFileSystem", source: error.into() },
+    })
 }
 
 fn create_folder(folder: &FilePath) -> io::Result<()> {

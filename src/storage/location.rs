@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use url::{Position, Url};
 
+use super::local;
 use super::reader_store::ReaderStore;
 use super::runtime::block_on;
 use super::stores::Client;
@@ -163,7 +164,11 @@ impl Location {
 
     /// Outside a runtime, local reads happen on this thread and not on another that it would wait for.
     fn wait_for<T>(&self, request: impl Future<Output = T>) -> T {
-        if self.is_remote() { block_on(request) } else { futures::executor::block_on(request) }
+        if self.is_remote() {
+            return block_on(request);
+        }
+        // Within a task, tokio may ask the request to yield to a scheduler that this call is blocking.
+        futures::executor::block_on(tokio::task::unconstrained(request))
     }
 
     fn get(&self, name: &str, options: GetOptions) -> object_store::Result<Bytes> {
@@ -204,7 +209,7 @@ impl Location {
         let parts = if holder.is_remote() {
             block_on(try_join_all(ranges.iter().map(|range| store.get_range(&path, range.clone()))))
         } else {
-            holder.wait_for(store.get_ranges(&path, ranges))
+            local::read_ranges(&path, ranges)
         };
         let is_whole = |(range, part): (&Range<u64>, &Bytes)| part.len() as u64 == range.end - range.start;
         match unless_missing(parts) {

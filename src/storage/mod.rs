@@ -21,7 +21,9 @@ pub use self::deletion_vector::DeletionVector;
 pub use self::delta::{Commit, HasSidecars, Operation, Properties, Scrubbed, Table, TableFile, load_delta};
 pub use self::file_name::is_own_file;
 pub use self::location::Location;
-pub use self::parquet::{ColumnSource, DataFile, FileWriter, RowSelection, reader_metadata};
+pub use self::parquet::{
+    ColumnSource, DataFile, FileWriter, LoggedStats, RowSelection, ValueBounds, reader_metadata,
+};
 pub use self::runtime::block_on;
 pub use self::upload::{FileRef, Uploads};
 pub use self::waiting::with_waiting_threads;

@@ -4,8 +4,8 @@ use std::net::TcpListener;
 
 use crate::containers;
 use crate::model::Scenario;
-use crate::queries;
 use crate::support::{Running, Scratch, assert_has, wait_until};
+use crate::{queries, scans};
 
 struct Cluster {
     /// Holds the processes' logs.
@@ -257,6 +257,16 @@ fn corrected_queries_are_right_or_fail_as_they_do_locally() {
         queries::SET_OPERATIONS,
     ];
     queries::check_with(&topics.concat(), answer);
+}
+
+#[test]
+fn a_table_with_deletion_vectors_can_be_queried() {
+    let scratch = scans::marked_table();
+    let cluster = Cluster::start(&[]);
+    for (sql, row) in scans::QUESTIONS {
+        let found = scratch.ok(&["query", "--format", "csv", "--cluster", &cluster.url, sql]);
+        assert_eq!(found.lines().skip(1).collect::<Vec<_>>(), [row], "{sql}");
+    }
 }
 
 #[test]

@@ -9,18 +9,18 @@ const RULES: &str =
     "time = 'at'\ndelete_when = \"op = 'D'\"\nactor = 'who'\ntypes = { id = 'int', seats = 'int' }";
 
 /// A terminal session, as text.
-struct Terminal {
-    scratch: Scratch,
+pub struct Terminal {
+    pub scratch: Scratch,
     text: String,
 }
 
 impl Terminal {
-    fn new(scratch: Scratch) -> Self {
+    pub fn new(scratch: Scratch) -> Self {
         Self { scratch, text: String::new() }
     }
 
     /// After two loads a day apart, the second with a late change and a repeat.
-    fn loaded() -> Self {
+    pub fn loaded() -> Self {
         let mut scratch = Scratch::new(
             RULES,
             "noise = ['who']\n[dimensions.now]\ntype = 1\nnoise = ['who']\n[tables]\norders = 'orders.csv'",
@@ -39,7 +39,7 @@ impl Terminal {
     }
 
     /// Runs a line such as `COLUMNS=40 history dim 1`.
-    fn run(&mut self, line: &str) -> &mut Self {
+    pub fn run(&mut self, line: &str) -> &mut Self {
         self.pipe("", line)
     }
 
@@ -58,18 +58,18 @@ impl Terminal {
         self
     }
 
-    fn show(&mut self, name: &str) -> &mut Self {
+    pub fn show(&mut self, name: &str) -> &mut Self {
         write!(self.text, "$ cat {name}\n{}\n", self.scratch.read(name)).unwrap();
         self
     }
 
-    fn edit(&mut self, name: &str, from: &str, to: &str) -> &mut Self {
+    pub fn edit(&mut self, name: &str, from: &str, to: &str) -> &mut Self {
         self.scratch.edit(name, from, to);
         write!(self.text, "# in {name}, {from} becomes {to}\n\n").unwrap();
         self
     }
 
-    fn snapshot(&self, name: &str) {
+    pub fn snapshot(&self, name: &str) {
         assert_snapshot(&format!("commands/{name}"), &self.text);
     }
 }

@@ -60,3 +60,15 @@ fn history_is_truthful_and_retention_is_kept() {
 fn other_engines_read_deletion_vectors() {
     pytest("test_deletion_vectors.py");
 }
+
+#[test]
+#[ignore = "needs the Python packages that tests/run installs"]
+fn random_queries_agree_with_duckdb() {
+    pytest("test_queries.py");
+}
+
+#[test]
+#[ignore = "needs the Python that tests/run installs"]
+fn the_shell_completes_pages_and_survives_ctrl_c() {
+    pytest("test_shell.py");
+}

@@ -1,5 +1,6 @@
 //! One test binary, since each further one would link DataFusion again.
 
+mod asking;
 mod bucket;
 #[cfg(feature = "cluster")]
 mod cluster;
@@ -26,6 +27,7 @@ mod pending;
 mod queries;
 mod recorded;
 mod retention;
+mod scans;
 mod secrets;
 mod shape;
 mod storage;

@@ -183,7 +183,7 @@ fn checked_arithmetic_keeps_column_names_and_filter_pushdown() {
     assert_eq!(schema.field(1).name(), "sum(dim.id)");
     // No file has such a key, so none is left to scan.
     let plan = answer(&project, "EXPLAIN SELECT v FROM dim WHERE id = 400 + 1 AND n * 2 > 0").unwrap();
-    assert_has(&plan, "EmptyExec");
+    assert_has(&plan, "ScanExec: files=0");
 }
 
 pub const INTERVALS: &[Case] = &[

@@ -151,7 +151,7 @@ pub enum Column {
 impl Column {
     pub fn of(array: &ArrayRef) -> Result<Self> {
         Ok(match array.data_type() {
-            DataType::Utf8 | DataType::Binary => {
+            DataType::Utf8 | DataType::Utf8View | DataType::Binary => {
                 Self::Bytes(cast(array, &DataType::Binary)?.as_binary().clone())
             }
             DataType::Decimal128(..) => Self::Decimals(array.as_primitive::<Decimal128Type>().clone()),

@@ -20,6 +20,7 @@ mod scalar_subqueries;
 mod set_operations;
 mod similar_to;
 mod sliding_distinct_sum;
+mod text_to_list;
 mod wide_values;
 
 use datafusion::common::DFSchema;
@@ -43,6 +44,7 @@ pub fn scalar_functions() -> Vec<ScalarUDF> {
     functions.push(intervals::function());
     functions.push(scalar_subqueries::function());
     functions.push(similar_to::function());
+    functions.extend([true, false].map(text_to_list::function));
     functions
 }
 
@@ -93,9 +95,13 @@ fn correct_node(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
 }
 
 fn correct_expression(expression: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {
-    for correct in
-        [arithmetic::checked, duration_parts::exact, intervals::by_length, similar_to::as_regex_match]
-    {
+    for correct in [
+        arithmetic::checked,
+        duration_parts::exact,
+        intervals::by_length,
+        similar_to::as_regex_match,
+        text_to_list::parsed,
+    ] {
         if let Some(corrected) = correct(&expression, schema)? {
             return Ok(Transformed::yes(corrected));
         }

@@ -50,6 +50,10 @@ impl<F> TableFile<F> {
         &self.file.name
     }
 
+    pub fn delta_stats(&self) -> Option<&str> {
+        self.delta_stats.as_deref()
+    }
+
     /// The same file with another deletion vector. It has `rows` rows, marked ones included.
     pub fn with_deletion_vector(&self, vector: DeletionVector, rows: usize) -> Result<Self>
     where

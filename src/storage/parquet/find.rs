@@ -113,7 +113,12 @@ impl DataFile {
     }
 
     /// The rows of the pages that may hold the `wanted` keys.
-    fn candidate_rows(&self, group: usize, key: &[&Field], wanted: KeySelection) -> Result<Vec<Range<u32>>> {
+    pub fn candidate_rows(
+        &self,
+        group: usize,
+        key: &[&Field],
+        wanted: KeySelection,
+    ) -> Result<Vec<Range<u32>>> {
         let all_rows = 0..self.rows(group) as u32;
         let Some(pages) = self.key_pages(group, key)? else { return Ok(vec![all_rows]) };
         let mut candidates: Vec<Range<u32>> = Vec::new();

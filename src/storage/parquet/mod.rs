@@ -4,6 +4,7 @@
 //! byte, and encodes only the others. A search for a few keys reads only their pages. Whatever is decoded
 //! or copied is first checked against the checksums in the footer.
 
+mod bounds;
 mod bytes;
 mod checksums;
 mod encode;
@@ -12,6 +13,7 @@ mod read;
 mod stats;
 mod write;
 
+pub use self::bounds::{LoggedStats, ValueBounds};
 pub use self::checksums::ChunkChecksums;
 pub use self::read::{DataFile, RowSelection, reader_metadata};
 pub use self::write::{ColumnSource, FileWriter};

@@ -1,12 +1,13 @@
 //! Reads a table's Parquet file one column at a time, and checks its bytes before they are used.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
-use arrow::datatypes::{Field, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use datafusion::datasource::physical_plan::parquet::Int96Coercer;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
@@ -206,6 +207,47 @@ impl DataFile {
     /// The file as it is with another deletion vector.
     pub fn with_marked(self, marked: RoaringBitmap) -> Self {
         Self { marked: Arc::new(marked), ..self }
+    }
+
+    /// Has its columns of text decoded straight into views or dictionaries.
+    pub fn with_text_as(self, text_type: &DataType) -> Result<Self> {
+        let fields = self.schema().fields().iter().map(|field| {
+            let is_text = field.data_type().is_string();
+            field.as_ref().clone().with_data_type(if is_text { text_type } else { field.data_type() }.clone())
+        });
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true).with_schema(schema);
+        Ok(Self {
+            metadata: ArrowReaderMetadata::try_new(self.metadata.metadata().clone(), options)?,
+            ..self
+        })
+    }
+
+    pub fn has_text_dictionary(&self, group: usize, name: &str) -> bool {
+        let Some((root, stored)) = self.schema().column_with_name(name) else { return false };
+        let mut chunks = self.leaves(root).map(|leaf| self.footer().row_group(group).column(leaf));
+        stored.data_type().is_string() && chunks.all(|chunk| chunk.dictionary_page_offset().is_some())
+    }
+
+    /// About how many bytes a row takes once these `columns` are decoded.
+    pub fn row_bytes(&self, group: usize, columns: &Schema) -> usize {
+        /// That of a view of text.
+        const SLOT_BYTES: usize = 16;
+        let mut slots = 1;
+        let mut of_varying_size = HashSet::new();
+        for field in columns.fields() {
+            match field.data_type().primitive_width() {
+                Some(width) => slots += width,
+                None => {
+                    slots += SLOT_BYTES;
+                    of_varying_size.insert(field.name());
+                }
+            }
+        }
+        let chunks = self.footer().row_group(group).columns().iter();
+        let chunks = chunks.filter(|chunk| of_varying_size.contains(&chunk.column_path().parts()[0]));
+        slots
+            + chunks.map(|chunk| chunk.uncompressed_size() as usize).sum::<usize>() / self.rows(group).max(1)
     }
 
     /// How many rows come before the group.

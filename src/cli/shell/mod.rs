@@ -1,22 +1,27 @@
 //! The interactive shell, which `scd query` starts if it is given no SQL and has a terminal.
 //!
 //! It gathers lines until they end a statement, and runs that. A line that starts with a dot is a command
-//! to the shell itself. An error is reported, and the shell goes on.
+//! to the shell itself. An error is reported, and the shell goes on. So it does after Ctrl-C.
+
+mod completion;
 
 use std::path::PathBuf;
 
 use clap::ValueEnum;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
-use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
+use rustyline::history::DefaultHistory;
+use rustyline::{CompletionType, Editor};
 
+use self::completion::Completion;
 use super::args::Format;
 use super::log::{note, report_error};
 use super::output::Output;
+use crate::storage::block_on;
 use crate::{Error, Result, Session};
 
-const HELP: &str = "End a statement with ;\n\
+const HELP: &str = "End a statement with ; and complete a word with Tab. Ctrl-C stops a statement.\n\
     .tables          list the tables\n\
     .schema TABLE    list a table's columns\n\
     .format FORMAT   table, csv, json, jsonl, markdown\n\
@@ -26,7 +31,10 @@ const LIST_TABLES: &str = "SELECT table_schema AS schema, table_name AS name FRO
 const QUIT_COMMANDS: [&str; 5] = [".quit", ".exit", "\\q", "quit", "exit"];
 
 pub fn run(session: &Session, output: &mut Output) -> Result<()> {
-    let mut editor = DefaultEditor::new().map_err(terminal_failed)?;
+    interrupt_on_ctrl_c(session)?;
+    let settings = rustyline::Config::builder().completion_type(CompletionType::List).build();
+    let mut editor: Editor<_, DefaultHistory> = Editor::with_config(settings).map_err(terminal_failed)?;
+    editor.set_helper(Some(Completion::new(session)));
     // The shell is of use without its history, so failures to read or write that are ignored.
     let history = history_file();
     if let Some(path) = &history {
@@ -36,6 +44,9 @@ pub fn run(session: &Session, output: &mut Output) -> Result<()> {
     let mut entry = String::new();
     loop {
         let prompt = if entry.is_empty() { "scd> " } else { "...> " };
+        if let Some(completion) = editor.helper_mut() {
+            completion.earlier_lines.clone_from(&entry);
+        }
         match editor.readline(prompt) {
             Ok(line) => entry = format!("{entry}\n{line}").trim_start().into(),
             Err(ReadlineError::Interrupted) => entry.clear(),
@@ -52,11 +63,28 @@ pub fn run(session: &Session, output: &mut Output) -> Result<()> {
         if let Some(path) = &history {
             let _ = editor.append_history(path);
         }
-        if let Err(error) = execute(session, output, entry.trim()) {
+        if let Err(error) = output.paged(|output| execute(session, output, entry.trim())) {
             report_error(&error);
         }
         entry.clear();
     }
+}
+
+/// While a line is being edited, Ctrl-C is a key and no signal.
+fn interrupt_on_ctrl_c(session: &Session) -> std::io::Result<()> {
+    let interrupt = session.interrupter();
+    block_on(async {
+        #[cfg(unix)]
+        let mut signal = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::interrupt())?;
+        #[cfg(windows)]
+        let mut signal = tokio::signal::windows::ctrl_c()?;
+        tokio::spawn(async move {
+            while signal.recv().await.is_some() {
+                interrupt();
+            }
+        });
+        Ok(())
+    })
 }
 
 fn execute(session: &Session, output: &mut Output, entry: &str) -> Result<()> {

@@ -1,0 +1,159 @@
+//! Runs a logical plan, in this process or on a cluster, and streams its result.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow::datatypes::SchemaRef;
+use datafusion::error::DataFusionError;
+use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::stream::RecordBatchReceiverStream;
+use datafusion::physical_plan::streaming::PartitionStream;
+use datafusion::prelude::DataFrame;
+use futures::StreamExt;
+use tokio::sync::watch;
+
+use super::Rows;
+use super::catalog::RemoteQueries;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::budget::MemoryBudget;
+use crate::storage::block_on;
+
+const REMOTE_ATTEMPTS: usize = 3;
+/// Room for rows of some kilobytes, in the dozens of batches that a join of two sorts holds at once.
+const MEMORY_PER_BATCH_ROW: usize = 128 << 10;
+const MIN_BATCH_ROWS: usize = 64;
+const OUT_OF_MEMORY: &str = "the query needs more memory than it may use";
+
+/// Changes when the statement is to stop.
+pub type Interrupts = watch::Receiver<()>;
+
+pub struct Execution {
+    pub state: SessionState,
+    pub plan: LogicalPlan,
+    pub interrupts: Interrupts,
+}
+
+impl Execution {
+    /// A hash join is the faster, but holds one side in memory. If that does not fit, the query starts
+    /// over with joins that sort, and so can spill, and with batches that leave room for wide rows.
+    pub fn run_here(mut self, budget: MemoryBudget) -> Result<Rows> {
+        let (rows, error) = self.start()?.peek();
+        if error.is_none_or(|error| error.message() != OUT_OF_MEMORY) {
+            return Ok(rows);
+        }
+        drop(rows);
+        let mut settings = self.state.config().clone();
+        let batch_rows = budget.memory / (MEMORY_PER_BATCH_ROW * settings.target_partitions());
+        settings.options_mut().optimizer.prefer_hash_join = false;
+        let batch_rows = batch_rows.clamp(MIN_BATCH_ROWS, settings.batch_size().max(MIN_BATCH_ROWS));
+        *self.state.config_mut() = settings.with_batch_size(batch_rows);
+        self.start()
+    }
+
+    pub fn run_on(self, remote: Arc<dyn RemoteQueries>) -> Result<Rows> {
+        let mut attempt = 1;
+        loop {
+            // A cluster gives its first batch only once all of its work is done.
+            let (rows, error) = self.start().map_err(|error| remote.explain(error))?.peek();
+            if error.is_some_and(|error| remote.may_pass(&error)) && attempt < REMOTE_ATTEMPTS {
+                attempt += 1;
+                continue;
+            }
+            let mut schema = rows.schema();
+            // It gives no columns for a result that it knows to be empty.
+            if schema.fields().is_empty() {
+                schema = self.plan.schema().inner().clone();
+            }
+            return Ok(Rows::new(
+                schema,
+                rows.map(move |batch| batch.map_err(|error| remote.explain(error))),
+            ));
+        }
+    }
+
+    fn start(&self) -> Result<Rows> {
+        let frame = DataFrame::new(self.state.clone(), self.plan.clone());
+        let stream = block_on(frame.execute_stream()).map_err(explained)?;
+        let schema = stream.schema();
+        let mut running = Some(stream);
+        let mut interrupts = self.interrupts.clone();
+        let batches = std::iter::from_fn(move || {
+            let stream = running.as_mut()?;
+            let next = block_on(async {
+                tokio::select! {
+                    biased;
+                    Ok(()) = interrupts.changed() => Some(Err(Error::new(ErrorKind::Query, "interrupted"))),
+                    batch = stream.next() => batch.map(|batch| batch.map_err(explained)),
+                }
+            });
+            // Dropping the stream ends its tasks and frees their memory.
+            if !matches!(next, Some(Ok(_))) {
+                running = None;
+            }
+            next
+        });
+        Ok(Rows::new(schema, batches))
+    }
+}
+
+/// Rows from elsewhere as the input of a plan, which can read them once.
+pub struct RowsAsInput {
+    schema: SchemaRef,
+    rows: Mutex<Option<Rows>>,
+}
+
+impl RowsAsInput {
+    pub fn new(rows: Rows) -> Self {
+        Self { schema: rows.schema(), rows: Mutex::new(Some(rows)) }
+    }
+}
+
+impl std::fmt::Debug for RowsAsInput {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("RowsAsInput")
+    }
+}
+
+impl PartitionStream for RowsAsInput {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let rows = self.rows.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let mut stream = RecordBatchReceiverStream::builder(self.schema.clone(), 1);
+        let sender = stream.tx();
+        stream.spawn_blocking(move || {
+            // They are read a second time only when the first ran out of memory.
+            for batch in rows.ok_or_else(out_of_memory)? {
+                if sender.blocking_send(Ok(batch?)).is_err() {
+                    break;
+                }
+            }
+            Ok(())
+        });
+        stream.build()
+    }
+}
+
+fn out_of_memory() -> Error {
+    Error::new(ErrorKind::Query, OUT_OF_MEMORY).with_hint("allow more with --memory")
+}
+
+/// Adds a hint to the errors that have a usual remedy.
+pub fn explained(error: DataFusionError) -> Error {
+    match error.find_root() {
+        DataFusionError::ResourcesExhausted(_) => out_of_memory(),
+        DataFusionError::SQL(syntax, _) => Error::new(ErrorKind::Query, syntax.to_string())
+            .with_hint("put text in 'single quotes' and unusual names in \"double quotes\""),
+        root if is_beyond_nanoseconds(&root.message()) => Error::from(error).with_hint(
+            "nanoseconds reach from 1677 to 2262; cast each time in the expression to TIMESTAMP(6)",
+        ),
+        _ => error.into(),
+    }
+}
+
+fn is_beyond_nanoseconds(message: &str) -> bool {
+    message.contains("represented as nanoseconds")
+        || (message.contains("to Timestamp(ns") && message.contains("exceeds the representable"))
+}

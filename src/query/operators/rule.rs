@@ -1,0 +1,165 @@
+//! Finds the places in a plan where our operators, or a scan in key order, can do the work.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, WindowExpr};
+
+use super::aggregate::BatchAggregate;
+use super::per_batch::PerBatchExec;
+use super::window::{KeyWindow, column_index};
+use crate::query::scan::ScanExec;
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// It must be the first rule, since later ones add the sorts and shuffles that it makes needless.
+#[derive(Debug)]
+pub struct UseStoredOrder;
+
+impl PhysicalOptimizerRule for UseStoredOrder {
+    fn optimize(&self, plan: Plan, settings: &ConfigOptions) -> Result<Plan> {
+        let rewriter = Rewriter { partitions: settings.execution.target_partitions };
+        let rewrite = |node: Plan| match rewriter.rewrite(&node)? {
+            Some(rewritten) => Ok(Transformed::yes(rewritten)),
+            None => Ok(Transformed::no(node)),
+        };
+        plan.transform_up(rewrite).data()
+    }
+
+    fn name(&self) -> &str {
+        "use_stored_order"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+}
+
+/// Where a dimension's key and `valid_from` are among the columns of a plan.
+pub struct KeyColumns {
+    pub key: Vec<usize>,
+    pub valid_from: Option<usize>,
+}
+
+impl KeyColumns {
+    /// `None` unless the plan can give batches of whole keys: it is a scan, under operators that keep
+    /// its batches as they are.
+    fn of(plan: &Plan) -> Option<Self> {
+        if let Some(scan) = plan.downcast_ref::<ScanExec>() {
+            let (key, valid_from) = scan.key_columns()?;
+            return Some(Self { key, valid_from });
+        }
+        if let Some(operator) = plan.downcast_ref::<PerBatchExec>() {
+            return Self::of(operator.input()).filter(|_| operator.only_adds_columns());
+        }
+        let projection = plan.downcast_ref::<ProjectionExec>()?;
+        let input = Self::of(projection.input())?;
+        let projected =
+            |index| projection.expr().iter().position(|column| column_index(&column.expr) == Some(index));
+        let key = input.key.into_iter().map(projected).collect::<Option<_>>()?;
+        Some(Self { key, valid_from: input.valid_from.and_then(projected) })
+    }
+}
+
+struct Rewriter {
+    /// With fewer, DataFusion would repartition the scan's rows, and so divide keys among batches.
+    partitions: usize,
+}
+
+impl Rewriter {
+    fn rewrite(&self, plan: &Plan) -> Result<Option<Plan>> {
+        if let Some(window) = plan.downcast_ref::<BoundedWindowAggExec>() {
+            self.window(plan, window.window_expr(), window.input())
+        } else if let Some(window) = plan.downcast_ref::<WindowAggExec>() {
+            self.window(plan, window.window_expr(), window.input())
+        } else if let Some(sort) = plan.downcast_ref::<SortExec>() {
+            self.sort(plan, sort)
+        } else if let Some(last) = plan.downcast_ref::<AggregateExec>()
+            && let Some(partial) = last.input().downcast_ref::<AggregateExec>()
+            && *partial.mode() == AggregateMode::Partial
+            && BatchAggregate::can_replace(partial)
+        {
+            match self.aggregate_by_key(plan, partial)? {
+                Some(by_key) => Ok(Some(by_key)),
+                None => aggregate_by_dictionary(plan, partial),
+            }
+        } else {
+            Ok(None)
+        }
+    }
+
+    /// For a plan that has [`KeyColumns`].
+    fn in_key_order(&self, plan: &Plan) -> Result<Plan> {
+        match plan.downcast_ref::<ScanExec>() {
+            Some(scan) => Ok(Arc::new(scan.in_key_order(self.partitions)?)),
+            None => replace_children_if_necessary(plan.clone(), vec![self.in_key_order(plan.children()[0])?]),
+        }
+    }
+
+    fn window(&self, plan: &Plan, windows: &[Arc<dyn WindowExpr>], input: &Plan) -> Result<Option<Plan>> {
+        let Some(columns) = KeyColumns::of(input) else { return Ok(None) };
+        let Some(window) = KeyWindow::new(windows, &columns) else { return Ok(None) };
+        Ok(Some(Arc::new(PerBatchExec::new(self.in_key_order(input)?, Arc::new(window), plan.schema()))))
+    }
+
+    /// A later rule removes a sort whose input is in its order.
+    fn sort(&self, plan: &Plan, sort: &SortExec) -> Result<Option<Plan>> {
+        if KeyColumns::of(sort.input()).is_none() {
+            return Ok(None);
+        }
+        let ordered = self.in_key_order(sort.input())?;
+        if !ordered.equivalence_properties().ordering_satisfy(sort.expr().clone())? {
+            return Ok(None);
+        }
+        replace_children_if_necessary(plan.clone(), vec![ordered]).map(Some)
+    }
+
+    fn aggregate_by_key(&self, plan: &Plan, partial: &AggregateExec) -> Result<Option<Plan>> {
+        let Some(columns) = KeyColumns::of(partial.input()) else { return Ok(None) };
+        let group_by = partial.group_expr().input_exprs();
+        let place_of = |&column| group_by.iter().position(|value| column_index(value) == Some(column));
+        let Some(key) = columns.key.iter().map(place_of).collect() else { return Ok(None) };
+        // A dictionary may hold one value twice, which only a later stage would put right.
+        for value in &group_by {
+            if matches!(value.data_type(&partial.input().schema())?, DataType::Dictionary(..)) {
+                return Ok(None);
+            }
+        }
+        let aggregate = Arc::new(BatchAggregate::new(partial, key));
+        Ok(Some(Arc::new(PerBatchExec::new(self.in_key_order(partial.input())?, aggregate, plan.schema()))))
+    }
+}
+
+/// Replaces the first stage of an aggregate of a scan, if it groups by text that it has no other use for.
+fn aggregate_by_dictionary(plan: &Plan, partial: &AggregateExec) -> Result<Option<Plan>> {
+    let Some(scan) = partial.input().downcast_ref::<ScanExec>() else { return Ok(None) };
+    let group_by = partial.group_expr().input_exprs();
+    let computed = group_by.iter().filter(|value| column_index(value).is_none()).cloned();
+    let arguments = partial.aggr_expr().iter().flat_map(|function| function.expressions());
+    let filters = partial.filter_expr().iter().flatten().cloned();
+    let other_uses: Vec<_> =
+        computed.chain(arguments).chain(filters).flat_map(|value| collect_columns(&value)).collect();
+
+    let mut texts: Vec<_> = group_by.iter().filter_map(column_index).collect();
+    texts.retain(|&index| {
+        scan.schema().field(index).data_type().is_string()
+            && other_uses.iter().all(|used| used.index() != index)
+    });
+    if texts.is_empty() {
+        return Ok(None);
+    }
+    let aggregate = Arc::new(BatchAggregate::new(partial, Vec::new()));
+    let first_stage =
+        PerBatchExec::new(Arc::new(scan.with_dictionaries(&texts)), aggregate, partial.schema());
+    replace_children_if_necessary(plan.clone(), vec![Arc::new(first_stage)]).map(Some)
+}

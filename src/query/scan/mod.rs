@@ -1,0 +1,20 @@
+//! How a query reads a dimension or a journal, in this process or on a cluster.
+//!
+//! A [`StoredTable`] is the list of a table's files. Its scan, a [`ScanExec`], takes over the query's
+//! conditions. Where the statistics give a `verdict`, it skips a file, a row group or a page, or else
+//! does not test the condition there. What remains is read a `piece` at a time: first the columns of
+//! the conditions, and then the others for the rows that pass and that no deletion vector marks.
+//!
+//! The scan gives its rows as the files have them, or on request in `key_order`.
+
+mod exec;
+mod key_order;
+mod piece;
+mod request;
+mod table;
+mod verdict;
+
+pub use self::exec::ScanExec;
+#[cfg(feature = "cluster")]
+pub use self::request::Request;
+pub use self::table::StoredTable;

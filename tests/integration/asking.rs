@@ -1,0 +1,134 @@
+//! Questions that need no key, times by the present, JSON, arrays, durations and saved results.
+
+use crate::commands::Terminal;
+use crate::support::{Scratch, assert_has};
+
+#[test]
+fn history_where() {
+    let mut terminal = Terminal::loaded();
+    terminal.run(r#"history dim --where "city = 'Graz' OR seats = 6""#);
+    terminal.run(r#"history dim --where "seats > 1 -- or more" --format csv"#);
+    terminal.run(r#"history now --where "city IS NULL""#);
+    terminal.run(r#"history dim --where "valid_at(dim, '2024-03-22') AND seats = 1" --format csv"#);
+    terminal.run(r#"history dim --where "seats > 100""#).run(r#"history dim --where "town = 'Oslo'""#);
+    terminal.run(r#"history dim --where "true) OR (true""#).run("history dim").snapshot("history-where");
+}
+
+#[test]
+fn audit_since() {
+    let mut terminal = Terminal::loaded();
+    terminal.run("audit dim --since 2024-03-10").run("audit dim 1 --since 2024-03-10");
+    terminal.run("audit dim --since 2024-03-22 --format csv").run("audit dim --since 7d");
+    terminal.run("audit dim --since soon").snapshot("audit-since");
+}
+
+#[test]
+fn an_audit_of_all_keys_has_each_key_that_a_truncate_ended() {
+    let scratch = Scratch::new("format = 'debezium'", "");
+    let event = |op: &str, row: &str, day: i64| {
+        let millis = 1_704_067_200_000 + day * 86_400_000;
+        format!(r#"{{"op":"{op}","after":{row},"source":{{"ts_ms":{millis},"lsn":{day}}}}}"#)
+    };
+    let events = [event("c", r#"{"id":2}"#, 1), event("c", r#"{"id":1}"#, 2), event("t", "null", 3)];
+    scratch.write("in/1.jsonl", events.join("\n"));
+    scratch.ok(&["load"]);
+    let changes = scratch.ok(&["audit", "dim", "--since", "2024-01-04", "--format", "csv"]);
+    let starts: Vec<_> = changes.lines().skip(1).filter_map(|line| line.split(",closed").next()).collect();
+    assert_eq!(starts, ["3,2024-01-04T00:00:00Z,1,truncate", "3,2024-01-04T00:00:00Z,2,truncate"]);
+}
+
+#[test]
+fn times_by_the_present() {
+    let mut terminal = Terminal::loaded();
+    terminal.scratch.now = "2024-03-22T12:00:00Z".into();
+    terminal.run("as-of dim now").run("as-of dim yesterday").run("diff dim 7d today");
+    terminal.run(r#"query "SELECT id, city FROM as_of('dim', '2 weeks ago') ORDER BY id""#);
+    terminal.snapshot("times-by-the-present");
+}
+
+#[test]
+fn trend() {
+    let mut terminal = Terminal::loaded();
+    terminal.run("trend dim").run("COLUMNS=60 trend dim --by city --every week");
+    terminal.run("trend dim --by seats --every day --from 2024-03-19 --to 2024-03-22 --format csv");
+    terminal.run(r#"trend dim --every quarter --to 2024-08-01 --where "seats > 1" --format jsonl"#);
+    terminal
+        .run("COLUMNS=60 trend dim --by city --moves")
+        .run("trend dim --by seats --moves --every week --format csv");
+    terminal
+        .run("trend dim --by city --moves --from 2024-03-15 --format csv")
+        .run("trend dim --to 2020-01-01");
+    terminal.run("trend now").run("trend dim --by town").run("trend dim --every day --from 1900-01-01");
+    terminal.snapshot("trend");
+}
+
+#[test]
+fn a_trend_ends_its_periods_in_the_feeds_zone() {
+    let scratch = Scratch::new("time = 'at'\ntimezone = 'Asia/Tokyo'", "");
+    scratch.write(
+        "in/1.csv",
+        "id,plan,at\n1,free,2024-01-10\n1,pro,2024-02-01 00:00\n2,free,2024-01-31 23:59:59.999999\n",
+    );
+    scratch.ok(&["load"]);
+    let counts = scratch.ok(&["trend", "dim", "--by", "plan", "--format", "csv"]);
+    assert_eq!(counts, "period,plan,count\n2024-01,free,2\n2024-02,free,1\n2024-02,pro,1\n");
+}
+
+#[test]
+fn json_arrays_and_durations() {
+    let rules = "time = 'at'\nwhere = \"doc ->> 'kind' <> 'test'\"\n\
+        derive = { city = \"doc -> 'address' ->> 'city'\", seats = \"(doc -> 'seats')::int + 1\", address = \"doc -> 'address'\" }";
+    let scratch = Scratch::new(rules, "");
+    scratch.write(
+        "in/1.jsonl",
+        r#"{"id":1,"at":"2024-03-01","tags":"{a,\"b, \\\"c\\\"\",NULL,\"NULL\"}","doc":{"kind":"firm","seats":4,"address":{"city":"Oslo"}}}
+{"id":1,"at":"2025-04-21 19:21:28.5","tags":"{}","doc":{"kind":"firm","seats":5,"sizes":[1,2]}}
+{"id":2,"at":"2024-03-01","tags":"{a}","doc":{"kind":"test"}}"#,
+    );
+    scratch.ok(&["load"]);
+    let mut terminal = Terminal::new(scratch);
+    for sql in [
+        "SELECT id, city, seats, address FROM dim ORDER BY scd_id",
+        "SELECT doc -> 'address', doc -> 'kind' AS kind, doc -> 'sizes' ->> 1 AS size, doc ? 'sizes' AS has, json_length(doc) AS members FROM dim ORDER BY scd_id",
+        "SELECT scd_id FROM dim WHERE doc ->> 'kind' = 'firm' AND 5 = (doc ->> 'seats')::int AND doc ->> 'other' IS NULL",
+        "SELECT unnest(tags::text[]) AS tag FROM dim",
+        "SELECT scd_id, 'a' = ANY(tags::text[]) AS has_a, (doc ->> 'sizes')::int[] AS sizes FROM dim ORDER BY scd_id",
+        "SELECT '{{1,2},{3,NULL}}'::int[][] AS square, '[0:1]={x,y}'::text[] AS shifted, TRY_CAST('x' AS int[]) AS none",
+        "SELECT '{1,2'::int[]",
+        "SELECT valid_to - valid_from AS held, valid_from - valid_to AS back, valid_from - valid_from AS none FROM dim WHERE NOT is_current",
+        "SELECT INTERVAL '13 months 1 day' AS long, INTERVAL '90 minutes' AS short",
+    ] {
+        terminal.run(&format!("query \"{sql}\""));
+    }
+    terminal.snapshot("json-arrays-and-durations");
+}
+
+#[test]
+fn results_go_to_new_folders_and_to_delta_tables() {
+    let mut terminal = Terminal::loaded();
+    terminal.edit("scd.toml", "[tables]", "[tables]\nsaved = 'out/cities.delta'");
+    terminal.run(r#"query "SELECT id FROM now ORDER BY id" -o out/new/ids.csv"#).show("out/new/ids.csv");
+    terminal.run(
+        r#"query "SELECT id, city, valid_to - valid_from AS held, [id] AS ids FROM dim" -o out/cities.delta"#,
+    );
+    terminal.run(r#"query "SELECT * FROM saved ORDER BY id, city""#);
+    terminal.run(r#"query "SELECT count(*) AS n FROM saved" -o out/cities.delta"#);
+    terminal.run(r#"query "SELECT 1 / (id - 3) FROM dim" -o out/cities.delta"#).run(r#"query "FROM saved""#);
+    for target in ["warehouse/dim/", "warehouse/dim/new/ids.csv", "in/"] {
+        terminal.run(&format!(r#"query "SELECT 1 AS one" -o {target}"#));
+    }
+    terminal
+        .run(r#"query "SELECT * FROM dim JOIN now ON dim.id = now.id" -o both.delta"#)
+        .snapshot("saved-results");
+}
+
+#[test]
+fn an_interrupt_ends_only_the_running_statement() {
+    let scratch = Scratch::new("time = 'at'", "");
+    let session = scratch.project().session().unwrap();
+    let mut endless = session.query("SELECT * FROM range(9000000000000000000)").unwrap();
+    session.interrupter()();
+    assert_has(endless.find_map(Result::err).unwrap().message(), "interrupted");
+    assert!(endless.next().is_none());
+    assert_eq!(session.query("SELECT 1").unwrap().into_batch().unwrap().num_rows(), 1);
+}
