@@ -180,7 +180,12 @@ def time_commands(warehouse: Warehouse, stopwatch: Stopwatch) -> None:
         "`trend --by plan --moves`": ["trend", "dim", "--by", "plan", "--moves"],
         "`->>` on each row": ["query", f"SELECT count({as_json} ->> 'city') FROM dim"],
         "`::text[]` on each row": ["query", f"SELECT sum(cardinality({as_array}::text[])) FROM dim"],
-        "`query -o`, the current rows as a Delta table": ["query", "SELECT * FROM dim WHERE is_current", "-o", str(result)],
+        "`query -o`, the current rows as a Delta table": [
+            "query",
+            "SELECT * FROM dim WHERE is_current",
+            "-o",
+            str(result),
+        ],
         "a scan of every column": ["query", every_column.format("dim")],
         "the same with deletion vectors": ["query", every_column.format("marked")],
     }

@@ -10,6 +10,7 @@ use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use datafusion::physical_plan::streaming::PartitionStream;
 use datafusion::prelude::DataFrame;
 use futures::StreamExt;
+use itertools::Itertools;
 use tokio::sync::watch;
 
 use super::Rows;
@@ -34,20 +35,27 @@ pub struct Execution {
 }
 
 impl Execution {
-    /// A hash join is the faster, but holds one side in memory. If that does not fit, the query starts
-    /// over with joins that sort, and so can spill, and with batches that leave room for wide rows.
+    /// A query that runs out of memory before its first row starts over in a slower way that needs less.
     pub fn run_here(mut self, budget: MemoryBudget) -> Result<Rows> {
-        let (rows, error) = self.start()?.peek();
-        if error.is_none_or(|error| error.message() != OUT_OF_MEMORY) {
-            return Ok(rows);
+        let partitions = self.state.config().target_partitions();
+        let mut next_partitions = [partitions, 1].into_iter().dedup();
+        loop {
+            let (rows, error) = self.start()?.peek();
+            let is_out_of_memory = error.is_some_and(|error| error.message() == OUT_OF_MEMORY);
+            match next_partitions.next() {
+                Some(partitions) if is_out_of_memory => self.save_memory(budget, partitions),
+                _ => return Ok(rows),
+            }
         }
-        drop(rows);
+    }
+
+    /// A hash join holds one side in memory, whereas a join that sorts can spill.
+    fn save_memory(&mut self, budget: MemoryBudget, partitions: usize) {
         let mut settings = self.state.config().clone();
-        let batch_rows = budget.memory / (MEMORY_PER_BATCH_ROW * settings.target_partitions());
         settings.options_mut().optimizer.prefer_hash_join = false;
-        let batch_rows = batch_rows.clamp(MIN_BATCH_ROWS, settings.batch_size().max(MIN_BATCH_ROWS));
-        *self.state.config_mut() = settings.with_batch_size(batch_rows);
-        self.start()
+        let batch_rows = (budget.memory / (MEMORY_PER_BATCH_ROW * partitions)).max(MIN_BATCH_ROWS);
+        let batch_rows = batch_rows.min(settings.batch_size());
+        *self.state.config_mut() = settings.with_batch_size(batch_rows).with_target_partitions(partitions);
     }
 
     pub fn run_on(self, remote: Arc<dyn RemoteQueries>) -> Result<Rows> {

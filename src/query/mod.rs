@@ -10,6 +10,7 @@ mod execution;
 mod functions;
 mod loaded_dimension;
 mod matching_keys;
+mod memory;
 mod noise;
 mod operators;
 mod past;

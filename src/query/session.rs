@@ -9,7 +9,6 @@ use chrono::{DateTime, Utc};
 use datafusion::catalog::streaming::StreamingTable;
 use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider};
 use datafusion::common::ScalarValue;
-use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ScalarUDF};
@@ -22,6 +21,7 @@ use tokio::sync::watch;
 use super::catalog::{Catalog, RemoteQueries, SqlSchema, SqlSchemaProvider};
 use super::corrections::{self, CorrectExpressions};
 use super::execution::{Execution, Interrupts, RowsAsInput, explained};
+use super::memory::QueryMemory;
 use super::operators::UseStoredOrder;
 use super::{Rows, functions, shorthand};
 use crate::config::Config;
@@ -51,9 +51,8 @@ impl Session {
         config: &Config,
         budget: MemoryBudget,
     ) -> Result<Self> {
-        let runtime = RuntimeEnvBuilder::new()
-            .with_memory_pool(Arc::new(FairSpillPool::new(budget.memory)))
-            .build_arc()?;
+        let runtime =
+            RuntimeEnvBuilder::new().with_memory_pool(Arc::new(QueryMemory::new(budget))).build_arc()?;
         let settings = settings(budget);
         let mut builder =
             SessionStateBuilder::new().with_config(settings.clone()).with_runtime_env(runtime.clone());

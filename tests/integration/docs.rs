@@ -94,6 +94,13 @@ fn commands() {
 }
 
 #[test]
+fn queries() {
+    let scratch = Scratch::copy_of("examples/shop");
+    scratch.ok(&["load"]);
+    check("docs/queries.md", &scratch);
+}
+
+#[test]
 fn every_command_and_option_is_in_the_reference() {
     let (scratch, reference) =
         (Scratch::empty(), std::fs::read_to_string(repository("docs/commands.md")).unwrap());

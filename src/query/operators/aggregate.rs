@@ -1,80 +1,96 @@
-//! `GROUP BY` within one batch.
+//! `GROUP BY` the key, and perhaps more. Each batch holds whole keys, so its groups are final.
 
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
-use arrow::compute::{cast, take};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
+use arrow::compute::take;
 use arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
+use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::aggregates::AggregateExec;
+use futures::StreamExt;
 use itertools::Itertools;
 
 use super::groups::Groups;
-use super::per_batch::BatchFunction;
+use super::per_batch::{BatchFunction, Batches};
 
+/// What a `GROUP BY` works out.
 #[derive(Debug)]
-pub struct BatchAggregate {
-    group_by: Vec<Arc<dyn PhysicalExpr>>,
-    /// Which of those are the columns of the key, if each batch holds whole keys in order. The result is
-    /// then final. Otherwise it has partial states, as DataFusion's first stage gives them.
-    key: Vec<usize>,
-    functions: Vec<Arc<AggregateFunctionExpr>>,
-    filters: Vec<Option<Arc<dyn PhysicalExpr>>>,
+pub struct Aggregation {
+    pub group_by: Vec<Arc<dyn PhysicalExpr>>,
+    pub functions: Vec<Arc<AggregateFunctionExpr>>,
+    /// Each function's `FILTER`.
+    pub filters: Vec<Option<Arc<dyn PhysicalExpr>>>,
 }
 
-impl BatchAggregate {
-    /// Whether it can do the work of DataFusion's `partial` stage.
-    pub fn can_replace(partial: &AggregateExec) -> bool {
+impl Aggregation {
+    /// That of DataFusion's `partial` stage. `None` if it has grouping sets, or a function that needs a
+    /// state of its own for each group.
+    pub fn of(partial: &AggregateExec) -> Option<Self> {
         let is_simple = |function: &Arc<AggregateFunctionExpr>| {
             function.groups_accumulator_supported() && function.order_bys().is_empty()
         };
-        partial.group_expr().is_single() && partial.aggr_expr().iter().all(is_simple)
-    }
-
-    pub fn new(partial: &AggregateExec, key: Vec<usize>) -> Self {
-        Self {
+        if !partial.group_expr().is_single() || !partial.aggr_expr().iter().all(is_simple) {
+            return None;
+        }
+        Some(Self {
             group_by: partial.group_expr().input_exprs(),
-            key,
             functions: partial.aggr_expr().to_vec(),
             filters: partial.filter_expr().to_vec(),
-        }
+        })
     }
 
-    fn groups(&self, values: &[ArrayRef]) -> Result<Groups> {
-        let mut others = (0..values.len()).filter(|index| !self.key.contains(index));
-        let mut groups = if self.key.is_empty() {
-            Groups::of_values(&values[others.next().unwrap_or(0)])?
-        } else {
-            Groups::of_sorted(&self.key.iter().map(|&index| values[index].clone()).collect_vec())?
-        };
-        for index in others {
-            groups = groups.intersect(&Groups::of_values(&values[index])?);
-        }
-        Ok(groups)
+    /// The arguments of the function at `index`, and which rows it is to take.
+    pub fn input_of(
+        &self,
+        index: usize,
+        batch: &RecordBatch,
+    ) -> Result<(Vec<ArrayRef>, Option<BooleanArray>)> {
+        let arguments = evaluate_expressions_to_arrays(&self.functions[index].expressions(), batch)?;
+        let filter = evaluate_expressions_to_arrays(&self.filters[index], batch)?;
+        Ok((arguments, filter.first().map(|passes| passes.as_boolean().clone())))
     }
 }
 
-impl BatchFunction for BatchAggregate {
+impl fmt::Display for Aggregation {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "[{}]", self.functions.iter().map(|function| function.name()).join(", "))
+    }
+}
+
+#[derive(Debug)]
+pub struct KeyAggregate {
+    pub aggregation: Aggregation,
+    /// Where the key's columns are in its `group_by`.
+    pub key: Vec<usize>,
+}
+
+impl KeyAggregate {
     fn apply(&self, batch: &RecordBatch, result: &SchemaRef) -> Result<RecordBatch> {
-        let values = evaluate_expressions_to_arrays(&self.group_by, batch)?;
-        let groups = self.groups(&values)?;
-        let examples = UInt32Array::from(groups.examples.clone());
-        let mut columns = Vec::new();
-        for (values, field) in values.iter().zip(result.fields()) {
-            columns.push(cast(&take(values, &examples, None)?, field.data_type())?);
+        let values = evaluate_expressions_to_arrays(&self.aggregation.group_by, batch)?;
+        let mut groups =
+            Groups::of_sorted(&self.key.iter().map(|&index| values[index].clone()).collect_vec())?;
+        for index in (0..values.len()).filter(|index| !self.key.contains(index)) {
+            groups = groups.divide_by(&values[index])?;
         }
-        for (function, filter) in self.functions.iter().zip(&self.filters) {
-            let arguments = evaluate_expressions_to_arrays(&function.expressions(), batch)?;
-            let filter = evaluate_expressions_to_arrays(filter, batch)?;
-            let filter = filter.first().map(AsArray::as_boolean);
-            let is_final = !self.key.is_empty();
-            columns.extend(groups.aggregate(function, &arguments, filter, is_final)?);
+        let first_rows = UInt32Array::from(groups.first_rows.clone());
+        let mut columns: Vec<_> =
+            values.iter().map(|values| take(values, &first_rows, None)).try_collect()?;
+        for (index, function) in self.aggregation.functions.iter().enumerate() {
+            let (arguments, filter) = self.aggregation.input_of(index, batch)?;
+            columns.push(groups.aggregate(function, &arguments, filter.as_ref())?);
         }
         Ok(RecordBatch::try_new(result.clone(), columns)?)
+    }
+}
+
+impl BatchFunction for KeyAggregate {
+    fn run(self: Arc<Self>, input: SendableRecordBatchStream, result: SchemaRef, _: usize) -> Batches {
+        input.map(move |batch| self.apply(&batch?, &result)).boxed()
     }
 
     fn only_adds_columns(&self) -> bool {
@@ -82,9 +98,8 @@ impl BatchFunction for BatchAggregate {
     }
 }
 
-impl fmt::Display for BatchAggregate {
+impl fmt::Display for KeyAggregate {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let kind = if self.key.is_empty() { "partial aggregate by dictionary" } else { "aggregate by key" };
-        write!(f, "{kind} [{}]", self.functions.iter().map(|function| function.name()).join(", "))
+        write!(f, "aggregate by key {}", self.aggregation)
     }
 }

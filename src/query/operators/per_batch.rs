@@ -1,4 +1,4 @@
-//! An operator that turns each batch of its input into one batch, whatever came before it.
+//! An operator that takes the batches of a scan as they are, each partition by itself.
 
 use std::fmt;
 use std::sync::Arc;
@@ -16,10 +16,20 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties,
 };
-use futures::StreamExt;
+use futures::stream::BoxStream;
+
+use crate::query::memory::batch_bytes;
+
+pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 pub trait BatchFunction: fmt::Debug + fmt::Display + Send + Sync {
-    fn apply(&self, batch: &RecordBatch, result: &SchemaRef) -> Result<RecordBatch>;
+    /// `batch_bytes` is the most that one batch should take in memory.
+    fn run(
+        self: Arc<Self>,
+        input: SendableRecordBatchStream,
+        result: SchemaRef,
+        batch_bytes: usize,
+    ) -> Batches;
 
     /// Whether the result is the input's rows with more columns after theirs.
     fn only_adds_columns(&self) -> bool;
@@ -108,10 +118,9 @@ impl ExecutionPlan for PerBatchExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let function = self.function.clone();
-        let schema = self.schema();
+        let batch_bytes = batch_bytes(&context);
         let batches =
-            self.input.execute(partition, context)?.map(move |batch| function.apply(&batch?, &schema));
+            self.function.clone().run(self.input.execute(partition, context)?, self.schema(), batch_bytes);
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
@@ -15,7 +15,8 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, WindowExpr};
 
-use super::aggregate::BatchAggregate;
+use super::aggregate::{Aggregation, KeyAggregate};
+use super::dictionary_aggregate::DictionaryAggregate;
 use super::per_batch::PerBatchExec;
 use super::window::{KeyWindow, column_index};
 use crate::query::scan::ScanExec;
@@ -87,7 +88,6 @@ impl Rewriter {
         } else if let Some(last) = plan.downcast_ref::<AggregateExec>()
             && let Some(partial) = last.input().downcast_ref::<AggregateExec>()
             && *partial.mode() == AggregateMode::Partial
-            && BatchAggregate::can_replace(partial)
         {
             match self.aggregate_by_key(plan, partial)? {
                 Some(by_key) => Ok(Some(by_key)),
@@ -126,16 +126,11 @@ impl Rewriter {
 
     fn aggregate_by_key(&self, plan: &Plan, partial: &AggregateExec) -> Result<Option<Plan>> {
         let Some(columns) = KeyColumns::of(partial.input()) else { return Ok(None) };
-        let group_by = partial.group_expr().input_exprs();
-        let place_of = |&column| group_by.iter().position(|value| column_index(value) == Some(column));
+        let Some(aggregation) = Aggregation::of(partial) else { return Ok(None) };
+        let place_of =
+            |&column| aggregation.group_by.iter().position(|value| column_index(value) == Some(column));
         let Some(key) = columns.key.iter().map(place_of).collect() else { return Ok(None) };
-        // A dictionary may hold one value twice, which only a later stage would put right.
-        for value in &group_by {
-            if matches!(value.data_type(&partial.input().schema())?, DataType::Dictionary(..)) {
-                return Ok(None);
-            }
-        }
-        let aggregate = Arc::new(BatchAggregate::new(partial, key));
+        let aggregate = Arc::new(KeyAggregate { aggregation, key });
         Ok(Some(Arc::new(PerBatchExec::new(self.in_key_order(partial.input())?, aggregate, plan.schema()))))
     }
 }
@@ -143,7 +138,12 @@ impl Rewriter {
 /// Replaces the first stage of an aggregate of a scan, if it groups by text that it has no other use for.
 fn aggregate_by_dictionary(plan: &Plan, partial: &AggregateExec) -> Result<Option<Plan>> {
     let Some(scan) = partial.input().downcast_ref::<ScanExec>() else { return Ok(None) };
-    let group_by = partial.group_expr().input_exprs();
+    let Some(aggregation) = Aggregation::of(partial) else { return Ok(None) };
+    let group_by = &aggregation.group_by;
+    let is_dictionary = |field: &FieldRef| matches!(field.data_type(), DataType::Dictionary(..));
+    if partial.schema().fields().iter().any(is_dictionary) {
+        return Ok(None);
+    }
     let computed = group_by.iter().filter(|value| column_index(value).is_none()).cloned();
     let arguments = partial.aggr_expr().iter().flat_map(|function| function.expressions());
     let filters = partial.filter_expr().iter().flatten().cloned();
@@ -158,7 +158,7 @@ fn aggregate_by_dictionary(plan: &Plan, partial: &AggregateExec) -> Result<Optio
     if texts.is_empty() {
         return Ok(None);
     }
-    let aggregate = Arc::new(BatchAggregate::new(partial, Vec::new()));
+    let aggregate = Arc::new(DictionaryAggregate(aggregation));
     let first_stage =
         PerBatchExec::new(Arc::new(scan.with_dictionaries(&texts)), aggregate, partial.schema());
     replace_children_if_necessary(plan.clone(), vec![Arc::new(first_stage)]).map(Some)

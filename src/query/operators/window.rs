@@ -13,6 +13,7 @@ use arrow::compute::take;
 use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
+use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::WindowFrameBound;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
@@ -20,10 +21,11 @@ use datafusion::physical_expr::expressions::{Column, Literal};
 use datafusion::physical_expr::window::{PlainAggregateWindowExpr, StandardWindowExpr, WindowExpr};
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::windows::WindowUDFExpr;
+use futures::StreamExt;
 use itertools::Itertools;
 
 use super::groups::Groups;
-use super::per_batch::BatchFunction;
+use super::per_batch::{BatchFunction, Batches};
 use super::rule::KeyColumns;
 
 #[derive(Debug)]
@@ -156,8 +158,7 @@ impl Function {
             }
             Self::Total(function) => {
                 let arguments = evaluate_expressions_to_arrays(&function.expressions(), batch)?;
-                let is_final = true;
-                for_each_row(&keys.aggregate(function, &arguments, None, is_final)?[0], keys)
+                for_each_row(&keys.aggregate(function, &arguments, None)?, keys)
             }
         }
     }
@@ -179,7 +180,7 @@ fn for_each_row(values: &ArrayRef, keys: &Groups) -> Result<ArrayRef> {
     Ok(take(values, &indices, None)?)
 }
 
-impl BatchFunction for KeyWindow {
+impl KeyWindow {
     fn apply(&self, batch: &RecordBatch, result: &SchemaRef) -> Result<RecordBatch> {
         let keys = Groups::of_sorted(batch.project(&self.key)?.columns())?;
         let mut columns = batch.columns().to_vec();
@@ -187,6 +188,12 @@ impl BatchFunction for KeyWindow {
             columns.push(function.evaluate(batch, &keys)?);
         }
         Ok(RecordBatch::try_new(result.clone(), columns)?)
+    }
+}
+
+impl BatchFunction for KeyWindow {
+    fn run(self: Arc<Self>, input: SendableRecordBatchStream, result: SchemaRef, _: usize) -> Batches {
+        input.map(move |batch| self.apply(&batch?, &result)).boxed()
     }
 
     fn only_adds_columns(&self) -> bool {

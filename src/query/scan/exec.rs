@@ -11,7 +11,6 @@ use datafusion::common::{Statistics, exec_datafusion_err};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::error::{DataFusionError, Result};
-use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr, PhysicalSortExpr};
@@ -33,11 +32,8 @@ use super::piece::{self, Piece};
 use super::request::Request;
 use crate::model::arrays::batch_of;
 use crate::model::sorted::KeyRange;
+use crate::query::memory::batch_bytes;
 
-/// The most that one batch should take in memory.
-const BATCH_BYTES: usize = 4 << 20;
-/// A sort needs room for several batches in each partition.
-const BATCHES_IN_MEMORY: usize = 32;
 /// How many files or pieces a partition asks an object store for at once.
 const REMOTE_READS: usize = 8;
 /// The planner's guess for a value of text.
@@ -185,11 +181,6 @@ fn flatten<T: Send + 'static>(
     lists: impl Stream<Item = Result<Vec<T>>> + Send + 'static,
 ) -> BoxStream<'static, Result<T>> {
     lists.map_ok(|list| stream::iter(list).map(Ok)).try_flatten().boxed()
-}
-
-fn batch_bytes(context: &TaskContext) -> usize {
-    let MemoryLimit::Finite(memory) = context.memory_pool().memory_limit() else { return BATCH_BYTES };
-    BATCH_BYTES.min(memory / (BATCHES_IN_MEMORY * rayon::current_num_threads()))
 }
 
 impl DisplayAs for ScanExec {
