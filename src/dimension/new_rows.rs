@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use super::marks::Marks;
 use super::plan::MergePlan;
 use super::shard_merge::ShardResult;
-use super::shards::COMPACTION_ROUNDS;
+use super::shards::{COMPACTION_ROUNDS, FileSizes};
 use super::state::{DimensionFile, FileKind};
 use super::stored::{rows_in_file, write_file};
 use crate::error::Result;
@@ -135,8 +135,11 @@ impl<'a> FileChoice<'a> {
 
     /// Those that are small and also spread thinly. The history files that compaction writes are not.
     fn small_files(&self) -> Vec<&'a DimensionFile> {
-        let file_rows = self.plan.settings.sizes.file_rows;
-        let small = self.thin_files().filter(|(_, rows)| 2 * rows < file_rows).collect();
+        let FileSizes { file_rows, file_bytes } = self.plan.settings.sizes;
+        let is_small = |(file, rows): &(&DimensionFile, usize)| {
+            2 * rows < file_rows && 2 * rows * file.stored_row_bytes() < file_bytes
+        };
+        let small = self.thin_files().filter(is_small).collect();
         due_for_merge(small, |(_, rows)| *rows).into_iter().map(|(file, _)| file).collect()
     }
 

@@ -8,8 +8,10 @@ use arrow::datatypes::SchemaRef;
 use rayon::prelude::*;
 
 use super::DimensionTable;
+use super::shards::FileSizes;
 use super::state::FileKind;
 use crate::error::Result;
+use crate::model::row_sizes::weight;
 use crate::model::sorted::{KeyRange, KeySample, KeySelection, sample};
 use crate::rules::Layout;
 use crate::storage::DataFile;
@@ -75,11 +77,20 @@ impl<'a> OpenFiles<'a> {
         self.opened().retain(|&index, _| !merged.ends_after(&self.table.files()[index].stats.keys.max));
     }
 
-    /// Keys that show how the rows of the recent files are spread, in order.
-    pub fn sample_recent_keys(&self) -> Result<Vec<KeySample>> {
+    /// Keys that show how the rows of the recent files are spread, in order. Long rows count as several.
+    pub fn sample_recent_keys(&self, sizes: FileSizes) -> Result<Vec<KeySample>> {
         let files = self.table.files().par_iter().enumerate();
         let recent = files.filter(|(_, file)| file.stats.kind == FileKind::Recent);
-        let samples = recent.map(|(index, _)| self.sample_keys(&*self.get(index)?));
+        let samples = recent.map(|(index, entry)| {
+            let file = self.get(index)?;
+            let row_bytes = file.data.text_bytes() / entry.stats.rows.max(1);
+            let mut samples = self.sample_keys(&file)?;
+            for sample in &mut samples {
+                sample.rows =
+                    weight(sample.rows, sample.rows * row_bytes, sizes.file_bytes / sizes.file_rows);
+            }
+            Ok(samples)
+        });
         let mut samples = samples.collect::<Result<Vec<_>>>()?.concat();
         samples.sort_unstable();
         Ok(samples)

@@ -10,6 +10,7 @@ use super::open_files::OpenFiles;
 use super::pending::{self, Schedule};
 use super::shard_merge::{ShardMerge, ShardResult};
 use super::shards::{self, FileSizes, KeySamples, Shard, range_of, windows};
+use super::state::DimensionFile;
 use super::{DimensionTable, FactKeys};
 use crate::error::Result;
 use crate::journal::JournalSnapshot;
@@ -155,15 +156,20 @@ impl<'a> MergePlan<'a> {
     pub(super) fn shards(&self) -> Result<Vec<Shard>> {
         let files = if self.settings.strategy == Strategy::Patch { self.table.files() } else { &[] };
         let sizes = self.settings.sizes;
-        let changes = self.incoming.sample_keys(sizes.most_rows())?;
+        let changes = self.incoming.sample_keys_by_weight(sizes.most_rows(), self.usual_row_bytes())?;
         let recent =
-            if self.settings.marks_rows() { Some(self.open_files.sample_recent_keys()?) } else { None };
+            if self.settings.marks_rows() { Some(self.open_files.sample_recent_keys(sizes)?) } else { None };
         Ok(shards::divide(files, &KeySamples { changes, recent }, sizes))
     }
 
     /// What the shard's new changes take in memory.
     pub fn bytes_of(&self, shard: &Shard) -> usize {
-        shard.changes * self.incoming.bytes_per_row()
+        shard.changes * self.usual_row_bytes()
+    }
+
+    /// The sizes of files follow from the journal's average, so longer changes than that must count as several.
+    fn usual_row_bytes(&self) -> usize {
+        self.incoming.bytes_per_row().min(self.journal.bytes_per_row())
     }
 
     /// Merges `shards`, which lie side by side, and calls `on_done` after each. Without `uploads` it only counts.
@@ -182,7 +188,9 @@ impl<'a> MergePlan<'a> {
             // The whole past of the late keys is read too, so they may need smaller steps.
             let bytes_per_key = self.bytes_per_key(&keys_to_replay.all);
             let bytes_held = |shard: &Shard| {
-                let past_bytes = shard.range.rows_of(&keys_to_replay.all).len() * bytes_per_key;
+                let stored_row_bytes = shard.live_file.as_ref().map_or(0, DimensionFile::stored_row_bytes);
+                let past_bytes =
+                    shard.range.rows_of(&keys_to_replay.all).len() * bytes_per_key.max(stored_row_bytes);
                 // Where rows are marked, their successors wait for the end of the step.
                 past_bytes + if self.settings.marks_rows() { self.bytes_of(shard) } else { 0 }
             };

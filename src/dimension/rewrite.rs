@@ -14,6 +14,7 @@ use super::stored::RowAddress;
 use crate::error::Result;
 use crate::model::bounds::Bounds;
 use crate::model::order::encode_keys;
+use crate::model::row_sizes::RowSizes;
 use crate::model::sorted::{KeyRange, even_share};
 use crate::rules::{ColumnGroups, Layout};
 use crate::storage::{DataFile, FileWriter, Uploads};
@@ -110,6 +111,7 @@ impl<'a> FileRewrite<'a> {
         let extends_last_group =
             !self.added.is_empty() && old.data.rows(groups - 1) < self.sizes.open_group_rows();
         if loses_rows
+            || self.has_too_much_text()
             || stats.misplaced_rows() > self.sizes.most_misplaced_rows()
             || (extends_last_group && groups == 1)
         {
@@ -123,6 +125,13 @@ impl<'a> FileRewrite<'a> {
             tail.write(&mut writer, &rows)?;
         }
         Ok(vec![writer.finish()?.upload(self.uploads, stats)?])
+    }
+
+    /// Whether the rows may be so long that their number says too little about the size of a file.
+    fn has_too_much_text(&self) -> bool {
+        let old_bytes = self.old.as_ref().map_or(0, |old| old.data.text_bytes());
+        let fresh_bytes = RowSizes::of(self.fresh.columns()).varying_bytes(0..self.fresh.num_rows());
+        old_bytes + fresh_bytes > self.sizes.most_text_bytes()
     }
 
     /// The successor of a history file, unless no row is left.
@@ -171,20 +180,18 @@ impl<'a> FileRewrite<'a> {
         let mut pool = RowPool::new(self, self.old.as_ref().map_or(0..0, |old| old.data.groups()));
         let (rows, keys) = pool.rows_in_key_order(range)?;
         let is_closed = pool.closed_flags(&rows)?;
-        let moves_closed_rows =
-            is_closed.iter().filter(|&&closed| closed).count() >= self.sizes.history_rows();
+        let text_bytes = if self.has_too_much_text() { Some(pool.text_bytes(&rows)?) } else { None };
+        let moves_closed_rows = text_bytes.is_some()
+            || is_closed.iter().filter(|&&closed| closed).count() >= self.sizes.history_rows();
         let (history, live): (Vec<_>, Vec<_>) =
             (0..rows.len()).partition(|&index| moves_closed_rows && is_closed[index]);
 
-        let mut outputs = self.divide_into_files(FileKind::Live, &live, &keys);
-        outputs.extend(self.divide_into_files(FileKind::History, &history, &keys));
+        let mut outputs = self.divide_into_files(FileKind::Live, &live, &keys, text_bytes.as_deref());
+        outputs.extend(self.divide_into_files(FileKind::History, &history, &keys, text_bytes.as_deref()));
         if outputs.len() > 1 {
             pool.keep_columns_once_read();
         }
-        let row_bytes = self
-            .old
-            .as_ref()
-            .map_or(USUAL_ROW_BYTES, |old| old.entry.file.size as usize / old.entry.stats.rows.max(1));
+        let row_bytes = self.old.as_ref().map_or(USUAL_ROW_BYTES, |old| old.entry.stored_row_bytes());
         let mut files = Vec::new();
         for (kind, indices) in outputs {
             let mut writer = self.writer(indices.len() * (row_bytes + 8))?;
@@ -205,12 +212,14 @@ impl<'a> FileRewrite<'a> {
         Ok(files)
     }
 
-    /// Divides `indices` into `keys` evenly among as few files as can hold them.
+    /// Divides `indices` into `keys` evenly among as few files as can hold them. `text_bytes` has
+    /// the size of each row, if that matters.
     fn divide_into_files<'i>(
         &self,
         kind: FileKind,
         mut indices: &'i [usize],
         keys: &BinaryArray,
+        text_bytes: Option<&[usize]>,
     ) -> Vec<(FileKind, &'i [usize])> {
         let share = even_share(indices.len(), self.sizes.most_rows());
         let mut files = Vec::new();
@@ -219,10 +228,26 @@ impl<'a> FileRewrite<'a> {
             let may_end_at = |&end: &usize| {
                 kind == FileKind::History || keys.value(indices[end - 1]) != keys.value(indices[end])
             };
-            let end = (share..indices.len()).find(may_end_at).unwrap_or(indices.len());
+            let mut rows = share;
+            if let Some(text_bytes) = text_bytes {
+                rows = rows.min(rows_that_fill(self.sizes.file_bytes, indices, text_bytes));
+            }
+            let end = (rows..indices.len()).find(may_end_at).unwrap_or(indices.len());
             files.push((kind, &indices[..end]));
             indices = &indices[end..];
         }
         files
     }
+}
+
+/// How many of the first `indices` into `row_bytes` it takes to fill `room`, or all of them.
+fn rows_that_fill(room: usize, indices: &[usize], row_bytes: &[usize]) -> usize {
+    let mut bytes = 0;
+    for (count, &index) in indices.iter().enumerate() {
+        bytes += row_bytes[index];
+        if bytes >= room {
+            return count + 1;
+        }
+    }
+    indices.len()
 }

@@ -15,6 +15,7 @@ use crate::error::Result;
 use crate::model::arrays::column;
 use crate::model::gather::{gather, unless_identity};
 use crate::model::order::{encode, encode_keys};
+use crate::model::row_sizes::{has_varying_size, value_bytes};
 use crate::model::sorted::{KeyRange, merge_keys};
 use crate::rules::{ColumnGroups, Role};
 use crate::storage::{ColumnSource, FileWriter, RowSelection};
@@ -170,6 +171,23 @@ impl<'a> RowPool<'a> {
             }
             Ok(ColumnSource::Values(values))
         })
+    }
+
+    /// What each of `rows` takes in text, binary and nested columns once the edits are applied.
+    pub fn text_bytes(&mut self, rows: &[u32]) -> Result<Vec<usize>> {
+        let mut bytes = vec![0; rows.len()];
+        for (field, role) in self.rewrite.layout.columns() {
+            if !has_varying_size(field.data_type()) {
+                continue;
+            }
+            let values = self.column(field)?;
+            let sources = self.sources(rows, role.group());
+            for (index, row_bytes) in bytes.iter_mut().enumerate() {
+                let source = sources.as_ref().map_or(index, |sources| sources.value(index) as usize);
+                *row_bytes += value_bytes(&values, source..source + 1);
+            }
+        }
+        Ok(bytes)
     }
 
     /// Whether each of `rows` is closed once the edits are applied.

@@ -14,6 +14,8 @@ pub const COMPACTION_ROUNDS: usize = 8;
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct FileSizes {
     pub file_rows: usize,
+    /// What those rows take in memory at most, unless they are far longer than the average.
+    pub file_bytes: usize,
 }
 
 impl FileSizes {
@@ -36,13 +38,18 @@ impl FileSizes {
     pub fn most_rows(self) -> usize {
         self.file_rows + self.file_rows / 2
     }
+
+    /// A live file is divided by bytes when it would hold more text than this. One with average rows never does.
+    pub fn most_text_bytes(self) -> usize {
+        3 * self.file_bytes
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Shard {
     pub(super) range: KeyRange,
     pub(super) live_file: Option<DimensionFile>,
-    /// About how many of the changes to read lie in the range.
+    /// About how many of the changes to read lie in the range. Long ones count as several.
     pub(super) changes: usize,
     /// Whether the live file is to be compacted, should it change: because it is its turn, or because it
     /// reaches beyond the range and must be divided.

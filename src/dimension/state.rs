@@ -82,6 +82,11 @@ pub enum FileKind {
 pub type DimensionFile = TableFile<FileStats>;
 
 impl DimensionFile {
+    /// What an average row takes in the file.
+    pub fn stored_row_bytes(&self) -> usize {
+        self.file.size as usize / self.stats.rows.max(1)
+    }
+
     pub fn unmarked_rows(&self) -> usize {
         self.stats.rows.saturating_sub(self.file.marked_rows())
     }

@@ -124,7 +124,10 @@ fn settings(
     // Without deletion vectors, a load expects every current row in a live file, and none of them marked.
     let has_marked_before =
         table.has_deletion_vectors() || table.files().iter().any(|file| file.stats.kind == FileKind::Recent);
-    let sizes = FileSizes { file_rows: options.budget.file_rows(journal.rows(), journal.bytes()) };
+    let sizes = FileSizes {
+        file_rows: options.budget.file_rows(journal.rows(), journal.bytes()),
+        file_bytes: options.budget.file_bytes(),
+    };
     // A compaction declares that it changes no row.
     let now = if options.mode == UpdateMode::Compact { None } else { Some(options.now) };
     let schedule = Schedule::new(journal, state, now)?;

@@ -32,6 +32,7 @@ mod members;
 mod messages;
 mod normalize;
 mod parquet;
+mod parquet_sizes;
 mod parse;
 mod plain_rows;
 mod records;

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
@@ -15,6 +16,7 @@ use super::avro;
 use super::context::DecodeContext;
 use super::convert::Converter;
 use super::decoder::Decoder;
+use super::parquet_sizes::GroupSize;
 use super::records::{Records, too_many_columns};
 use super::row_schema::{ColumnTypes, column_types};
 use crate::error::{Error, Result};
@@ -72,17 +74,15 @@ pub fn slices(file: &LocalFile) -> Result<Vec<Slice>> {
             .map_err(|_| unreadable("a row group has an impossible number of rows"))?;
         let rows = rows as usize;
         let by_values = (rows * group.num_columns()).div_ceil(SLICE_VALUES);
-        let by_bytes = group.total_byte_size().max(0) as usize / SLICE_BYTES;
-        let step = rows.div_ceil(by_values.max(by_bytes).clamp(1, 1 << 16)).max(1);
-        for start in (0..rows).step_by(step) {
-            let slice_rows = start..rows.min(start + step);
+        let size = file.read(|opened| without_panic(|| GroupSize::of(&Arc::new(opened), group, rows)))?;
+        for slice_rows in size.slices(by_values, SLICE_BYTES) {
             slices.push(Slice {
                 file: file.clone(),
                 metadata: metadata.clone(),
                 group: number,
                 stored_bytes: (group.compressed_size() as f64 * slice_rows.len() as f64 / rows as f64) as u64,
+                rows_before: rows_before + slice_rows.start,
                 rows: slice_rows,
-                rows_before: rows_before + start,
             });
         }
         rows_before += rows;

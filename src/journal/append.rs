@@ -9,7 +9,8 @@ use rayon::prelude::*;
 
 use super::admission::AdmissionCheck;
 use super::columns::{AdmittedBlock, BlockPlacement, JournalColumns};
-use super::files::{Run, write_file, write_file_with_stats};
+use super::files::{Run, write_file_with_stats};
+use super::key_sizes::check_key_sizes;
 use super::rewrite::rewrite_files;
 use super::sorted_block::{SortedBlock, spelled_as_in};
 use super::{FileStats, Journal, JournalFile, JournalSnapshot, JournalState, Segment};
@@ -189,20 +190,28 @@ impl Appender {
         JournalSnapshot::new(self.base.location(), &self.schema(), self.state.clone(), segments)
     }
 
-    fn sort_run(&mut self) -> Result<Vec<SortedBatch>> {
+    fn sort_run(&mut self) -> Result<Vec<(FileStats, SortedBatch)>> {
         self.state.key = self.key();
         self.waiting_bytes = 0;
         let run = Run::sort(std::mem::take(&mut self.waiting), &self.schema(), self.budget, &self.check)?;
         self.state.truncates.extend(run.truncates);
-        Ok(run.pieces)
+        let pieces = run.pieces.into_par_iter().map(|piece| Ok((FileStats::of(&piece)?, piece)));
+        let pieces = pieces.collect::<Result<Vec<_>>>()?;
+        let written = self.written.iter().map(|written| &written.file.stats);
+        check_key_sizes(
+            written.chain(pieces.iter().map(|(stats, _)| stats)),
+            self.base.stats(),
+            self.budget,
+        )?;
+        Ok(pieces)
     }
 
     fn write_run(&mut self) -> Result<()> {
         let pieces = self.sort_run()?;
         let widenings = self.columns.widenings();
-        let written = pieces.into_par_iter().with_max_len(1).map(|piece| {
+        let written = pieces.into_par_iter().with_max_len(1).map(|(stats, piece)| {
             Ok(WrittenFile {
-                file: write_file(&piece, &self.state.key, &self.uploads)?,
+                file: write_file_with_stats(&piece, stats, &self.state.key, &self.uploads)?,
                 rows: Some(piece),
                 widenings,
             })
@@ -220,8 +229,7 @@ impl Appender {
             self.flush()?;
             self.uploads.wait()?;
         } else {
-            let pieces = self.sort_run()?.into_par_iter();
-            unwritten = pieces.map(|piece| Ok((FileStats::of(&piece)?, piece))).collect::<Result<_>>()?;
+            unwritten = self.sort_run()?;
         }
         let mut earlier: Vec<_> = self.base.segments().cloned().collect();
         let mut removed = Vec::new();

@@ -16,6 +16,7 @@ mod failures;
 mod files;
 mod forgotten;
 mod key_changes;
+mod key_sizes;
 mod owner;
 mod rejects;
 mod rename;

@@ -15,7 +15,8 @@ use crate::error::Result;
 use crate::model::arrays::{column, integers};
 use crate::model::change::{CHANGE_ID, LINE, LOADED_AT, ORIGIN, Truncate};
 use crate::model::order::describe;
-use crate::model::sorted::{KeyRange, KeySample, KeySelection, SortedBatch, cuts, sample};
+use crate::model::row_sizes::weight;
+use crate::model::sorted::{KeyRange, KeySample, KeySelection, SortedBatch, cuts, sample, sample_by_weight};
 use crate::storage::{DataFile, FileRef, Location, sidecar};
 
 /// One file's worth of changes, sorted by key: in that file, in memory, or both.
@@ -235,22 +236,53 @@ impl JournalSnapshot {
         bounds.is_sorted_by(|a, b| a.max < b.min)
     }
 
-    /// Keys that show how the changes are spread, to within about `rows` rows.
+    /// Keys that show how the changes are spread, to within about `rows` changes of the average size.
     pub fn sample_keys(&self, rows: usize) -> Result<Vec<KeySample>> {
-        let has_small_segments = self.stats().all(|stats| stats.rows <= rows);
-        let mut samples = if self.rows() <= rows || (has_small_segments && self.is_one_run()) {
-            self.stats().map(|stats| KeySample { key: stats.keys.min.clone(), rows: stats.rows }).collect()
-        } else {
+        self.sample_keys_by_weight(rows, self.bytes_per_row())
+    }
+
+    /// The same, where long changes count for their [`weight`] among those of `row_bytes`.
+    pub fn sample_keys_by_weight(&self, rows: usize, row_bytes: usize) -> Result<Vec<KeySample>> {
+        let whole_segment = |stats: &FileStats| KeySample {
+            key: stats.keys.min.clone(),
+            rows: weight(stats.rows, stats.bytes, row_bytes),
+        };
+        let mut samples: Vec<_> = self.stats().map(whole_segment).collect();
+        let total: usize = samples.iter().map(|sample| sample.rows).sum();
+        let has_small_segments = samples.iter().all(|sample| sample.rows <= rows);
+        if total > rows && !(has_small_segments && self.is_one_run()) {
             // A few changes too many do no harm, and their ids need not be read.
             let whole_segments = Self { ids: i64::MIN..=i64::MAX, ..self.clone() };
-            whole_segments
-                .search(&[], |_, part| Ok(sample(&part.keys, rows.div_ceil(256).min(512)).collect()))?
-        };
+            let step = rows.div_ceil(256).min(512);
+            let of_segments = self
+                .segments
+                .par_iter()
+                .map(|segment| whole_segments.sample_segment(segment, step, row_bytes));
+            samples = of_segments.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
+        }
         samples.par_sort_unstable();
         Ok(samples)
     }
 
-    /// Ranges that cover all keys, and that each hold about `rows` changes.
+    /// Only an uneven segment is read whole. Of the others, the keys and the average size say enough.
+    fn sample_segment(&self, segment: &Segment, step: usize, row_bytes: usize) -> Result<Vec<KeySample>> {
+        let stats = &segment.stats;
+        let schema = if stats.is_uneven { self.schema.clone() } else { self.columns(&[])? };
+        let Some(rows) = self.read_segment(segment, &schema, KeySelection::Range(&KeyRange::default()))?
+        else {
+            return Ok(Vec::new());
+        };
+        if stats.is_uneven {
+            return Ok(sample_by_weight(&rows, step, row_bytes));
+        }
+        let total_weight = weight(stats.rows, stats.bytes, row_bytes);
+        let samples = sample(&rows.keys, (step * stats.rows).div_ceil(total_weight));
+        Ok(samples
+            .map(|sample| KeySample { rows: sample.rows * total_weight / stats.rows, ..sample })
+            .collect())
+    }
+
+    /// Ranges that cover all keys, and that each hold about `rows` changes of the average size.
     pub fn key_ranges(&self, rows: usize) -> Result<Vec<KeyRange>> {
         Ok(KeyRange::between(cuts(&self.sample_keys(rows)?, rows)))
     }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::key_sizes::{LargeKey, is_uneven, large_keys};
 use super::owner::Owner;
 use crate::error::Result;
 use crate::model::arrays::{byte_size, integers};
@@ -139,6 +140,11 @@ pub struct FileStats {
     /// Of the changes that have an `end`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ends: Option<Bounds<i64>>,
+    /// Whether some of its keys have far longer rows than the average.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_uneven: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub large_keys: Vec<LargeKey>,
 }
 
 impl FileStats {
@@ -161,6 +167,8 @@ impl FileStats {
             loaded_at: bounds(changes.loaded_at.values()),
             inherits_values: changes.inheriting_rows().next().is_some(),
             ends: bounds_of_ends(rows)?,
+            is_uneven: is_uneven(rows),
+            large_keys: large_keys(rows),
         })
     }
 

@@ -5,10 +5,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use arrow::array::RecordBatch;
+use bytesize::ByteSize;
 use itertools::Itertools;
 
 use super::LoadContext;
-use super::decode::{BlockDecoder, BlockSource, Demand, Destination, PreparedBlock, decode_into};
+use super::decode::{
+    BlockDecoder, BlockSource, Demand, Destination, PreparedBlock, bytes_of_reject, decode_into,
+};
 use super::extract::UnchangedRowFilter;
 use super::file_blocks::{FileBlocks, FileRead, FinishedFiles};
 use crate::config::Feed;
@@ -47,6 +50,7 @@ pub struct Batch<'a> {
     records_read: u64,
     passed_over: u64,
     rejects: Vec<Reject>,
+    reject_bytes: usize,
     /// The file and number of each last line that is cut short, and is left for its writer to finish.
     unfinished_lines: Vec<(Arc<str>, i64)>,
     /// The files whose last line, without a line break, is among the rejects.
@@ -100,6 +104,7 @@ impl<'a> Batch<'a> {
             records_read: 0,
             passed_over: 0,
             rejects: Vec::new(),
+            reject_bytes: 0,
             unfinished_lines: Vec::new(),
             rejected_open_lines: Vec::new(),
             skipped_tables: BTreeSet::new(),
@@ -270,15 +275,29 @@ impl<'a> Batch<'a> {
     }
 
     fn add_rejects(&mut self, rejects: Vec<Reject>) -> Result<()> {
+        self.reject_bytes += rejects.iter().map(bytes_of_reject).sum::<usize>();
         self.rejects.extend(rejects);
         let most = self.decoder.decoder.max_rejects;
         match self.rejects.get(most as usize) {
-            None => Ok(()),
+            None => self.check_size_of_rejects(),
             Some(first) if most == 0 => Err(first.to_error()),
             Some(last) => Err(last
                 .to_error()
                 .at(format!("more than max_rejects = {most} records are bad, the last of them"))),
         }
+    }
+
+    fn check_size_of_rejects(&self) -> Result<()> {
+        let most = self.context.command.budget.undivided_bytes();
+        if self.reject_bytes <= most {
+            return Ok(());
+        }
+        let place = format!(
+            "the bad records take more than {}, which is all that --memory allows them; the first of them",
+            ByteSize(most as u64)
+        );
+        let hint = "correct the records or the feed's options, or load with more --memory";
+        Err(self.rejects[0].to_error().at(place).with_hint(hint))
     }
 
     /// Checks the batch as a whole, and makes it ready to commit. `None` if the feed has had no change at

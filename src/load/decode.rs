@@ -230,12 +230,21 @@ fn decode_wave(source: &mut dyn BlockSource, lanes: &[Lane], start: Demand, memo
         let decoded = lanes[destination].decode(block);
         if let Ok(changes) = &decoded {
             held_bytes.fetch_add(changes.sorted.iter().map(SortedBlock::bytes).sum(), Relaxed);
+            held_bytes.fetch_add(changes.diagnostics.rejects.iter().map(bytes_of_reject).sum(), Relaxed);
         }
         (number, (destination, decoded))
     });
     let mut decoded: Vec<_> = decoded.collect();
     decoded.sort_by_key(|(number, _)| *number);
     Wave { decoded: decoded.into_iter().map(|(_, block)| block).collect(), has_ended }
+}
+
+/// About what a bad record takes in memory until its batch ends.
+pub(super) fn bytes_of_reject(reject: &Reject) -> usize {
+    /// Its error, with message and hint, and the name of its column.
+    const PROBLEM_BYTES: usize = 256;
+    let texts = reject.record.iter().chain(&reject.problem.value);
+    size_of::<Reject>() + PROBLEM_BYTES + texts.map(String::len).sum::<usize>()
 }
 
 /// The bad records that changes among thinned ones become, in the order of their lines.

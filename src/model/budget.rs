@@ -11,6 +11,10 @@ const FILE_BYTES: usize = 64 << 20;
 /// Merging or writing a file's rows takes up to this many times their size.
 const COPIES_OF_A_FILE: usize = 8;
 const MAX_DEFAULT_MEMORY: usize = 4 << 30;
+/// Room for the largest record.
+const LEAST_UNDIVIDED_BYTES: usize = 65 << 20;
+/// An Arrow array holds 2 GiB of text, and a key shares one with its neighbours.
+pub const MOST_KEY_BYTES: usize = 1 << 30;
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct MemoryBudget {
@@ -46,11 +50,20 @@ impl MemoryBudget {
         self.memory / (COPIES_OF_A_FILE * bytes.max(1))
     }
 
+    /// The limit on what a batch cannot take in steps: the changes of one key, and the bad records.
+    pub fn undivided_bytes(self) -> usize {
+        (self.memory / 4).clamp(LEAST_UNDIVIDED_BYTES, MOST_KEY_BYTES)
+    }
+
+    /// About the most that the rows of a file should take in memory.
+    pub fn file_bytes(self) -> usize {
+        (self.memory / (COPIES_OF_A_FILE * rayon::current_num_threads())).min(FILE_BYTES)
+    }
+
     /// How many rows a file should hold, given some `rows` that take `bytes` in memory.
     pub fn file_rows(self, rows: usize, bytes: usize) -> usize {
-        let file_bytes = (self.memory / (COPIES_OF_A_FILE * rayon::current_num_threads())).min(FILE_BYTES);
         let row_bytes = bytes.div_ceil(rows.max(1)).max(1);
-        (file_bytes / row_bytes).clamp(2, FILE_ROWS)
+        (self.file_bytes() / row_bytes).clamp(2, FILE_ROWS)
     }
 }
 

@@ -11,6 +11,7 @@ use arrow::array::{Array, ArrayRef, AsArray, GenericByteArray, UInt32Array, new_
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow::compute::{concat, take};
 use arrow::datatypes::{ByteArrayType, DataType};
+use arrow::error::ArrowError;
 
 use crate::error::{Error, Result};
 
@@ -42,7 +43,10 @@ pub fn gather(parts: &[ArrayRef], indices: Option<&UInt32Array>) -> Result<Array
 
     let whole = match parts {
         [only] => only.clone(),
-        _ => concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>())?,
+        _ => match concat(&parts.iter().map(AsRef::as_ref).collect::<Vec<_>>()) {
+            Err(ArrowError::OffsetOverflowError(_)) => return Err(too_large()),
+            whole => whole?,
+        },
     };
     let Some(indices) = indices else { return Ok(whole) };
     if whole.null_count() == whole.len() {
@@ -53,6 +57,11 @@ pub fn gather(parts: &[ArrayRef], indices: Option<&UInt32Array>) -> Result<Array
         DataType::Binary if !has_null_index => take_bytes(whole.as_binary::<i32>(), indices),
         _ => Ok(take(&whole, indices, None)?),
     }
+}
+
+fn too_large() -> Error {
+    Error::input("one column holds more than 2 GiB for a single range of keys")
+        .with_hint("load with less --memory; if the feed's changes were journaled, run `scd rebuild`")
 }
 
 /// `None` if `indices` leaves each of `len` rows in its place, so that [`gather`] can skip the copy.
@@ -82,8 +91,7 @@ fn take_bytes<T: ByteArrayType<Offset = i32>>(
         *offset = total as i32;
     }
     if i32::try_from(total).is_err() {
-        return Err(Error::input("one column holds more than 2 GiB for a single range of keys")
-            .with_hint("load with less --memory"));
+        return Err(too_large());
     }
 
     let bytes = if is_mostly_consecutive(rows) {

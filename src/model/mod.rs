@@ -19,6 +19,7 @@ pub mod nested;
 pub mod number;
 pub mod order;
 pub mod relative_time;
+pub mod row_sizes;
 pub mod sorted;
 pub mod sql_template;
 pub mod template;

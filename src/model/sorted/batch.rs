@@ -7,11 +7,12 @@ use arrow::compute::{take, take_record_batch};
 use arrow::datatypes::SchemaRef;
 use rayon::prelude::*;
 
-use super::{KeyRange, cuts, even_share, merge_keys, sample};
+use super::{KeyRange, cuts, even_share, merge_keys, sample_by_weight};
 use crate::error::Result;
 use crate::model::arrays::column;
 use crate::model::gather::gather;
 use crate::model::order::encode_keys;
+use crate::model::row_sizes::RowSizes;
 use crate::model::types::cast_exactly;
 
 const SAMPLES_PER_PIECE: usize = 256;
@@ -45,7 +46,7 @@ impl SortedBatch {
         Ok(Self { batch: RecordBatch::try_new(schema.clone(), columns)?, keys })
     }
 
-    /// Merges `parts` into pieces of about `rows` rows, each with all the rows of its keys.
+    /// Merges `parts` into pieces of about `rows` average rows, each with all the rows of its keys.
     ///
     /// It goes column by column and frees each as it is done, so it needs little more memory than
     /// the parts hold. A piece is small enough to gather within the processor's cache.
@@ -69,6 +70,11 @@ impl SortedBatch {
 
     pub fn len(&self) -> usize {
         self.keys.len()
+    }
+
+    /// What the rows take in memory, without their encoded keys.
+    pub fn bytes(&self) -> usize {
+        RowSizes::of(self.batch.columns()).bytes(0..self.len())
     }
 
     /// The rows in `range`, if there are any. If that is all of them, the arrays are the very same.
@@ -115,9 +121,11 @@ impl SortedBatch {
 /// Ranges of keys that each hold about `rows` of the rows in `parts`.
 fn piece_ranges(parts: &[SortedBatch], rows: usize) -> Vec<KeyRange> {
     let step = rows.div_ceil(SAMPLES_PER_PIECE);
-    let mut samples: Vec<_> = parts.iter().flat_map(|part| sample(&part.keys, step)).collect();
+    let total_rows: usize = parts.iter().map(SortedBatch::len).sum();
+    let row_bytes = parts.iter().map(SortedBatch::bytes).sum::<usize>().div_ceil(total_rows.max(1));
+    let mut samples: Vec<_> = parts.iter().flat_map(|part| sample_by_weight(part, step, row_bytes)).collect();
     samples.sort();
-    let rows_per_piece = even_share(parts.iter().map(SortedBatch::len).sum(), rows);
+    let rows_per_piece = even_share(samples.iter().map(|sample| sample.rows).sum(), rows);
     KeyRange::between(cuts(&samples, rows_per_piece + step))
 }
 

@@ -11,7 +11,7 @@ mod search;
 mod sort;
 
 pub use batch::SortedBatch;
-pub use partition::{KeySample, cuts, even_share, sample};
+pub use partition::{KeySample, cuts, even_share, sample, sample_by_weight};
 pub use range::{KeyRange, KeySelection};
 pub use search::{compare, key_groups, rows_of_key, seek};
 pub use sort::{head_of, key_set, merge_keys, sort_order};

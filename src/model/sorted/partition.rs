@@ -2,7 +2,9 @@
 
 use arrow::array::{Array, BinaryArray};
 
+use super::SortedBatch;
 use crate::model::order::OrderedBytes;
+use crate::model::row_sizes::{RowSizes, weight};
 
 /// A key that stands for `rows` rows: its own and those after it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,6 +18,22 @@ pub fn sample(keys: &BinaryArray, step: usize) -> impl Iterator<Item = KeySample
     (0..keys.len())
         .step_by(step)
         .map(move |row| KeySample { key: keys.value(row).into(), rows: step.min(keys.len() - row) })
+}
+
+/// The same, but long rows count for their [`weight`] among rows of `usual_row_bytes`, and get more samples.
+pub fn sample_by_weight(rows: &SortedBatch, step: usize, usual_row_bytes: usize) -> Vec<KeySample> {
+    let sizes = RowSizes::of(rows.batch.columns());
+    let mut samples = Vec::new();
+    for start in (0..rows.len()).step_by(step) {
+        let end = rows.len().min(start + step);
+        for (stretch, bytes) in sizes.stretches(start..end, 2 * step * usual_row_bytes) {
+            samples.push(KeySample {
+                key: rows.keys.value(stretch.start).into(),
+                rows: weight(stretch.len(), bytes, usual_row_bytes),
+            });
+        }
+    }
+    samples
 }
 
 /// The keys that divide the sorted `samples` into parts of up to `rows` rows. A key is never divided.

@@ -13,7 +13,7 @@ use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     self, ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelectionPolicy,
 };
-use parquet::basic::Encoding;
+use parquet::basic::{Encoding, Type};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
@@ -197,6 +197,17 @@ impl DataFile {
 
     pub(super) fn footer(&self) -> &ParquetMetaData {
         self.metadata.metadata()
+    }
+
+    /// About what its text, binary and nested values take once they are decoded.
+    pub fn text_bytes(&self) -> usize {
+        let mut bytes = 0;
+        for chunk in self.footer().row_groups().iter().flat_map(|group| group.columns()) {
+            if chunk.column_type() == Type::BYTE_ARRAY || chunk.column_descr().max_rep_level() > 0 {
+                bytes += chunk.unencoded_byte_array_data_bytes().unwrap_or(chunk.uncompressed_size()).max(0);
+            }
+        }
+        bytes as usize
     }
 
     /// The rows that its deletion vector marks, counted from the file's start.

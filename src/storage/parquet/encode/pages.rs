@@ -89,6 +89,7 @@ pub fn write_chunk(
         .set_num_values(array.len() as i64)
         .set_total_compressed_size(bytes.len() as i64)
         .set_total_uncompressed_size(pages.uncompressed_size as i64)
+        .set_unencoded_byte_array_data_bytes(values.text_bytes())
         .set_dictionary_page_offset(dictionary.map(|_| 0))
         .set_data_page_offset(first_data_page as i64)
         .set_statistics(values.statistics(0..count, array.null_count(), options.is_key))

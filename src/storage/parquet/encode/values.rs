@@ -64,6 +64,13 @@ impl Values {
         }
     }
 
+    /// The bytes of all text or binary values, without their lengths. `None` for other types.
+    pub fn text_bytes(&self) -> Option<i64> {
+        let Self::Bytes(values) = self else { return None };
+        let offsets = values.value_offsets();
+        Some(i64::from(offsets[offsets.len() - 1] - offsets[0]))
+    }
+
     /// Appends the values at `rows`, as DELTA_BINARY_PACKED or else as PLAIN.
     pub fn push(&self, out: &mut Vec<u8>, rows: Range<usize>, encoding: Encoding) {
         match self {
