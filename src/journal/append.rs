@@ -146,8 +146,7 @@ impl Appender {
     }
 
     pub fn set_ledger(&mut self, ledger: &FileLedger) -> Result<()> {
-        self.state.ledger = Some(sidecar::write(&self.uploads, "json.zst", ledger.to_bytes()?)?);
-        Ok(())
+        self.state.set_ledger(ledger, &self.uploads)
     }
 
     pub fn set_scope_of_extract(&mut self, time: i64, hashes: BTreeSet<u64>) -> Result<()> {

@@ -9,6 +9,7 @@
 
 mod admission;
 mod append;
+mod archive;
 mod columns;
 mod compact;
 mod erase;
@@ -17,6 +18,7 @@ mod files;
 mod forgotten;
 mod key_changes;
 mod key_sizes;
+mod ledger_parts;
 mod owner;
 mod rejects;
 mod rename;
@@ -45,7 +47,7 @@ pub use self::snapshot::{JournalSnapshot, Segment};
 pub use self::sorted_block::SortedBlock;
 pub use self::state::{FileStats, JournalFile, JournalState, RecentLoad};
 use crate::error::Result;
-use crate::source::{FileLedger, SourcePosition};
+use crate::source::SourcePosition;
 use crate::storage::{Location, Table, sidecar};
 
 pub type JournalTable = Table<JournalState, FileStats>;
@@ -98,13 +100,6 @@ impl Journal {
             state.erasures.searched_until = until;
             state.erasures.options = options;
             state.erasures.owner_count = owner_count;
-        }
-    }
-
-    pub fn ledger(&self) -> Result<FileLedger> {
-        match self.state().and_then(|state| state.ledger.as_ref()) {
-            Some(name) => FileLedger::from_bytes(&sidecar::read(self.location(), name)?),
-            None => Ok(FileLedger::default()),
         }
     }
 

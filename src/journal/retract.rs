@@ -112,7 +112,7 @@ impl Journal {
         if state.ledger.is_some() {
             let mut ledger = self.ledger()?;
             ledger.note_retraction(|name| delivery.has_file(name));
-            state.ledger = Some(sidecar::write(&commit.uploads, "json.zst", ledger.to_bytes()?)?);
+            state.set_ledger(&ledger, &commit.uploads)?;
         }
         self.table.commit(commit)
     }
@@ -143,7 +143,7 @@ impl Journal {
         })?;
         commit.state.revision += u64::from(file.is_some());
         commit.state.truncates.retain(|truncate| truncate.id != id);
-        commit.state.ledger = Some(sidecar::write(&commit.uploads, "json.zst", ledger.to_bytes()?)?);
+        commit.state.set_ledger(ledger, &commit.uploads)?;
         self.table.commit(commit)
     }
 }

@@ -23,9 +23,10 @@ pub fn rewrite_files(
     edit: impl Fn(SortedBatch) -> Result<SortedBatch> + Sync,
 ) -> Result<Vec<JournalFile>> {
     let mut files = Vec::new();
-    let file_rows = budget.file_rows(changes.rows(), changes.bytes());
     for range in changes.key_ranges(budget.read_bytes() / 2 / changes.bytes_per_row() + 1)? {
         let parts = changes.read_parts(changes.schema(), KeySelection::Range(&range))?;
+        let rows = parts.iter().map(SortedBatch::len).sum();
+        let file_rows = budget.file_rows(rows, parts.iter().map(SortedBatch::bytes).sum());
         let pieces = SortedBatch::merge_into_pieces(changes.schema(), parts, file_rows)?;
         let written = pieces.into_par_iter().with_max_len(1).map(|piece| match edit(piece)? {
             edited if edited.len() == 0 => Ok(None),

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::archive::Archive;
 use super::key_sizes::{LargeKey, is_uneven, large_keys};
 use super::owner::Owner;
 use crate::error::Result;
@@ -14,7 +15,7 @@ use crate::model::change::{ChangeColumns, END, END_NOT_SENT, Truncate};
 use crate::model::order::OrderedBytes;
 use crate::model::sorted::{KeySelection, SortedBatch, compare};
 use crate::source::SourcePosition;
-use crate::storage::{FileRef, HasSidecars, TableFile};
+use crate::storage::{FileRef, HasSidecars, Location, TableFile, Uploads};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -33,6 +34,9 @@ pub struct JournalState {
     pub order: String,
     /// The sidecar that lists the source's files that were read.
     pub ledger: Option<String>,
+    /// The sidecars with the changes to that list, newest last.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ledger_updates: Vec<String>,
     /// How far a live source has been read.
     pub source: Option<SourcePosition>,
     /// The sidecar with the hashes of the rows that polling will read again.
@@ -50,6 +54,13 @@ pub struct JournalState {
     /// For each of those that had a `scope`: the sidecar with the hashes of its values there.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub extract_scopes: BTreeMap<i64, String>,
+    /// Where the log's state lacks the earlier entries of those three lists.
+    #[serde(skip_serializing_if = "Archive::is_empty")]
+    pub archived_truncates: Archive,
+    #[serde(skip_serializing_if = "Archive::is_empty")]
+    pub archived_extracts: Archive,
+    #[serde(skip_serializing_if = "Archive::is_empty")]
+    pub archived_scopes: Archive,
     /// The source table that the records named, if they did.
     pub source_table: Option<String>,
     /// The source's columns that `exclude` has dropped.
@@ -71,7 +82,29 @@ impl HasSidecars for JournalState {
     fn sidecars_mut(&mut self) -> Vec<&mut String> {
         let tables = self.rejects.iter_mut().chain(&mut self.erasures.keys).map(|file| &mut file.name);
         let scopes = self.extract_scopes.values_mut();
-        tables.chain(&mut self.ledger).chain(&mut self.polled_rows).chain(scopes).collect()
+        let ledger = self.ledger.iter_mut().chain(&mut self.ledger_updates);
+        let archives = [&mut self.archived_truncates, &mut self.archived_extracts, &mut self.archived_scopes];
+        let archives = archives.into_iter().flat_map(Archive::sidecars_mut);
+        tables.chain(ledger).chain(&mut self.polled_rows).chain(scopes).chain(archives).collect()
+    }
+
+    fn store(&mut self, uploads: &Uploads) -> Result<String> {
+        let mut stored = self.clone();
+        stored.truncates = stored.archived_truncates.store(stored.truncates, uploads)?;
+        stored.extracts = stored.archived_extracts.store(stored.extracts, uploads)?;
+        stored.extract_scopes = stored.archived_scopes.store(stored.extract_scopes, uploads)?;
+        let text = serde_json::to_string(&stored)?;
+        self.archived_truncates = stored.archived_truncates;
+        self.archived_extracts = stored.archived_extracts;
+        self.archived_scopes = stored.archived_scopes;
+        Ok(text)
+    }
+
+    fn complete(mut self, location: &Location) -> Result<Self> {
+        self.truncates = self.archived_truncates.read(self.truncates, location)?;
+        self.extracts = self.archived_extracts.read(self.extracts, location)?;
+        self.extract_scopes = self.archived_scopes.read(self.extract_scopes, location)?;
+        Ok(self)
     }
 }
 

@@ -1,11 +1,13 @@
 //! The blocks of one file after another, and how far each file was read.
 
+use std::collections::VecDeque;
+
 use serde::{Deserialize, Serialize};
 
 use super::decode::{BlockSource, Demand, NextBlock};
 use crate::error::{Error, Result};
 use crate::format::{Container, Decoder, FileExtent, FileSplitter};
-use crate::source::{FileLedger, FileProgress, ReadListener, SourceFile};
+use crate::source::{FileLedger, FileProgress, ReadListener, SourceFile, fetch_ahead};
 
 /// Which files to read.
 #[derive(Clone, Copy)]
@@ -26,13 +28,13 @@ pub struct FinishedFiles {
 }
 
 pub struct FileBlocks<'a> {
-    files: std::slice::Iter<'a, SourceFile>,
+    files: VecDeque<SourceFile>,
     ledger: Option<&'a FileLedger>,
     decoder: &'a Decoder,
     on_read: ReadListener,
     /// Asked after each file: whether to leave the rest for another batch.
     is_enough: &'a (dyn Fn(Demand) -> bool + Sync),
-    open: Option<(&'a SourceFile, FileSplitter)>,
+    open: Option<(SourceFile, FileSplitter)>,
     /// That of the last block.
     container: Option<Container>,
     finished: FinishedFiles,
@@ -46,7 +48,7 @@ impl<'a> FileBlocks<'a> {
         is_enough: &'a (dyn Fn(Demand) -> bool + Sync),
     ) -> Self {
         Self {
-            files: read.files.iter(),
+            files: read.files.to_vec().into(),
             ledger: read.ledger,
             decoder,
             on_read,
@@ -68,24 +70,25 @@ impl<'a> FileBlocks<'a> {
                 let next = if self.container.replace(container).is_some_and(|last| last != container) {
                     Some(NextBlock::Barrier)
                 } else {
-                    let block = splitter.next_block().map_err(|error| as_input_error(error, file))?;
+                    let block = splitter.next_block().map_err(|error| as_input_error(error, &file))?;
                     block.map(|block| NextBlock::Block { destination: 0, block: Ok(block) })
                 };
                 if let Some(next) = next {
                     self.open = Some((file, splitter));
                     return Ok(next);
                 }
-                let progress = splitter.finish().map_err(|error| as_input_error(error, file))?;
+                let progress = splitter.finish().map_err(|error| as_input_error(error, &file))?;
                 self.finished.files.push((file.name.clone(), progress));
                 if (self.is_enough)(demand) {
                     return Ok(NextBlock::End);
                 }
             }
-            let Some(file) = self.files.next() else { return Ok(NextBlock::End) };
+            fetch_ahead(self.files.make_contiguous())?;
+            let Some(file) = self.files.pop_front() else { return Ok(NextBlock::End) };
             let extent =
                 self.ledger.map_or(FileExtent::Whole, |ledger| FileExtent::Appended(ledger.get(&file.name)));
-            let splitter = FileSplitter::open(file, extent, self.decoder, self.on_read.clone());
-            let splitter = splitter.map_err(|error| as_input_error(error, file))?;
+            let splitter = FileSplitter::open(&file, extent, self.decoder, self.on_read.clone());
+            let splitter = splitter.map_err(|error| as_input_error(error, &file))?;
             if let Some(line) = splitter.torn_line() {
                 self.finished.torn_lines.push((file.name.clone(), line));
             }
@@ -101,7 +104,7 @@ impl BlockSource for FileBlocks<'_> {
         }
         self.advance(demand).or_else(|error| {
             // It goes the way of a block, so that a bad record before it is the one that is reported.
-            self.files = Default::default();
+            self.files.clear();
             Ok(NextBlock::Block { destination: 0, block: Err(error) })
         })
     }

@@ -10,7 +10,8 @@ use super::{LoadContext, bootstrap, extract, reload};
 use crate::config::{Bootstrap, Format, Postgres, Source};
 use crate::error::{Error, Result};
 use crate::format::InputKind;
-use crate::source::{FileLedger, FileVersion, ReadListener, SourceFile, discover};
+use crate::source::{FileLedger, FileVersion, ReadListener, SourceFile, discover, fetch_ahead};
+use crate::storage::with_waiting_threads;
 use crate::warehouse::{FeedReport, FeedTables, Stage};
 
 #[derive(Default)]
@@ -77,14 +78,19 @@ impl<'a> Backlog<'a> {
     fn find(context: &LoadContext, tables: &FeedTables<'a>, report: &mut FeedReport) -> Result<Self> {
         let feed = tables.feed();
         let folder = &context.command.config.folder;
-        let mut ledger = tables.journal.ledger()?;
-        let mut listed = Vec::new();
-        if let Some(path) = &feed.path {
-            listed = discover(path, folder)?;
-            // An object store has no folders, so a mistyped one looks like an empty one.
-            if listed.is_empty() && ledger.is_empty() && context.follow.is_none() {
-                report.warn(format!("there are no files at \"{path}\""));
-            }
+        let journal = &tables.journal;
+        let list = || feed.path.as_ref().map_or(Ok(Vec::new()), |path| discover(path, folder));
+        let (mut ledger, listed) = with_waiting_threads(journal.location(), 2, || {
+            let (ledger, listed) = rayon::join(|| journal.ledger(), list);
+            Ok((ledger?, listed?))
+        })?;
+        // An object store has no folders, so a mistyped one looks like an empty one.
+        if let Some(path) = &feed.path
+            && listed.is_empty()
+            && ledger.is_empty()
+            && context.follow.is_none()
+        {
+            report.warn(format!("there are no files at \"{path}\""));
         }
         if context.follow.is_some() && listed.iter().any(SourceFile::is_standard_input) {
             return Err(
@@ -172,6 +178,10 @@ impl<'a> Backlog<'a> {
         }
         if self.files.is_empty() {
             return Ok(finished);
+        }
+        // Extracts and dated files are read one by one, which would be too late for this.
+        if batch.context().remote_decoder.is_none() {
+            fetch_ahead(&mut self.files)?;
         }
         if is_extract {
             return extract::read_earliest(&mut self.files, batch);

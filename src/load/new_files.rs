@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use super::extract::{extract_of, time_in_name};
 use crate::config::{Config, Feed, Format};
 use crate::error::Result;
-use crate::source::{ContentId, FileLedger, FileProgress, SourceFile, discover};
+use crate::source::{ContentId, FileLedger, FileProgress, SourceFile, discover, fetch_ahead};
 
 /// Where the records of a file get their time.
 #[derive(Clone, Copy, PartialEq)]
@@ -61,7 +61,7 @@ pub fn find_new_files(
         |file: &SourceFile| Some(ContentId { size: file.version.size, digest: file.digest(encoding).ok()? });
     let has_changed_ledger = add_missing_digests(listed, ledger, content_of);
     let mut found = NewFiles { files: Vec::new(), copies: Vec::new(), has_changed_ledger };
-    let unread: Vec<_> = listed.iter().filter(|file| !ledger.has_read(file)).collect();
+    let mut unread: Vec<_> = listed.iter().filter(|file| !ledger.has_read(file)).cloned().collect();
     if unread.is_empty() {
         return Ok(found);
     }
@@ -73,11 +73,14 @@ pub fn find_new_files(
         !file.is_standard_input()
             && (known_sizes.contains(&file.version.size) || new_sizes[&file.version.size] > 1)
     };
+    if unread.iter().any(may_be_known) {
+        fetch_ahead(&mut unread)?;
+    }
     let contents: Vec<_> =
         unread.par_iter().map(|file| if may_be_known(file) { content_of(file) } else { None }).collect();
 
     let listed_names: HashSet<_> = listed.iter().map(|file| file.name.as_str()).collect();
-    for (file, content) in unread.into_iter().zip(contents) {
+    for (file, content) in unread.iter().zip(contents) {
         let Some(content) = content else {
             found.files.push(file.clone());
             continue;

@@ -52,7 +52,7 @@ impl MemoryBudget {
 
     /// The limit on what a batch cannot take in steps: the changes of one key, and the bad records.
     pub fn undivided_bytes(self) -> usize {
-        (self.memory / 4).clamp(LEAST_UNDIVIDED_BYTES, MOST_KEY_BYTES)
+        (self.memory / 5).clamp(LEAST_UNDIVIDED_BYTES, MOST_KEY_BYTES)
     }
 
     /// About the most that the rows of a file should take in memory.

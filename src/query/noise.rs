@@ -1,20 +1,23 @@
 //! `scd noise`: which columns cause a dimension's versions.
 //!
-//! One query compares each version with the one before it, and counts for each tracked column how often it
+//! It compares each version with the one before it, and counts for each tracked column how often it
 //! changed. The columns that look like bookkeeping, by their names or their counts, are suggested as noise.
+//! This is not done in SQL, since planning a query takes time with the square of its columns.
 
+use arrow::array::make_comparator;
+use arrow::compute::SortOptions;
 use itertools::Itertools;
+use rayon::prelude::*;
 
 use super::loaded_dimension::{LoadedDimension, needs_history};
-use super::session::Session;
-use super::shorthand::is_alive;
 use crate::config::Config;
+use crate::dimension::read_range;
 use crate::error::Result;
-use crate::model::arrays::{integers, value_at};
+use crate::model::arrays::{column, value_at};
 use crate::model::budget::MemoryBudget;
 use crate::model::names::sounds_like_noise;
-use crate::model::sql_template::{fill, quote, same_key};
-use crate::rules::Role;
+use crate::model::sorted::{KeyRange, SortedBatch, key_groups};
+use crate::rules::{AddedColumns, Role};
 
 /// Fewer versions than this are no evidence against a column.
 const MIN_VERSIONS: i64 = 10;
@@ -53,19 +56,18 @@ pub fn noise(config: &Config, budget: MemoryBudget, name: &str) -> Result<NoiseR
     if names.is_empty() {
         return Ok(NoiseReport { versions: 0, columns: Vec::new(), suggestion: Vec::new() });
     }
-    let sql = counting_sql(&dimension, &names);
-    let result = Session::new(config, budget)?.query_with(&sql, Vec::new())?.into_batch()?;
-    let count =
-        |index: usize| -> Result<i64> { Ok(value_at(&integers(result.column(index))?, 0).unwrap_or(0)) };
-
-    let versions = count(0)?;
-    let mut columns = Vec::new();
-    for (index, name) in names.iter().enumerate() {
-        columns.push(ColumnNoise {
-            name: (*name).into(),
-            changed: count(2 * index + 1)?,
-            alone: count(2 * index + 2)?,
-        });
+    let mut versions = 0;
+    let mut columns: Vec<_> =
+        names.iter().map(|name| ColumnNoise { name: (*name).into(), changed: 0, alone: 0 }).collect();
+    for ranges in replay.ranges(budget)?.chunks(rayon::current_num_threads().min(4)) {
+        let counted = ranges.par_iter().map(|range| count_in_range(&dimension, &names, range));
+        for (range_versions, range_columns) in counted.collect::<Result<Vec<_>>>()? {
+            versions += range_versions;
+            for (total, part) in columns.iter_mut().zip(range_columns) {
+                total.changed += part.changed;
+                total.alone += part.alone;
+            }
+        }
     }
     columns.sort_by_key(|column| (-column.changed, -column.alone));
 
@@ -78,34 +80,67 @@ pub fn noise(config: &Config, budget: MemoryBudget, name: &str) -> Result<NoiseR
     Ok(NoiseReport { versions, columns, suggestion })
 }
 
-/// Its one row has the number of versions, and then `changed` and `alone` for each of the `columns`.
-fn counting_sql(dimension: &LoadedDimension, columns: &[&str]) -> String {
-    let added = &dimension.added;
-    let mut differences = Vec::new();
-    let mut flags = Vec::new();
-    let mut counts = Vec::new();
-    for (index, name) in columns.iter().enumerate() {
-        let name = quote(name);
-        let flag = format!("c{index}");
-        differences.push(format!("CAST((earlier.{name} IS DISTINCT FROM later.{name}) AS INT) AS {flag}"));
-        counts.push(format!("sum({flag}), sum({flag} / greatest(total, 1))"));
-        flags.push(flag);
+/// The number of versions in `range` that follow another, and the part that each of the columns has in them.
+fn count_in_range(
+    dimension: &LoadedDimension,
+    names: &[&str],
+    range: &KeyRange,
+) -> Result<(i64, Vec<ColumnNoise>)> {
+    let key = &dimension.state.key;
+    let rows = SortedBatch::sort(read_range(&dimension.table, key, range)?, key)?;
+    let steps = steps(&rows, &dimension.added)?;
+    let mut columns = Vec::new();
+    let mut causes = vec![Cause::Nothing; steps.len()];
+    for (index, name) in names.iter().enumerate() {
+        let values = column(&rows.batch, name)?;
+        let mut changed = 0;
+        if !values.data_type().is_null() {
+            let compare = make_comparator(values, values, SortOptions::default())?;
+            for (step, cause) in steps.iter().zip(&mut causes) {
+                if compare(step.earlier, step.later).is_ne() {
+                    changed += 1;
+                    *cause = if *cause == Cause::Nothing { Cause::Column(index) } else { Cause::Several };
+                }
+            }
+        }
+        columns.push(ColumnNoise { name: (*name).into(), changed, alone: 0 });
     }
-    fill(
-        include_str!("../../sql/noise.sql"),
-        &[
-            ("dimension", &quote(dimension.name)),
-            ("same_key", &same_key(&dimension.state.key)),
-            ("valid_from", &quote(&added.valid_from)),
-            ("valid_to", &quote(&added.valid_to)),
-            ("is_current", &quote(&added.is_current)),
-            ("earlier_is_alive", &is_alive(added, "earlier")),
-            ("later_is_alive", &is_alive(added, "later")),
-            ("differences", &differences.join(", ")),
-            ("total", &flags.join(" + ")),
-            ("counts", &counts.join(", ")),
-        ],
-    )
+    for cause in causes {
+        if let Cause::Column(index) = cause {
+            columns[index].alone += 1;
+        }
+    }
+    Ok((steps.len() as i64, columns))
+}
+
+/// The rows of a version and of the one that follows it in the same life.
+struct Step {
+    earlier: usize,
+    later: usize,
+}
+
+/// What has changed in a step.
+#[derive(Clone, Copy, PartialEq)]
+enum Cause {
+    Nothing,
+    Column(usize),
+    Several,
+}
+
+fn steps(rows: &SortedBatch, added: &AddedColumns) -> Result<Vec<Step>> {
+    let Some(ends) = added.ends(&rows.batch)? else { return Ok(Vec::new()) };
+    let starts = added.starts(&rows.batch)?;
+    let deleted = added.deleted_flags(&rows.batch);
+    let mut steps = Vec::new();
+    for key_rows in key_groups(&rows.keys).filter(|key_rows| key_rows.len() > 1) {
+        let alive = key_rows.filter(|&row| deleted.is_none_or(|deleted| !deleted.value(row)));
+        for (earlier, later) in alive.sorted_by_key(|&row| starts.value(row)).tuple_windows() {
+            if value_at(&ends, earlier) == Some(starts.value(later)) {
+                steps.push(Step { earlier, later });
+            }
+        }
+    }
+    Ok(steps)
 }
 
 /// Columns that change together cause nothing alone, so names are tried before counts.

@@ -69,7 +69,10 @@ pub struct SourceFile {
     pub relative: String,
     /// As it was listed. Only this many bytes are read.
     pub version: FileVersion,
-    address: FileAddress,
+    pub(super) address: FileAddress,
+    /// All its stored bytes, if they were [fetched ahead](super::fetch_ahead).
+    #[serde(skip)]
+    pub(super) fetched: Option<Bytes>,
 }
 
 pub enum Content {
@@ -127,7 +130,7 @@ pub fn changed_while_read() -> Error {
 
 impl SourceFile {
     pub(super) fn new(name: String, relative: String, version: FileVersion, address: FileAddress) -> Self {
-        Self { name, relative, version, address }
+        Self { name, relative, version, address, fetched: None }
     }
 
     pub(super) fn standard_input() -> Self {
@@ -204,7 +207,10 @@ impl SourceFile {
         Ok(Content::Text(Box::new(decoder.utf8_passthru(true).strip_bom(true).build(bytes))))
     }
 
-    fn stored_bytes(&self) -> Result<Box<dyn Read + Send>> {
+    pub(super) fn stored_bytes(&self) -> Result<Box<dyn Read + Send>> {
+        if let Some(bytes) = &self.fetched {
+            return Ok(Box::new(bytes.clone().reader()));
+        }
         Ok(match &self.address {
             FileAddress::Disk(path) => Box::new(File::open(path)?.take(self.version.size)),
             FileAddress::Store { location, name, e_tag } => Box::new(Download {

@@ -5,6 +5,7 @@
 
 mod delta;
 mod discover;
+mod fetch_ahead;
 mod file;
 mod kafka;
 mod ledger;
@@ -16,6 +17,7 @@ mod text;
 mod tls_roots;
 
 pub use discover::discover;
+pub use fetch_ahead::fetch_ahead;
 pub use file::{Content, FileVersion, LocalFile, ReadListener, SourceFile, changed_while_read};
 pub use ledger::{ContentId, FileLedger, FileProgress, TextOffset};
 pub use position::SourcePosition;

@@ -110,12 +110,13 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
     }
 
     /// Fails with [`ErrorKind::Conflict`] if another writer has committed since this version.
-    pub fn commit(&mut self, commit: Commit<S, F>) -> Result<()> {
+    pub fn commit(&mut self, mut commit: Commit<S, F>) -> Result<()> {
+        let state = commit.state.store(&commit.uploads)?;
         let removed: HashSet<_> = commit.removed.iter().map(|file| file.name.clone()).collect();
         let was_altered = self.was_altered && !commit.is_repair;
         let kept = self.files.iter().filter(|file| !removed.contains(file.name()));
         let next_files: Vec<_> = kept.chain(&commit.added).map(|file| &file.file).collect();
-        let head = self.head_after(&commit, &next_files, was_altered)?;
+        let head = self.head_after(&commit, state, &next_files, was_altered)?;
         commit.uploads.wait()?;
         self.check_rules_of_others(&commit, &head)?;
         let entry = log_entry(self, &commit, &head)?;
@@ -161,7 +162,13 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
         self.commit(commit)
     }
 
-    fn head_after(&self, commit: &Commit<S, F>, files: &[&FileRef], was_altered: bool) -> Result<LogHead> {
+    fn head_after(
+        &self,
+        commit: &Commit<S, F>,
+        state: String,
+        files: &[&FileRef],
+        was_altered: bool,
+    ) -> Result<LogHead> {
         let mut head = self.head.clone().unwrap_or_else(|| LogHead {
             version: 0,
             metadata: Metadata::of_new_table(),
@@ -176,7 +183,7 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
 
         let mut properties = self.next_properties();
         properties.set(properties::FORMAT, properties::STORAGE_FORMAT);
-        properties.set(properties::STATE, serde_json::to_string(&commit.state)?);
+        properties.set(properties::STATE, state);
         let checksum = if was_altered { "altered".into() } else { checksum_of_files(files.iter().copied()) };
         properties.set(properties::FILES, checksum);
         properties.set_vector_files(vector_files(files.iter().copied()));

@@ -21,7 +21,7 @@ use super::schema::from_delta;
 use super::vacuum::SupersededFiles;
 use crate::error::{Error, Result};
 use crate::storage::file_name::is_own_file;
-use crate::storage::{DataFile, DeletionVector, FileRef, Location, sidecar};
+use crate::storage::{DataFile, DeletionVector, FileRef, Location, Uploads, sidecar};
 
 /// A writer's state, which may name sidecars.
 pub trait HasSidecars: Clone + Serialize + DeserializeOwned {
@@ -29,6 +29,16 @@ pub trait HasSidecars: Clone + Serialize + DeserializeOwned {
 
     fn sidecars(&self) -> Vec<String> {
         self.clone().sidecars_mut().into_iter().map(std::mem::take).collect()
+    }
+
+    /// The state as the log is to have it. It may move a part of itself to new sidecars.
+    fn store(&mut self, _uploads: &Uploads) -> Result<String> {
+        Ok(serde_json::to_string(self)?)
+    }
+
+    /// The state as the log had it, with the part that [`store`](Self::store) moved out.
+    fn complete(self, _location: &Location) -> Result<Self> {
+        Ok(self)
     }
 }
 
@@ -120,7 +130,7 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
     fn read_from(&mut self, delta: &DeltaTable) -> Result<()> {
         let snapshot = delta.snapshot()?;
         let metadata: Metadata = serde_json::from_value(serde_json::to_value(snapshot.metadata())?)?;
-        self.state = Some(read_state(&metadata.configuration)?);
+        self.state = Some(read_state::<S>(&metadata.configuration)?.complete(&self.location)?);
         self.schema = from_delta(&snapshot.schema())?;
         for file in snapshot.log_data().iter() {
             #[expect(deprecated, reason = "delta-rs has no other way to a file's tags")]
