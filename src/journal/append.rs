@@ -17,6 +17,7 @@ use super::{FileStats, Journal, JournalFile, JournalSnapshot, JournalState, Segm
 use crate::config::Feed;
 use crate::error::Result;
 use crate::model::budget::MemoryBudget;
+use crate::model::row_sizes::least_value_bytes;
 use crate::model::sorted::SortedBatch;
 use crate::source::{FileLedger, SourcePosition};
 use crate::storage::{Commit, Operation, Uploads, sidecar};
@@ -32,6 +33,7 @@ pub struct Appender {
     /// The blocks of the next run, and what they take in memory.
     waiting: Vec<AdmittedBlock>,
     waiting_bytes: usize,
+    waiting_rows: usize,
     written: Vec<WrittenFile>,
     uploads: Uploads,
 }
@@ -70,6 +72,7 @@ impl Appender {
             budget,
             waiting: Vec::new(),
             waiting_bytes: 0,
+            waiting_rows: 0,
             written: Vec::new(),
             uploads: Uploads::new(base.location()),
             base,
@@ -118,9 +121,20 @@ impl Appender {
         let admission = self.assign_ids(&block.rows().batch, block.len())?;
         if block.len() > 0 {
             self.waiting_bytes += block.bytes();
+            self.waiting_rows += block.len();
             self.waiting.push(AdmittedBlock { block, admission });
         }
+        if self.least_run_bytes() > self.budget.sort_bytes().max(self.waiting_bytes) {
+            self.spill()?;
+        }
         Ok(())
+    }
+
+    /// In a run, each row has every column. That is far more than blocks take that each have a few of many.
+    fn least_run_bytes(&self) -> usize {
+        let schema = self.schema();
+        self.waiting_rows
+            * schema.fields().iter().map(|field| least_value_bytes(field.data_type())).sum::<usize>()
     }
 
     /// Hands out the ids for a block of `rows` changes like those in `sample`, and makes room for their columns.
@@ -192,6 +206,7 @@ impl Appender {
     fn sort_run(&mut self) -> Result<Vec<(FileStats, SortedBatch)>> {
         self.state.key = self.key();
         self.waiting_bytes = 0;
+        self.waiting_rows = 0;
         let run = Run::sort(std::mem::take(&mut self.waiting), &self.schema(), self.budget, &self.check)?;
         self.state.truncates.extend(run.truncates);
         let pieces = run.pieces.into_par_iter().map(|piece| Ok((FileStats::of(&piece)?, piece)));

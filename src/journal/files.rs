@@ -28,11 +28,13 @@ impl Run {
         check: &AdmissionCheck,
     ) -> Result<Self> {
         let rows = blocks.iter().map(|admitted| admitted.block.len()).sum();
-        let bytes = blocks.iter().map(|admitted| admitted.block.bytes()).sum();
+        let block_bytes: usize = blocks.iter().map(|admitted| admitted.block.bytes()).sum();
         let parts = blocks
             .into_par_iter()
             .map(|block| block.conform(schema, check.source()))
             .collect::<Result<Vec<_>>>()?;
+        // The columns that a block lacked take room now.
+        let bytes = block_bytes.max(parts.iter().map(SortedBatch::bytes).sum());
         let pieces = SortedBatch::merge_into_pieces(schema, parts, budget.file_rows(rows, bytes))?;
         pieces.par_iter().try_for_each(|piece| check.check_for_reset(piece))?;
         // Truncates have no key, and so sort first.

@@ -20,6 +20,11 @@ pub fn has_varying_size(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Utf8 | DataType::Binary) || data_type.is_nested()
 }
 
+/// What even a NULL takes.
+pub fn least_value_bytes(data_type: &DataType) -> usize {
+    if has_varying_size(data_type) { OFFSET_BYTES } else { data_type.primitive_width().unwrap_or(0) }
+}
+
 /// The bytes of some of an array's values, without looking at each.
 pub fn value_bytes(array: &dyn Array, rows: Range<usize>) -> usize {
     let span = |offsets: &[i32]| offsets[rows.start] as usize..offsets[rows.end] as usize;
