@@ -115,7 +115,7 @@ impl<'a> MergePlan<'a> {
         let merged_until = if settings.strategy == Strategy::Discard || is_fact {
             None
         } else {
-            watermark.map(|watermark| watermark.time.min(horizons.old))
+            watermark.map(|watermark| watermark.time.min(horizons.old).min(horizons.new))
         };
 
         let incoming = if replays_all { journal.clone() } else { journal.after(settings.last_change_id) };

@@ -2,13 +2,13 @@
 
 use arrow::array::RecordBatch;
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Schema, SchemaRef};
 
 use super::DimensionState;
 use crate::error::{Error, Result};
 use crate::journal::{Journal, JournalSnapshot};
 use crate::model::budget::MemoryBudget;
-use crate::model::change::ChangeColumns;
+use crate::model::change::{ChangeColumns, END};
 use crate::model::order::encode_keys;
 use crate::model::sorted::{KeyRange, KeySelection, SortedBatch, key_set};
 use crate::rules::{
@@ -52,6 +52,13 @@ impl Replay {
     /// Leaves what takes effect after `horizon` pending.
     pub fn with_horizon(self, horizon: i64) -> Self {
         Self { horizon, ..self }
+    }
+
+    /// Lets no state lapse, as the source's own table does not.
+    pub fn without_ends(mut self) -> Self {
+        let fields = self.layout.input.fields().iter().filter(|field| field.name() != END);
+        self.layout.input = Schema::new(fields.cloned().collect::<Vec<_>>()).into();
+        self
     }
 
     /// Only what a table in this `state` reflects.

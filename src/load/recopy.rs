@@ -44,7 +44,7 @@ pub fn read_differences(blocks: &mut dyn BlockSource, batch: &mut Batch) -> Resu
         batch.warn("the copy deletes no key, because it has a bad record whose key cannot be read".into());
     }
 
-    let replay = Replay::new(journal.clone(), &rules)?;
+    let replay = Replay::new(journal.clone(), &rules)?.without_ends();
     let both = journal.together_with(&copy);
     for range in both.key_ranges(budget.small_read_bytes() / both.bytes_per_row() + 1)? {
         let living = SortedBatch::sort(replay.rows(&range)?, journal.key())?.with_columns(&compared)?;

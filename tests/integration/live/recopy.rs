@@ -390,3 +390,16 @@ fn the_dimension_ends_as_the_table_whenever_loads_are_killed() {
         database.drop_slot();
     }
 }
+
+#[test]
+#[ignore = "needs the PostgreSQL server that tests/run starts"]
+fn a_new_copy_is_compared_with_rows_that_have_an_end() {
+    let database = Database::new(
+        "CREATE TABLE t (id int PRIMARY KEY, until date); CREATE PUBLICATION \"All\" FOR TABLE t;
+        INSERT INTO t VALUES (1, '2090-01-01'), (2, '2090-01-01')",
+    );
+    let scratch = loaded(&database, "end = 'until'");
+    let journaled = scratch.lines("SELECT count(*) FROM journal.source");
+    scratch.ok(&["load", "--resync", "source"]);
+    assert_eq!(scratch.lines("SELECT count(*) FROM journal.source"), journaled);
+}

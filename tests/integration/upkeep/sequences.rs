@@ -24,7 +24,9 @@ impl Copy {
         });
         self.since = Some(load);
         for mut row in rows_as_json(rows) {
-            let (id, fields) = (row["scd_id"].as_i64().unwrap(), row.as_object_mut().unwrap());
+            let fields = row.as_object_mut().unwrap();
+            // Whatever its name, the id follows `_change`.
+            let id = fields.values().nth(1).unwrap().as_i64().unwrap();
             fields.remove("_load");
             match fields.remove("_change").unwrap().as_str().unwrap() {
                 "delete" => assert!(self.rows.remove(&id).is_some()),
@@ -61,7 +63,7 @@ fn upkeep_between_loads_leaves_the_model_s_history() {
             for (number, copy) in copies.iter_mut().enumerate() {
                 copy.update(&project, &format!("d{number}"));
                 let table =
-                    query(&scenario.scratch.project(), &format!("SELECT * FROM d{number} ORDER BY scd_id"));
+                    query(&scenario.scratch.project(), &format!("SELECT * FROM d{number} ORDER BY 1"));
                 let difference = copy
                     .rows
                     .values()
