@@ -55,6 +55,8 @@ mod journal;
 
 mod dimension;
 
+mod join;
+
 mod fact;
 
 mod warehouse;

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use itertools::Itertools;
 
+use super::foreign_keys::propose_references;
 use super::init::Proposal;
 use super::propose::renames;
 use super::toml_writer::{TomlWriter, array, inline_table, string};
@@ -30,8 +31,10 @@ pub fn propose_for_database(url: &str, folder: &Path) -> Result<Proposal> {
     }
     let mut toml = TomlWriter::default();
     write_preamble(&mut toml, &tables, &doubts);
-    for (table, feed_name) in tables.iter().zip(feed_names(&tables)) {
-        write_table(&mut toml, table, &feed_name);
+    let feed_names = feed_names(&tables);
+    for (index, table) in tables.iter().enumerate() {
+        write_table(&mut toml, table, &feed_names[index]);
+        propose_references(&mut toml, &tables, &feed_names, index);
     }
     Ok(Proposal { config: toml.text, doubts, trial: None })
 }

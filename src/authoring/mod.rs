@@ -11,6 +11,7 @@ mod cases;
 mod database;
 mod fact_snapshot;
 mod feed_path;
+mod foreign_keys;
 mod init;
 mod propose;
 mod render;

@@ -11,6 +11,7 @@ use crate::config::Config;
 use crate::dimension::{DimensionState, DimensionTable, read_range};
 use crate::error::{Error, Result};
 use crate::load::{self, LoadContext, LoadOptions};
+use crate::model::arrays::same_name;
 use crate::model::budget::MemoryBudget;
 use crate::model::change::HIDDEN_PREFIX;
 use crate::model::order::encode_keys;
@@ -106,7 +107,11 @@ impl<'a> Scratch<'a> {
     /// The dimensions as Markdown tables. They leave out `scd_id`, which depends on the order of arrival.
     pub fn snapshot(&self, inputs: &[Input]) -> Result<String> {
         let mut sections = Vec::new();
-        for (name, _) in inputs.iter().flat_map(|input| self.config.dimensions_of(&input.feed)) {
+        let plain = inputs.iter().flat_map(|input| self.config.dimensions_of(&input.feed));
+        let has_input = |feed: &String| inputs.iter().any(|input| same_name(&input.feed, feed));
+        let joined =
+            self.config.joined_dimensions().filter(|(_, dimension)| dimension.feeds().all(has_input));
+        for (name, _) in plain.chain(joined) {
             let dimension = DimensionTable::open(&self.config.dimension_location(name)?)?;
             let table = match dimension.state() {
                 Some(state) => markdown(&self.config, &dimension, state)?,

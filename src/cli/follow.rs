@@ -13,7 +13,8 @@ static STOP: AtomicBool = AtomicBool::new(false);
 pub fn run(project: &Project, options: &LoadOptions, interval: Duration) -> Result<u8> {
     block_on(async { stop_on_signal() })?;
     let report = project.follow(options, interval, &STOP, |feed| {
-        if feed.journaled > 0 && !log::is_json() {
+        let has_merged = feed.dimensions.iter().any(|dimension| dimension.counts.read > 0);
+        if (feed.journaled > 0 || has_merged) && !log::is_json() {
             log::note(&line(feed));
         }
         log::report_trouble(feed);
@@ -23,7 +24,11 @@ pub fn run(project: &Project, options: &LoadOptions, interval: Duration) -> Resu
 
 fn line(feed: &FeedReport) -> String {
     let now = chrono::Utc::now().format("%Y-%m-%dT%H:%M:%SZ");
-    let mut parts = vec![format!("{now} {}: {} changes", feed.name, feed.journaled)];
+    let mut parts = Vec::new();
+    // A joined dimension is reported apart from its feeds.
+    if feed.journaled > 0 {
+        parts.push(format!("{}: {} changes", feed.name, feed.journaled));
+    }
     for dimension in &feed.dimensions {
         let counts = dimension.counts;
         parts.push(format!(
@@ -31,7 +36,7 @@ fn line(feed: &FeedReport) -> String {
             dimension.name, counts.new_keys, counts.new_versions, counts.deletes
         ));
     }
-    parts.join("; ")
+    format!("{now} {}", parts.join("; "))
 }
 
 /// The first signal lets the commits finish. A second ends the process at once, which is as safe as any crash.

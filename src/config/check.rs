@@ -17,7 +17,8 @@ impl Config {
             dimension.check(self).map_err(|error| error.at(format!("[dimensions.{name}]")))?;
         }
         for (name, feed) in &self.feeds {
-            let needs_times = self.dimensions_of(name).any(|(_, dimension)| dimension.needs_times());
+            let needs_times =
+                self.dimensions.values().any(|dimension| dimension.reads(name) && dimension.needs_times());
             feed.check(needs_times)
                 .and_then(|()| self.check_owner(feed))
                 .map_err(|error| error.at(format!("[feeds.{name}]")))?;

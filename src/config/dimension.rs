@@ -6,6 +6,7 @@ use chrono_tz::Tz;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
+use super::join::Join;
 use super::{Feed, Template, dotted_pairs};
 use crate::error::{Error, Result};
 use crate::model::arrays::same_name;
@@ -22,6 +23,7 @@ pub struct Dimension {
     pub feed: String,
     #[serde(rename = "type")]
     pub kind: Option<DimensionType>,
+    pub(super) join: Vec<Join>,
     pub noise: Names,
     untracked: Names,
     overwrite: Names,
@@ -131,6 +133,7 @@ impl Dimension {
             unknown_values: self.unknown_member.values.clone(),
             timezone: feed.timezone.filter(|_| reads_times),
             surrogate_keys: self.surrogate_keys.clone(),
+            join: self.join.iter().map(Join::rule).collect(),
         })
     }
 

@@ -6,7 +6,7 @@ use crate::model::names::is_glob;
 use crate::storage::Location;
 
 impl Config {
-    fn warehouse(&self) -> Result<Location> {
+    pub(super) fn warehouse(&self) -> Result<Location> {
         Location::parse(&self.warehouse.expand()?, &self.folder)
     }
 
@@ -41,6 +41,8 @@ impl Config {
         }
         // A location whose variable is not set is of a table that this command does not touch.
         let journals = self.feeds.keys().map(|name| self.journal_location(name));
+        let journals =
+            journals.chain(self.joined_dimensions().map(|(name, _)| self.joined_journal_location(name)));
         let tables =
             journals.chain(self.dimensions.keys().map(|name| self.dimension_location(name))).flatten();
         // The new table is one of these itself.

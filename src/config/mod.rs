@@ -5,6 +5,7 @@ mod connections;
 mod dimension;
 mod fact;
 mod feed;
+mod join;
 mod locations;
 mod selection;
 mod source;
@@ -104,6 +105,7 @@ impl Config {
         config.feeds.values_mut().for_each(Feed::complete);
         config.add_facts(document.facts)?;
         config.check()?;
+        config.complete_joins()?;
         Ok(config)
     }
 
@@ -115,8 +117,11 @@ impl Config {
         find(&self.dimensions, "dimension", name)
     }
 
+    /// Those that follow the feed's journal alone, which joined ones do not.
     pub fn dimensions_of<'a>(&'a self, feed: &'a str) -> impl Iterator<Item = (&'a String, &'a Dimension)> {
-        self.dimensions.iter().filter(move |(_, dimension)| same_name(&dimension.feed, feed))
+        self.dimensions
+            .iter()
+            .filter(move |(_, dimension)| !dimension.is_joined() && same_name(&dimension.feed, feed))
     }
 }
 

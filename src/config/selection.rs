@@ -20,7 +20,7 @@ impl Config {
     }
 
     /// Each feed that is named, with all its dimensions, and each dimension that is, with its feed.
-    /// No names select everything.
+    /// No names select everything. A joined dimension brings its feeds, and is itself in [`Config::select_joined`].
     pub fn select(&self, names: &[String]) -> Result<Vec<FeedSelection>> {
         let known = || self.feeds.keys().chain(self.dimensions.keys());
         if let Some(name) = names.iter().find(|name| !known().any(|known| same_name(known, name))) {
@@ -31,7 +31,9 @@ impl Config {
         for feed in self.feeds.keys() {
             let mut selection = self.select_feed(feed)?;
             selection.dimensions.retain(|dimension| is_named(feed) || is_named(dimension));
-            if is_named(feed) || !selection.dimensions.is_empty() {
+            let is_joined =
+                self.joined_dimensions().any(|(name, joined)| is_named(name) && joined.reads(feed));
+            if is_named(feed) || is_joined || !selection.dimensions.is_empty() {
                 selections.push(selection);
             }
         }

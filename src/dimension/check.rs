@@ -82,14 +82,20 @@ pub(super) fn changed_rules(state: &DimensionState, rules: &Rules) -> Result<Vec
     let variables = hash_of_variables(rules)?;
     let mut stored = state.rules.clone();
     let mut changes = Vec::new();
-    if variables.is_some() && state.variables.is_none() && rules.derive.is_empty() {
+    if variables.is_some() && state.variables.is_none() && rules.derive.is_empty() && !rules.is_joined() {
         // Storage format 1 has the values themselves, which must not reach a message.
         stored.apply_when = rules.apply_when.clone();
         if !has_expanded_condition(state, rules)? {
             changes.push("apply_when".into());
         }
     } else if variables != state.variables && stored.expressions().eq(rules.expressions()) {
-        let options = if rules.derive.is_empty() { "apply_when" } else { "derive or apply_when" };
+        let options = if rules.is_joined() {
+            "join, derive or apply_when"
+        } else if rules.derive.is_empty() {
+            "apply_when"
+        } else {
+            "derive or apply_when"
+        };
         changes.push(format!("a variable in {options} has another value"));
     }
     changes.extend(rules.changes_from(&stored));

@@ -34,10 +34,17 @@ pub fn purge(
         && state.erasures != source.erasures.count
     {
         let forgotten = journal.forgotten_keys()?;
-        rows = if state.rules.looks_across_lives() && forgotten.lets_keys_live_again() {
-            replay_without_erased(table, journal, &state.rules.clone(), options)?
+        let rules = state.rules.clone();
+        rows = if rules.is_joined() {
+            // Its own keys go first, so that no move names them. The replay then takes out what other feeds
+            // have erased, and only that completes the erasure.
+            let erasures_so_far = state.erasures;
+            commit_erasure(table, journal, &forgotten, erasures_so_far)?
+                + replay_without_erased(table, journal, &rules, options)?
+        } else if rules.looks_across_lives() && forgotten.lets_keys_live_again() {
+            replay_without_erased(table, journal, &rules, options)?
         } else {
-            commit_erasure(table, journal, &forgotten)?
+            commit_erasure(table, journal, &forgotten, source.erasures.count)?
         };
     }
     Ok(Purged { rows, scrubbed: table.scrub()? })
@@ -55,11 +62,12 @@ fn replay_without_erased(
     Ok(update.counts.rows_lost as usize)
 }
 
-/// Returns how many rows have gone.
+/// Records that the table has had this count of `erasures`, and returns how many rows have gone.
 fn commit_erasure(
     table: &mut DimensionTable,
     journal: &JournalSnapshot,
     forgotten: &ForgottenKeys,
+    erasures: u64,
 ) -> Result<usize> {
     let mut commit = table.begin(Operation::Delete("erasure"))?;
     let key = commit.state.key.clone();
@@ -80,7 +88,7 @@ fn commit_erasure(
     }
     commit.state.moves = moves::rewrite(table, &commit.state, &added, forgotten, &commit.uploads)?;
     commit.state.id_log.clear();
-    commit.state.erasures = journal.state().erasures.count;
+    commit.state.erasures = erasures;
     commit.state.pending =
         Pending::among(&journal.until(commit.state.last_change_id), commit.state.horizon())?;
     // Even if no row goes: a consumer may hold one whose delete the journal no longer has.

@@ -1,5 +1,7 @@
 //! Runs the rules over a journal in memory, with no table, to answer questions about the past.
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Schema, SchemaRef};
@@ -7,13 +9,15 @@ use arrow::datatypes::{Schema, SchemaRef};
 use super::DimensionState;
 use crate::error::{Error, Result};
 use crate::journal::{Journal, JournalSnapshot};
+use crate::model::arrays::same_name;
 use crate::model::budget::MemoryBudget;
 use crate::model::change::{ChangeColumns, END};
 use crate::model::order::encode_keys;
 use crate::model::sorted::{KeyRange, KeySelection, SortedBatch, key_set};
+use crate::model::time::format_micros;
 use crate::rules::{
-    self, ExplainedChange, Horizons, Layout, MergeInput, MergeScope, ReplayedKeys, Rules, Truncates,
-    UnsentValues,
+    self, ExplainedChange, Horizons, KeyStates, Layout, MergeInput, MergeScope, ReplayedKeys, Rules,
+    Truncates, UnsentValues,
 };
 
 pub struct Replay {
@@ -38,6 +42,17 @@ impl Replay {
                 .with_hint("run `scd load`, which sorts them again"));
         }
         let changes = journal.snapshot();
+        if let Some(rewritten_at) = changes.state().joined.as_ref().and_then(|joined| joined.rewritten_at)
+            && known_at.is_some_and(|time| time < rewritten_at)
+        {
+            return Err(Error::input(format!(
+                "the join was worked out anew at {}, so what it knew before that is gone",
+                format_micros(rewritten_at)
+            ))
+            .with_hint(
+                "name a later time; the journals of its feeds still say when each change was loaded",
+            ));
+        }
         match known_at {
             Some(time) => Self::new(changes.until(changes.last_change_id_at(time)?), rules),
             None => Self::new(changes, rules),
@@ -128,6 +143,17 @@ impl Replay {
         self.run(&self.journal, self.horizon, wanted, self.journal.schema(), |input| {
             rules::explain_keys(input, wanted)
         })
+    }
+
+    /// What the `wanted` keys held at each instant, future ones included, in these `columns` of the journal.
+    pub fn key_states(&self, wanted: KeySelection, columns: &[String]) -> Result<KeyStates> {
+        let is_read = |name: &str| {
+            self.layout.input.field_with_name(name).is_ok()
+                || columns.iter().any(|column| same_name(column, name))
+        };
+        let fields = self.journal.schema().fields().iter().filter(|field| is_read(field.name()));
+        let schema = Arc::new(Schema::new(fields.cloned().collect::<Vec<_>>()));
+        self.run(&self.journal, i64::MAX, wanted, &schema, |input| rules::key_states(input, wanted))
     }
 
     fn rows_of(

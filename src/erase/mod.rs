@@ -4,6 +4,7 @@
 //! that it owns follow from those hashes, so the next load finishes an erasure that was stopped.
 
 mod due;
+mod joined;
 mod receipt;
 
 use arrow::array::RecordBatch;
@@ -39,6 +40,7 @@ pub fn forget(
     if let Some(error) = report.error {
         return Err(error);
     }
+    joined::erase_in_joined_dimensions(context, feed, &mut receipt)?;
     receipt.note_unreached("the feeds' own files, topics and databases".into());
     for name in context.config.tables.keys() {
         receipt.note_unreached(format!("the table {name}, which scd only reads"));

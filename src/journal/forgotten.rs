@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::JournalSnapshot;
 use crate::error::Result;
-use crate::model::arrays::{batch_of, column, integers};
+use crate::model::arrays::{batch_of, column, integers, with_column};
 use crate::model::order::{OrderedBytes, is_time, split_note};
 use crate::storage::sidecar;
 
@@ -120,11 +120,28 @@ impl ForgottenKeys {
 }
 
 impl JournalSnapshot {
+    fn no_forgotten_keys(&self) -> ForgottenKeys {
+        // A joined journal has the hashes of its own feed's.
+        let own_feed = self.state().joined.as_ref().and_then(|joined| joined.feeds.first());
+        let id = own_feed.map_or(&self.state().id, |feed| &feed.journal_id);
+        ForgottenKeys { seed: xxh3_64(id.as_bytes()), by_hash: HashMap::new() }
+    }
+
+    fn forgotten_rows(&self) -> Result<RecordBatch> {
+        let schema = self.no_forgotten_keys().rows_of(&[])?.schema();
+        sidecar::read_rows(self.location(), &self.state().erasures.keys, &schema)
+    }
+
+    /// The same erasures for a journal whose changes have other ids.
+    pub(super) fn forgotten_rows_for_any_id(&self) -> Result<RecordBatch> {
+        let rows = self.forgotten_rows()?;
+        let ids: Int64Array = integers(column(&rows, LAST_CHANGE_ID)?)?.unary(|_| i64::MAX);
+        with_column(&rows, LAST_CHANGE_ID, Arc::new(ids))
+    }
+
     pub fn forgotten_keys(&self) -> Result<ForgottenKeys> {
-        let mut forgotten =
-            ForgottenKeys { seed: xxh3_64(self.state().id.as_bytes()), by_hash: HashMap::new() };
-        let schema = forgotten.rows_of(&[])?.schema();
-        let rows = sidecar::read_rows(self.location(), &self.state().erasures.keys, &schema)?;
+        let mut forgotten = self.no_forgotten_keys();
+        let rows = self.forgotten_rows()?;
         let hashes = integers(column(&rows, HASH)?)?;
         let sequences = column(&rows, SEQUENCE)?.as_binary::<i32>();
         let times = integers(column(&rows, TIME)?)?;

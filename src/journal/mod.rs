@@ -16,6 +16,7 @@ mod erase;
 mod failures;
 mod files;
 mod forgotten;
+mod joined;
 mod key_changes;
 mod key_sizes;
 mod ledger_parts;
@@ -40,6 +41,7 @@ pub use self::failures::Failure;
 #[cfg(feature = "cluster")]
 pub use self::files::{Run, write_file};
 pub use self::forgotten::{ErasedUntil, Erasure, ForgottenKeys, Reach};
+pub use self::joined::{FeedPosition, JoinedState, JoinedWriter};
 pub use self::owner::Owner;
 pub use self::rejects::{REJECT_EXTRACT, REJECT_KEY, rejects_batch, rejects_schema};
 pub use self::retract::Delivery;

@@ -35,12 +35,13 @@ impl Owner {
         } else {
             source.text.clone()
         };
+        let readers = config.dimensions.iter().filter(|(_, dimension)| dimension.reads(feed));
         Ok(Self {
             folder: journal
                 .map_or_else(|| config.folder.clone(), |journal| path_from(&journal, &config.folder)),
             written_source: hash(&source.text),
             resolved_source: hash(&resolved),
-            dimensions: config.dimensions_of(feed).map(|(name, _)| name.to_lowercase()).collect(),
+            dimensions: readers.map(|(name, _)| name.to_lowercase()).collect(),
         })
     }
 

@@ -6,6 +6,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::archive::Archive;
+use super::joined::JoinedState;
 use super::key_sizes::{LargeKey, is_uneven, large_keys};
 use super::owner::Owner;
 use crate::error::Result;
@@ -76,6 +77,9 @@ pub struct JournalState {
     pub merged_until: i64,
     pub thinned: Option<Thinned>,
     pub erasures: Erasures,
+    /// Only in the journal of a joined dimension.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub joined: Option<JoinedState>,
 }
 
 impl HasSidecars for JournalState {

@@ -371,6 +371,7 @@ impl<'a> Batch<'a> {
                 check_columns("scope", self.feed.scope.iter(), &columns)?;
             }
         }
+        crate::join::check_feed_columns(self.context.command.config, self.name, &schema)?;
         for (name, dimension) in self.context.command.config.dimensions_of(self.name) {
             let layout = Layout::new(&dimension.rules(self.feed)?, &self.appender.key(), &schema);
             layout.map_err(|error| error.at(dimension.heading(name)))?;

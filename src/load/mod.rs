@@ -5,12 +5,14 @@
 //! - [`schedule`] runs each [`group`] of feeds on a thread of its own, once or round after round.
 //! - The [`input`] of a group gives one [`batch`] after another. It reads [`files`], which may be a
 //!   [`bootstrap`] or [`extract`]s, or a [`live`] source, whose table may need a [`recopy`].
+//! - After their feeds come the [`dependents`], which follow several.
 //! - Whatever the input, [`decode`] turns its blocks into changes on every core.
 
 mod batch;
 mod bootstrap;
 mod context;
 mod decode;
+mod dependents;
 mod extract;
 mod feed_loader;
 mod file_blocks;

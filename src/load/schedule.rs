@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 
+use super::dependents::Dependents;
 use super::group::SourceGroup;
 use super::{Follow, LoadContext, STACK_BYTES};
 use crate::config::{Config, FeedSelection, Source, Template};
-use crate::dimension::UpdateMode;
 use crate::error::{Error, Result};
 use crate::model::budget::MemoryBudget;
-use crate::warehouse::{FactTables, FeedReport, LoadReport};
+use crate::warehouse::{FeedReport, LoadReport};
 
 /// No feed is given less memory than this for the sake of running another beside it.
 const LEAST_MEMORY: usize = 256 << 20;
@@ -24,11 +24,11 @@ const STOP_CHECKS: Duration = Duration::from_millis(20);
 
 /// Loads the selected feeds and dimensions up to where their sources stand now.
 pub fn load(context: &LoadContext, mut selections: Vec<FeedSelection>) -> Result<LoadReport> {
-    let mut facts = FactTables::take_from(&context.command, &mut selections);
-    let mut report =
+    let mut dependents = Dependents::take_from(context, &mut selections);
+    let mut feeds =
         on_threads(context, selections, |context, limit, mut group| limit.run(|| group.load_round(context)))?;
-    facts.update(&context.command, UpdateMode::CatchUp, &mut report.feeds);
-    Ok(report)
+    dependents.update(context, &mut feeds);
+    Ok(in_configured_order(context, feeds))
 }
 
 /// Loads them round after round. `on_round` hears of each feed's part in each. The result has only
@@ -40,8 +40,8 @@ pub fn follow<'a>(
     on_round: impl Fn(&FeedReport) + Sync,
 ) -> Result<LoadReport> {
     let context = LoadContext { follow: Some(follow), ..context.clone() };
-    let facts = Mutex::new(FactTables::take_from(&context.command, &mut selections));
-    on_threads(&context, selections, |context, limit, mut group| {
+    let dependents = Mutex::new(Dependents::take_from(&context, &mut selections));
+    let feeds = on_threads(&context, selections, |context, limit, mut group| {
         let mut failures = Failures::default();
         loop {
             let began = Instant::now();
@@ -50,9 +50,9 @@ pub fn follow<'a>(
                 group.close();
             }
             let mut reports = limit.run(|| group.load_round(context));
-            let mut facts = facts.lock().unwrap_or_else(PoisonError::into_inner);
-            limit.run(|| facts.follow(&context.command, &mut reports, failures.retry_at.is_some(), is_last));
-            drop(facts);
+            let mut dependents = dependents.lock().unwrap_or_else(PoisonError::into_inner);
+            limit.run(|| dependents.follow(context, &mut reports, failures.awaiting_retry(), is_last));
+            drop(dependents);
             reports.iter().for_each(&on_round);
             failures.note(reports);
             if is_last || group.needs_new_configuration() {
@@ -61,7 +61,13 @@ pub fn follow<'a>(
             let next_round = began + follow.interval;
             sleep_until(failures.retry_at.map_or(next_round, |time| time.min(next_round)), context);
         }
-    })
+    })?;
+    Ok(in_configured_order(&context, feeds))
+}
+
+fn in_configured_order(context: &LoadContext, mut feeds: Vec<FeedReport>) -> LoadReport {
+    feeds.sort_by_key(|report| context.command.config.feeds.get_index_of(&report.name));
+    LoadReport { feeds }
 }
 
 /// The feeds and dimensions of a group that have failed, and when they are tried again.
@@ -73,6 +79,11 @@ struct Failures {
 }
 
 impl Failures {
+    /// A round says nothing of these.
+    fn awaiting_retry(&self) -> &[FeedReport] {
+        if self.retry_at.is_some() { &self.reports } else { &[] }
+    }
+
     fn note(&mut self, mut reports: Vec<FeedReport>) {
         reports.retain(|report| report.errors().next().is_some());
         if !reports.is_empty() {
@@ -92,12 +103,12 @@ fn sleep_until(time: Instant, context: &LoadContext) {
     }
 }
 
-/// Gives each group a thread, and returns the reports in the order of the configuration.
+/// Gives each group a thread, and returns their reports.
 fn on_threads<'a>(
     context: &LoadContext<'a>,
     selections: Vec<FeedSelection>,
     job: impl Fn(&LoadContext<'a>, &ConcurrencyLimit, SourceGroup<'a>) -> Vec<FeedReport> + Sync,
-) -> Result<LoadReport> {
+) -> Result<Vec<FeedReport>> {
     let config = context.command.config;
     if context.options.resync {
         check_can_resync(config, &selections)?;
@@ -123,8 +134,7 @@ fn on_threads<'a>(
         }
         Ok(())
     })?;
-    feeds.sort_by_key(|report| config.feeds.get_index_of(&report.name));
-    Ok(LoadReport { feeds })
+    Ok(feeds)
 }
 
 fn check_can_resync(config: &Config, selections: &[FeedSelection]) -> Result<()> {

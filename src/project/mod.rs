@@ -134,6 +134,9 @@ impl Project {
         let mut facts = FactTables::take_from(&context, &mut selections);
         let mut feeds =
             selections.iter().map(|selection| crate::upkeep::rebuild(&context, selection)).collect();
+        for name in self.config.select_joined(names) {
+            crate::upkeep::rebuild_joined(&context, name).merge_into(&mut feeds);
+        }
         facts.update(&context, UpdateMode::Rebuild, &mut feeds);
         Ok(LoadReport { feeds })
     }

@@ -13,10 +13,14 @@ impl Project {
     /// Checks the invariants of the named feeds or dimensions, or of all, and each dimension against its journal.
     pub fn verify(&self, names: &[String]) -> Result<Vec<Check>> {
         let selections = self.config.select(names)?;
-        Ok(selections
-            .iter()
-            .flat_map(|selection| query::verify(&self.config, self.budget, selection))
-            .collect())
+        let mut checks = Vec::new();
+        for selection in &selections {
+            checks.extend(query::verify(&self.config, self.budget, selection));
+        }
+        for name in self.config.select_joined(names) {
+            checks.extend(query::verify_joined(&self.config, self.budget, name));
+        }
+        Ok(checks)
     }
 
     /// The differences between a dimension's current rows and the extract of its source at `path`.
@@ -38,6 +42,11 @@ impl Project {
             let (maintained, feed) = upkeep::maintain(&self.context(false), &selection.feed)?;
             tables.extend(maintained);
             report.feeds.push(feed);
+        }
+        for name in self.config.select_joined(names) {
+            let (maintained, joined) = upkeep::maintain_joined(&self.context(false), name);
+            tables.extend(maintained);
+            joined.merge_into(&mut report.feeds);
         }
         FactTables::update_dependents(&self.context(false), &mut report.feeds);
         Ok((tables, report))
@@ -75,6 +84,11 @@ impl Project {
         });
         let (count, report) = upkeep::retract(&self.context(dry_run), feed, origin, since.transpose()?)?;
         let mut feeds = vec![report];
+        if !dry_run {
+            for name in self.config.select_joined(&[feed.into()]) {
+                upkeep::catch_up_joined(&self.context(false), name).merge_into(&mut feeds);
+            }
+        }
         FactTables::update_dependents(&self.context(dry_run), &mut feeds);
         Ok((count, LoadReport { feeds }))
     }

@@ -16,6 +16,7 @@ use super::{Rows, Session};
 use crate::config::Config;
 use crate::dimension::Replay;
 use crate::error::Result;
+use crate::join::{CAUSE_FEED, CAUSE_ID};
 use crate::model::arrays::{batch_of, column, from_integers, integers};
 use crate::model::budget::MemoryBudget;
 use crate::model::change::{ACTOR, ChangeColumns, END, LINE, LOADED_AT, ORIGIN, Op, TIME};
@@ -145,7 +146,7 @@ impl Auditor {
         let times = steps.iter().map(|step| Some(step.effective)).collect();
         let outcomes = StringArray::from_iter_values(steps.iter().map(|step| outcome_name(step.outcome)));
         let late: BooleanArray = steps.iter().map(|step| Some(step.late)).collect();
-        let columns = [
+        let mut columns = vec![
             ("change_id", Arc::new(ids) as ArrayRef),
             ("time", from_integers(times, self.replay.layout().axis())?),
             ("op", Arc::new(StringArray::from_iter_values(op_names))),
@@ -156,6 +157,10 @@ impl Auditor {
             ("origin", Arc::new(origins(states, &rows)?)),
             ("loaded_at", take(column(states, LOADED_AT)?, &rows, None)?),
         ];
+        if self.replay.layout().is_joined {
+            columns.push(("feed", take(column(states, CAUSE_FEED)?, &rows, None)?));
+            columns.push(("feed_change_id", take(column(states, CAUSE_ID)?, &rows, None)?));
+        }
         Ok(columns.into_iter().map(|(heading, values)| (heading.to_owned(), values)).collect())
     }
 

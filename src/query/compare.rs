@@ -50,7 +50,15 @@ pub fn compare(config: &Config, budget: MemoryBudget, name: &str, path: Option<&
     let mut appender = read_extract(config, budget, &config.dimension(name)?.1.feed, path, axis)?;
     let extract = appender.flush()?;
 
-    let layout = Layout::new(&state.rules, &state.key, extract.schema())?;
+    let layout = Layout::new(&state.rules, &state.key, extract.schema()).map_err(|error| {
+        if !state.rules.is_joined() {
+            return error;
+        }
+        Error::usage(format!("the options of `{name}` need columns that one source alone does not have"))
+            .with_hint(
+                "compare a dimension that has no `join`; `scd verify` checks this one against its feeds",
+            )
+    })?;
     let mut columns = layout.names_where(|role| role.is_source() && !matches!(role, Role::Key | Role::Fixed));
     let is_known = |name: &str| {
         find_column(extract.schema(), name)

@@ -45,8 +45,13 @@ impl<'a> LoadedDimension<'a> {
 
     /// The journal under the rules that the table was built with.
     pub fn replay(&self, known_at: Option<i64>) -> Result<Replay> {
-        let (_, options) = self.config.dimension(self.name)?;
-        let journal = Journal::open(&self.config.journal_location(&options.feed)?)?;
+        // The table's rules may not be those of the configuration, while a rebuild is due.
+        let location = if self.state.rules.is_joined() {
+            self.config.joined_journal_location(self.name)?
+        } else {
+            self.config.journal_location(&self.config.dimension(self.name)?.1.feed)?
+        };
+        let journal = Journal::open(&location)?;
         Replay::of_journal(&journal, &self.state.rules, known_at)
     }
 

@@ -42,4 +42,4 @@ pub use scan::{Request, ScanExec, StoredTable};
 pub use session::Session;
 pub use status::{recent_loads, status};
 pub use trend::{PERIOD, TrendOptions, trend};
-pub use verify::{Check, verify};
+pub use verify::{Check, verify, verify_joined};

@@ -9,12 +9,15 @@ use crate::config::{Config, Feed};
 use crate::dimension::{self, DimensionTable};
 use crate::error::{ErrorKind, Result};
 use crate::fact::Dimensions;
+use crate::join::JoinedFeeds;
 use crate::journal::{Failure, Journal, RecentLoad};
 use crate::load::count_new_files;
-use crate::model::arrays::{batch_of, from_integers};
+use crate::model::arrays::{batch_of, from_integers, same_name};
 use crate::model::budget::MemoryBudget;
 use crate::model::types::timestamp;
 use crate::source::{self, Lag};
+
+const NEEDS_REBUILD: &str = "needs `scd rebuild`";
 
 #[derive(Default)]
 struct Line {
@@ -49,6 +52,11 @@ pub fn status(config: &Config) -> Result<RecordBatch> {
                 Some(dimension),
                 journal().and_then(|journal| dimension_line(config, dimension, feed, journal)),
             );
+        }
+        for (dimension, options) in config.joined_dimensions() {
+            if same_name(&options.feed, name) {
+                add(name, Some(dimension), joined_line(config, dimension, feed));
+            }
         }
     }
     let texts = |of: fn(&Line) -> Option<&String>| {
@@ -113,7 +121,7 @@ fn dimension_line(config: &Config, name: &str, feed: &Feed, journal: &Journal) -
     let state =
         match dimension::check(&table, name, &journal.snapshot(), &config.dimension(name)?.1.rules(feed)?) {
             Err(error) if error.kind() == ErrorKind::Damaged => return Err(error),
-            Err(_) => "needs `scd rebuild`".into(),
+            Err(_) => NEEDS_REBUILD.into(),
             Ok(()) if table.state().is_none() => "not loaded".into(),
             Ok(()) if table.was_altered() => "altered by another writer".into(),
             Ok(()) => describe_lag(config, &table, lag)?,
@@ -144,6 +152,26 @@ fn describe_lag(config: &Config, table: &DimensionTable, changes: i64) -> Result
         0 => format!("behind {ahead}"),
         _ => format!("{behind_journal}, and behind {ahead}"),
     })
+}
+
+/// Its position is in its own journal, and its lag counts the changes of its feeds too.
+fn joined_line(config: &Config, name: &str, feed: &Feed) -> Result<Line> {
+    let options = config.dimension(name)?.1;
+    let journal = Journal::open(&config.joined_journal_location(name)?)?;
+    let mut line = dimension_line(config, name, feed, &journal)?;
+    let feeds = JoinedFeeds::open(config, &options.feed, &options.rules(feed)?)?;
+    let never_loaded = feeds.never_loaded();
+    let ahead = feeds.ahead_of(&journal);
+    if line.state == NEEDS_REBUILD || feeds.check(&journal, name).is_err() {
+        line.state = NEEDS_REBUILD.into();
+    } else if !never_loaded.is_empty() {
+        line.state = format!("waits for the first changes of {}", never_loaded.join(", "));
+    } else if !ahead.is_empty() {
+        let names: Vec<_> = ahead.iter().map(|(feed, _)| *feed).collect();
+        line.state = format!("behind {}", names.join(", "));
+        line.lag = line.lag.map(|lag| lag + ahead.iter().map(|(_, changes)| changes).sum::<i64>());
+    }
+    Ok(line)
 }
 
 struct PastLoad<'a> {

@@ -12,6 +12,7 @@ use crate::config::{Config, FeedSelection};
 use crate::dimension::{self, DimensionTable, Replay, read_range};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fact::{Dimensions, Resolvers};
+use crate::join::JoinedFeeds;
 use crate::journal::{Failure, Journal};
 use crate::model::arrays::{integers, value_at, with_column};
 use crate::model::budget::MemoryBudget;
@@ -78,14 +79,16 @@ type Findings = Vec<(&'static str, Faults)>;
 pub fn verify(config: &Config, budget: MemoryBudget, selection: &FeedSelection) -> Vec<Check> {
     let feed = &selection.feed;
     let restore = "RESTORE the journal to a version that passes, or put it back from a backup";
-    let mut checks = into_checks(&format!("journal.{feed}"), restore, || check_journal(config, feed));
+    let mut checks = into_checks(&format!("journal.{feed}"), restore, || {
+        check_journal(&Journal::open(&config.journal_location(feed)?)?)
+    });
     // A rebuild would carry the journal's faults into the dimension, which may be the only right copy left.
     let is_journal_sound = checks.iter().all(|check| check.faults == 0 || check.check == FAILURES_CHECK);
     for name in &selection.dimensions {
         let rebuild = format!(
             "`scd load` repairs what another engine changed, and `scd rebuild {name}` writes the table anew"
         );
-        let mut found = into_checks(name, &rebuild, || check_dimension(config, budget, feed, name));
+        let mut found = into_checks(name, &rebuild, || check_dimension(config, budget, name));
         if !is_journal_sound {
             for check in &mut found {
                 check.hint = None;
@@ -94,6 +97,33 @@ pub fn verify(config: &Config, budget: MemoryBudget, selection: &FeedSelection) 
         checks.extend(found);
     }
     checks
+}
+
+/// Checks a joined dimension against its own journal, and that against the join of its feeds' journals.
+pub fn verify_joined(config: &Config, budget: MemoryBudget, name: &str) -> Vec<Check> {
+    let rebuild = format!("`scd rebuild {name}` works the join out again, and writes the table anew");
+    let mut checks = into_checks(name, &rebuild, || check_dimension(config, budget, name));
+    checks.extend(into_checks(name, &rebuild, || check_join(config, budget, name)));
+    checks
+}
+
+fn check_join(config: &Config, budget: MemoryBudget, name: &str) -> Result<Findings> {
+    let table = DimensionTable::open(&config.dimension_location(name)?)?;
+    let journal = Journal::open(&config.joined_journal_location(name)?)?;
+    let Some(state) = table.state().filter(|state| state.rules.is_joined()) else { return Ok(Vec::new()) };
+    let mut findings = check_journal(&journal)?;
+    findings.retain(|(_, faults)| faults.count > 0);
+    if !findings.is_empty() {
+        return Ok(findings);
+    }
+    let feeds = JoinedFeeds::open(config, &config.dimension(name)?.1.feed, &state.rules)?;
+    let mut unlike = Faults::default();
+    match feeds.verify(&journal, budget, |key| unlike.add(|| format!("key {}", describe(&key)))) {
+        Err(error) if feeds.is_stale() || journal.table().is_stale() => {
+            Err(error.of_kind(ErrorKind::Conflict))
+        }
+        outcome => outcome.map(|()| vec![("equals the join of its feeds", unlike)]),
+    }
 }
 
 fn into_checks(table: &str, usual_hint: &str, check: impl Fn() -> Result<Findings>) -> Vec<Check> {
@@ -133,8 +163,7 @@ fn with_files_checked(
     }
 }
 
-fn check_journal(config: &Config, feed: &str) -> Result<Findings> {
-    let journal = Journal::open(&config.journal_location(feed)?)?;
+fn check_journal(journal: &Journal) -> Result<Findings> {
     let Some(state) = journal.state() else { return Ok(Vec::new()) };
     let table = journal.table();
     let mut findings = with_files_checked(
@@ -166,10 +195,10 @@ fn check_journal(config: &Config, feed: &str) -> Result<Findings> {
     Ok(findings)
 }
 
-fn check_dimension(config: &Config, budget: MemoryBudget, feed: &str, name: &str) -> Result<Findings> {
+fn check_dimension(config: &Config, budget: MemoryBudget, name: &str) -> Result<Findings> {
     // In this order, the table is never ahead of the journal.
     let table = DimensionTable::open(&config.dimension_location(name)?)?;
-    let journal = Journal::open(&config.journal_location(feed)?)?;
+    let journal = Journal::open(&config.journal_location_of(name)?)?;
     if table.state().is_none() && journal.state().is_none() {
         return Ok(Vec::new());
     }

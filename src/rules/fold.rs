@@ -50,6 +50,8 @@ pub struct Fold<'a> {
     comparer: &'a StateComparer,
     keeps_history: bool,
     keeps_deleted: bool,
+    /// A version then has the id of the instant at which it begins, whatever arrives for its later ones.
+    is_joined: bool,
     horizon: i64,
     versions: Vec<Version>,
     outcomes: Vec<Outcome>,
@@ -73,6 +75,7 @@ impl<'a> Fold<'a> {
             comparer,
             keeps_history: layout.keeps_history,
             keeps_deleted: layout.added.deleted.is_some(),
+            is_joined: layout.is_joined,
             horizon: input.horizons.new,
             lowest_id: i64::MAX,
             versions: Vec::new(),
@@ -112,6 +115,11 @@ impl<'a> Fold<'a> {
         for instant in groups.steps(key).chunk_by(|a, b| a.time == b.time) {
             if instant[0].time > self.horizon {
                 self.outcomes.extend(std::iter::repeat_n(Outcome::Pending, instant.len()));
+            } else if self.is_joined {
+                // What was corrected never held, even if `apply_when` holds its correction back.
+                let (corrected, last) = instant.split_at(instant.len() - 1);
+                self.outcomes.extend(std::iter::repeat_n(Outcome::Superseded, corrected.len()));
+                self.apply_instant(last);
             } else {
                 self.apply_instant(instant);
             }
@@ -225,7 +233,9 @@ impl<'a> Fold<'a> {
         let current = self.versions.len() - 1;
         let before = self.versions[current];
         if before.hash == next.hash {
-            self.versions[current].id = before.id.min(next.id);
+            if !self.is_joined {
+                self.versions[current].id = before.id.min(next.id);
+            }
             self.versions[current].last = next.last;
             self.update_previous(before.previous_start, before.last, &next);
             let is_updated = self.comparer.updated_in_place.differ(before.last, next.last);
@@ -252,7 +262,8 @@ impl<'a> Fold<'a> {
         let was_alive = self.take_life().is_some();
         let Some(current) = self.versions.last_mut() else { return Outcome::Noise };
         if !was_alive {
-            if current.is_deleted && current.id < FIRST_IMPLIED_ID && delete.row.is_some() {
+            if !self.is_joined && current.is_deleted && current.id < FIRST_IMPLIED_ID && delete.row.is_some()
+            {
                 current.id = current.id.min(self.groups.id_of(delete));
             }
             return Outcome::Noise;

@@ -39,6 +39,8 @@ pub struct Layout {
     pub added: AddedColumns,
     /// Whether closed versions are kept, as in Type 2.
     pub keeps_history: bool,
+    /// Whether the changes are joined states, of which a later one at an instant corrects the earlier ones.
+    pub is_joined: bool,
     /// The source columns that have a `previous_` column.
     pub previous: Vec<String>,
     pub apply_when: Option<Expression>,
@@ -114,6 +116,7 @@ impl Layout {
             key: key.to_vec(),
             added,
             keeps_history,
+            is_joined: rules.is_joined(),
             previous: columns.previous,
             apply_when,
             derived,

@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::added_columns::{AddedColumns, ColumnNames};
 use super::first_valid_from::FirstValidFrom;
 use super::fixed_time::FixedTime;
+use super::join_rule::JoinRule;
 use super::surrogate_key::SurrogateKey;
 use crate::model::names::Names;
 use crate::model::template::Template;
@@ -88,6 +89,8 @@ pub struct Rules {
     /// Only a fact table has any.
     #[serde(default, rename = "keys", skip_serializing_if = "is_default")]
     pub surrogate_keys: Vec<SurrogateKey>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub join: Vec<JoinRule>,
 }
 
 /// An option that is not used is not stored, so that earlier versions can still read the table.
@@ -118,7 +121,12 @@ impl Rules {
 
     /// The SQL expressions, each of which may read variables.
     pub fn expressions(&self) -> impl Iterator<Item = &Template> {
-        self.apply_when.iter().chain(self.derive.iter().map(|(_, expression)| expression))
+        let derived = self.derive.iter().map(|(_, expression)| expression);
+        self.apply_when.iter().chain(derived).chain(self.join.iter().filter_map(|join| join.filter.as_ref()))
+    }
+
+    pub fn is_joined(&self) -> bool {
+        !self.join.is_empty()
     }
 
     /// Each option that differs, as `name: old -> new`.

@@ -21,7 +21,7 @@ pub use fetch_ahead::fetch_ahead;
 pub use file::{Content, FileVersion, LocalFile, ReadListener, SourceFile, changed_while_read};
 pub use ledger::{ContentId, FileLedger, FileProgress, TextOffset};
 pub use position::SourcePosition;
-pub use postgres::{CatalogTable, TableCopy, catalog_tables};
+pub use postgres::{CatalogTable, ForeignKey, TableCopy, catalog_tables};
 pub use raw_block::{AvroSchema, Columns, CommitStamp, Datum, Message, Payload, RawBlock, WalChange};
 pub use stream::{Access, LiveSource, StartedCopy, Subscriber};
 pub use text::TextReader;

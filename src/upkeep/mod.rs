@@ -1,8 +1,10 @@
 //! The commands that correct or tidy a feed's tables without reading its source: `rebuild`, `retract` and `maintain`.
 
+mod joined;
 mod maintain;
 mod retract;
 
+pub use self::joined::{catch_up_joined, maintain_joined, rebuild_joined};
 pub use self::maintain::{Maintained, maintain};
 pub use self::retract::retract;
 use crate::config::FeedSelection;

@@ -64,6 +64,10 @@ impl<'a> CommandContext<'a> {
         self.in_mode(self.config.journal_location(feed)?)
     }
 
+    pub fn joined_journal_location(&self, dimension: &str) -> Result<Location> {
+        self.in_mode(self.config.joined_journal_location(dimension)?)
+    }
+
     pub fn dimension_location(&self, name: &str) -> Result<Location> {
         self.in_mode(self.config.dimension_location(name)?)
     }

@@ -233,6 +233,6 @@ impl<'a> FeedTables<'a> {
 }
 
 /// Whatever goes wrong with a table that another writer has changed may be due to that change.
-fn unless_overtaken(error: Error, is_stale: impl FnOnce() -> bool) -> Error {
+pub(super) fn unless_overtaken(error: Error, is_stale: impl FnOnce() -> bool) -> Error {
     if error.kind() != ErrorKind::Usage && is_stale() { error.of_kind(ErrorKind::Conflict) } else { error }
 }

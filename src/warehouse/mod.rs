@@ -6,6 +6,7 @@
 mod context;
 mod facts;
 mod feed_tables;
+mod joined;
 mod lease;
 mod open_dimension;
 mod pacing;
@@ -16,6 +17,7 @@ mod settings;
 pub use self::context::{CommandContext, Progress, Stage, WriteMode};
 pub use self::facts::FactTables;
 pub use self::feed_tables::{FeedTables, Intent};
+pub use self::joined::{JoinedTables, report_for_joined, with_joined_tables};
 pub use self::lease::wait_for_lease_holder;
 pub use self::open_dimension::OpenDimension;
 pub use self::report::{DimensionReport, FeedReport, LoadReport};

@@ -72,7 +72,7 @@ impl OpenDimension {
         &self.rules
     }
 
-    pub(super) fn paused_until(&self) -> Option<Instant> {
+    pub fn paused_until(&self) -> Option<Instant> {
         self.paused_until
     }
 

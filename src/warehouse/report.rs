@@ -18,9 +18,10 @@ impl LoadReport {
         self.feeds.iter().flat_map(FeedReport::errors)
     }
 
-    /// The report, or the first failure in it.
+    /// The report, or the first failure in it. That of a feed comes before those which it may have caused.
     pub fn into_result(self) -> Result<Self, Error> {
-        let first = self.errors().next().map(|(name, error)| error.clone().at(name));
+        let of_feeds = self.feeds.iter().filter_map(|feed| Some((feed.name.as_str(), feed.error.as_ref()?)));
+        let first = of_feeds.chain(self.errors()).next().map(|(name, error)| error.clone().at(name));
         first.map_or(Ok(self), Err)
     }
 }
@@ -74,6 +75,15 @@ impl FeedReport {
         has_kind(&self.error)
             || (!self.dimensions.is_empty()
                 && self.dimensions.iter().all(|dimension| has_kind(&dimension.error)))
+    }
+
+    /// Adds its dimensions and warnings to the same feed's among the `reports`, or else becomes one of those.
+    pub(crate) fn merge_into(self, reports: &mut Vec<Self>) {
+        let Some(report) = reports.iter_mut().find(|report| report.name == self.name) else {
+            return reports.push(self);
+        };
+        report.dimensions.extend(self.dimensions);
+        report.warnings.extend(self.warnings);
     }
 
     /// Adds a warning, unless an earlier attempt has given it.

@@ -3,6 +3,7 @@
 use std::net::TcpListener;
 
 use crate::containers;
+use crate::joins;
 use crate::model::Scenario;
 use crate::support::{Running, Scratch, assert_has, wait_until};
 use crate::{queries, scans};
@@ -336,4 +337,15 @@ fn a_cluster_without_a_scheduler_or_an_executor_is_named() {
     wait_until(|| std::net::TcpStream::connect(&url).is_ok(), String::new);
     assert_has(&scratch.fails(1, &["query", "--cluster", &url, "SELECT 1"]), "it has no executor");
     assert!(scratch.traces_of("in/1.csv").is_empty());
+}
+
+#[test]
+fn executors_merge_a_joined_dimension() {
+    let cluster = Cluster::start(&[]);
+    let projects = [(); 2].map(|()| joins::shop(""));
+    assert_eq!(cluster.both(&projects, &["load"]), 0);
+    write_to_both(&projects, "in/segments/2.csv", "id,label,at\ns,Slight,2026-03-04\nt,Tall,2026-03-01\n");
+    assert_eq!(cluster.both(&projects, &["load"]), 0);
+    assert_eq!(joins::versions(&projects[1]), ["ann,Small,1", "ann,Slight,4", "bob,Tall,1"]);
+    assert!(cluster.count(0, "Merge") + cluster.count(1, "Merge") > 0);
 }

@@ -89,6 +89,11 @@ fn dbt() {
 }
 
 #[test]
+fn joins() {
+    check("docs/joins.md", &Scratch::empty());
+}
+
+#[test]
 fn commands() {
     check("docs/commands.md", &Scratch::copy_of("examples/shop"));
 }

@@ -20,6 +20,7 @@ mod growth;
 mod hints;
 mod http;
 mod init;
+mod joins;
 mod live;
 mod memory;
 mod migration;

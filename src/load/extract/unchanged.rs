@@ -22,7 +22,7 @@ use crate::model::fingerprint::fingerprints;
 use crate::model::names::Names;
 use crate::model::order;
 use crate::model::text::show;
-use crate::rules::NoiseColumns;
+use crate::rules::{NoiseColumns, Rules};
 
 pub struct UnchangedRowFilter {
     fingerprinter: RowFingerprinter,
@@ -51,8 +51,13 @@ impl UnchangedRowFilter {
         let feed = config.feed(feed_name)?.1;
         let noise =
             config.dimensions_of(feed_name).map(|(_, dimension)| NoiseColumns::of(&dimension.rules(feed)?));
+        let mut noise = noise.collect::<Result<Vec<_>>>()?;
+        if config.is_joined(feed_name) {
+            // A join takes every column, and only its dimension decides which are noise.
+            noise.push(NoiseColumns::of(&Rules::default())?);
+        }
         let fingerprinter = RowFingerprinter {
-            noise: noise.collect::<Result<_>>()?,
+            noise,
             key: feed.key.clone(),
             scope: feed.scope.clone(),
             extract_by: feed.extract_by.clone(),

@@ -65,6 +65,7 @@ impl Dimension {
             unknown_values: BTreeMap::new(),
             timezone: None,
             surrogate_keys: Vec::new(),
+            join: Vec::new(),
         };
         let format = JournalFormat { city_type: DataType::Utf8 };
         Self { rules, format, journal: Vec::new(), loads: 0, rows: Vec::new(), output: None }

@@ -1,5 +1,6 @@
 //! Lists a database's tables from its catalog, so that `scd init` can propose a feed for each.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use super::database::Database;
@@ -14,16 +15,34 @@ pub struct CatalogTable {
     pub columns: Vec<String>,
     /// Why a slot cannot follow it, if it cannot.
     pub obstacle: Option<String>,
+    pub foreign_keys: Vec<ForeignKey>,
+}
+
+pub struct ForeignKey {
+    pub columns: Vec<String>,
+    /// The [`sql_name`](CatalogTable::sql_name) of the table that it refers to.
+    pub target: String,
+    pub target_columns: Vec<String>,
 }
 
 /// The tables of the database's users. Relative paths in the `url` start at `folder`.
 pub fn catalog_tables(url: &str, folder: &Path) -> Result<Vec<CatalogTable>> {
     let database = Database::connect(folder, &Postgres { url: url.into(), ..Postgres::default() })?;
+    let mut foreign_keys: HashMap<String, Vec<ForeignKey>> = HashMap::new();
+    for row in database.rows(include_str!("../../../sql/postgres/foreign_keys.sql"), &[])? {
+        foreign_keys.entry(row.try_get("sql_name")?).or_default().push(ForeignKey {
+            columns: row.try_get("columns")?,
+            target: row.try_get("target")?,
+            target_columns: row.try_get("target_columns")?,
+        });
+    }
     let mut tables = Vec::new();
     for row in database.rows(include_str!("../../../sql/postgres/catalog_tables.sql"), &[])? {
+        let sql_name: String = row.try_get("sql_name")?;
         tables.push(CatalogTable {
             name: row.try_get("name")?,
-            sql_name: row.try_get("sql_name")?,
+            foreign_keys: foreign_keys.remove(&sql_name).unwrap_or_default(),
+            sql_name,
             key: row.try_get("key")?,
             columns: row.try_get("columns")?,
             obstacle: row.try_get("obstacle")?,

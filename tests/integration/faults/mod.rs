@@ -8,8 +8,8 @@ mod store;
 
 use std::process::Command;
 
-pub use self::store::Store;
-use self::store::{Fault, Plan};
+use self::store::Plan;
+pub use self::store::{Fault, Store};
 use crate::model::Scenario;
 use crate::support::{Scratch, assert_has, load};
 
@@ -21,7 +21,7 @@ fn restore(scratch: &Scratch) {
 }
 
 /// Tries the fault at each call in turn, and returns how many there were.
-fn at_every_call(
+pub fn at_every_call(
     scratch: &Scratch,
     store: &Store,
     fault: Fault,
@@ -50,7 +50,7 @@ fn at_every_call(
     count
 }
 
-fn in_the_cloud(scratch: &Scratch) -> Store {
+pub fn in_the_cloud(scratch: &Scratch) -> Store {
     std::fs::create_dir_all(scratch.path("warehouse")).unwrap();
     std::fs::rename(scratch.path("warehouse"), scratch.path("saved")).unwrap();
     scratch.write("cloud.toml", format!("warehouse = 'gs://bucket'\n{}", scratch.read("scd.toml")));

@@ -3,6 +3,7 @@
 mod connections;
 mod database;
 mod delta;
+mod foreign_keys;
 mod kafka;
 mod lagging_broker;
 mod ownership;

@@ -1,0 +1,105 @@
+//! Finds the keys of a joined dimension whose states the feeds' new changes may alter.
+
+use arrow::array::{Array, BinaryArray};
+use foldhash::HashSet;
+
+use super::plan::{JoinPlan, PlannedJoin};
+use super::source::{Source, outside_key, union, values_in};
+use crate::error::Result;
+use crate::journal::{FeedPosition, JournalSnapshot};
+use crate::model::budget::MemoryBudget;
+use crate::model::change::CHANGE_ID;
+use crate::model::order::is_keyless;
+use crate::model::sorted::{KeySelection, key_set};
+
+/// About what a key takes while lists of them are sorted, besides its own bytes.
+const BYTES_PER_LISTED_KEY: usize = 32;
+
+pub struct AffectedKeys<'a> {
+    pub plan: &'a JoinPlan,
+    pub sources: &'a [Source],
+    /// The joined journal, and how far each feed had come when it was written.
+    pub joined: &'a JournalSnapshot,
+    pub positions: &'a [FeedPosition],
+    pub budget: MemoryBudget,
+}
+
+impl AffectedKeys<'_> {
+    /// They are sorted. `None` stands for all keys: after a truncate, or if a list would not fit in memory.
+    pub fn find(&self) -> Result<Option<BinaryArray>> {
+        let Some(own_keys) = self.changed_keys(0)? else { return Ok(None) };
+        let mut parts = vec![own_keys];
+        for (join, feed) in self.plan.joins.iter().zip(1..) {
+            let Some(changed) = self.changed_keys(feed)? else { return Ok(None) };
+            if !changed.is_empty() {
+                let values = self.values_of(join, feed, changed)?;
+                parts.extend(self.keys_that_looked_for(join, values)?);
+            }
+            if parts.iter().map(Array::len).sum::<usize>() > self.most_keys(self.joined) {
+                return Ok(None);
+            }
+        }
+        Ok(Some(union(&parts)))
+    }
+
+    fn most_keys(&self, journal: &JournalSnapshot) -> usize {
+        let key_bytes = journal.stats().map(|stats| stats.keys.max.len()).max().unwrap_or(0);
+        self.budget.read_bytes() / (BYTES_PER_LISTED_KEY + 2 * key_bytes)
+    }
+
+    /// The keys of one feed that have a new change, or that inherit values from a key which may have one.
+    fn changed_keys(&self, feed: usize) -> Result<Option<BinaryArray>> {
+        let journal = self.sources[feed].journal();
+        let position = self.positions[feed].last_change_id;
+        let new = journal.after(position);
+        let count = (journal.state().last_change_id - position) as usize;
+        if new.truncates().next().is_some() || count > self.most_keys(journal) {
+            return Ok(None);
+        }
+        let mut parts = new.search(&[CHANGE_ID], |_, rows| Ok(vec![rows.keys.clone()]))?;
+        if let Some(earliest) = new.stats().map(|stats| &stats.sequences.min).min() {
+            parts.push(BinaryArray::from_iter_values(
+                journal.keys_inheriting_since(earliest)?.iter().map(|key| &key.0),
+            ));
+        }
+        Ok(Some(key_set(parts.iter().flatten().flatten().filter(|key| !is_keyless(key)))))
+    }
+
+    /// Each value of `on` that the `keys` of a joined feed have ever had, with the new changes or without them.
+    fn values_of(&self, join: &PlannedJoin, feed: usize, keys: BinaryArray) -> Result<BinaryArray> {
+        let source = &self.sources[feed];
+        if source.journal().key() == join.right {
+            return Ok(keys);
+        }
+        let earlier = source.until(self.positions[feed].last_change_id)?;
+        let keys_at_once = self.budget.small_read_bytes() / source.journal().bytes_per_row() + 1;
+        let mut parts = Vec::new();
+        for start in (0..keys.len()).step_by(keys_at_once) {
+            let some_keys = keys.slice(start, keys_at_once.min(keys.len() - start));
+            let values_from = |source: &Source| {
+                values_in(
+                    &source.states(KeySelection::Keys(&some_keys), &join.right)?.rows.batch,
+                    &join.right,
+                )
+            };
+            let (before, after) = rayon::join(|| values_from(&earlier), || values_from(source));
+            parts.push(union(&[before?, after?]));
+        }
+        Ok(union(&parts))
+    }
+
+    /// The dimension's keys that have ever had one of the `values` on their side of `on`.
+    fn keys_that_looked_for(&self, join: &PlannedJoin, values: BinaryArray) -> Result<Vec<BinaryArray>> {
+        let on = join.left_names();
+        if on == self.plan.key {
+            return Ok(vec![values]);
+        }
+        let values: HashSet<_> = values.iter().flatten().collect();
+        self.joined.search(&outside_key(self.joined, &on), |_, rows| {
+            let looked_for = values_in(&rows.batch, &on)?;
+            let found = (0..rows.len())
+                .filter(|&row| looked_for.is_valid(row) && values.contains(looked_for.value(row)));
+            Ok(vec![key_set(found.map(|row| rows.keys.value(row)))])
+        })
+    }
+}

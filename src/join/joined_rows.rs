@@ -1,0 +1,241 @@
+//! Turns the joined states of a range of keys into the rows that their journal lacks.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, UInt32Array, new_null_array,
+};
+use arrow::compute::{interleave, take};
+use itertools::Itertools;
+
+use super::difference::{JoinedChange, Journaled, KeyEntries, Writing, push_changes};
+use super::joiner::Joiner;
+use super::plan::{CAUSE_FEED, CAUSE_ID, STATE_HASH};
+use super::timeline::{Cause, JoinedTimeline};
+use crate::error::Result;
+use crate::model::arrays::{column, from_integers, integers, value_at};
+use crate::model::change::{ACTOR, CHANGE_ID, KEPT_ID, LINE, LOADED_AT, OP, ORIGIN, Op, SEQUENCE, TIME};
+use crate::model::fingerprint::fingerprints;
+use crate::model::gather::repeated;
+use crate::model::order::{OrderedBytes, encode_rows, push_instant};
+use crate::model::sorted::{KeySelection, SortedBatch, rows_of_key, seek};
+use crate::rules::KeyStates;
+
+/// What came of joining one range of keys.
+pub struct JoinedRange {
+    /// With the joined journal's columns. The new ones have no id yet.
+    pub changes: SortedBatch,
+    /// Whether they tell another story than the journal did of a key that it still has.
+    pub alters_past: bool,
+    /// One for each join.
+    pub ambiguities: Vec<Ambiguity>,
+}
+
+/// The keys that several rows of a joined feed matched at one instant.
+#[derive(Default, Clone)]
+pub struct Ambiguity {
+    pub keys: usize,
+    pub example: Option<OrderedBytes>,
+}
+
+pub struct JoinedRows<'a> {
+    pub joiner: &'a Joiner<'a>,
+    /// One for each feed.
+    pub states: &'a [KeyStates],
+    pub timeline: &'a JoinedTimeline,
+}
+
+impl JoinedRows<'_> {
+    pub fn against_journal(&self, wanted: KeySelection) -> Result<JoinedRange> {
+        let old = JournaledChanges::read(self.joiner, wanted)?;
+        let hashes = self.hashes()?;
+        let own_keys = &self.states[0].rows.keys;
+        let mut changes = Vec::new();
+        let mut journaled = Vec::new();
+        let mut first_index = 0;
+        let mut old_rows = 0..0;
+        let mut old_count = 0;
+        for entries in self.timeline.entries.chunk_by(|a, b| a.key_row == b.key_row) {
+            if let Some(old) = &old {
+                let key = own_keys.value(entries[0].key_row as usize);
+                old_rows = rows_of_key(&old.rows.keys, seek(&old.rows.keys, old_rows.end, key), key);
+                old_count += old_rows.len();
+                old.last_at_each_instant(old_rows.clone(), &mut journaled);
+            }
+            let key = KeyEntries { first_index, entries, hashes: &hashes[first_index..] };
+            push_changes(&key, &journaled, self.joiner.writing, &mut changes);
+            first_index += entries.len();
+        }
+
+        let is_as_before = |change: &JoinedChange| change.replaces.is_some_and(|old| old.hash == change.hash);
+        let ambiguity = |key_rows: &Vec<u32>| Ambiguity {
+            keys: key_rows.len(),
+            example: key_rows.first().map(|&row| own_keys.value(row as usize).into()),
+        };
+        Ok(JoinedRange {
+            alters_past: changes.len() != old_count || !changes.iter().all(is_as_before),
+            ambiguities: self.timeline.ambiguous_keys.iter().map(ambiguity).collect(),
+            changes: self.rows_of(&changes)?,
+        })
+    }
+
+    /// The fingerprint of each entry's state. It is a sum over the columns, so each feed's rows are hashed only once.
+    fn hashes(&self) -> Result<Vec<Option<u64>>> {
+        let mut hashes = self.timeline.rows[0].iter().map(|own_row| own_row.map(|_| 0_u64)).collect_vec();
+        for (feed, states) in self.states.iter().enumerate() {
+            let mut columns = Vec::new();
+            for joined in self.joiner.plan.columns_from(feed) {
+                columns
+                    .push((joined.field.name().as_str(), column(&states.rows.batch, &joined.name_in_feed)?));
+            }
+            let of_rows = fingerprints(states.rows.len(), columns)?;
+            for (hash, row) in hashes.iter_mut().zip(&self.timeline.rows[feed]) {
+                if let Some(hash) = hash
+                    && let Some(row) = row
+                {
+                    *hash = hash.wrapping_add(of_rows[row as usize]);
+                }
+            }
+        }
+        Ok(hashes)
+    }
+
+    fn rows_of(&self, changes: &[JoinedChange]) -> Result<SortedBatch> {
+        let plan = self.joiner.plan;
+        let key_rows = changes.iter().map(|change| self.timeline.entries[change.entry as usize].key_row);
+        let key_rows = UInt32Array::from_iter_values(key_rows);
+        let living_entries: UInt32Array =
+            changes.iter().map(|change| change.hash.map(|_| change.entry)).collect();
+        let mut rows_by_feed = Vec::new();
+        for rows in &self.timeline.rows {
+            rows_by_feed.push(take(rows, &living_entries, None)?);
+        }
+
+        let mut columns = Vec::new();
+        for joined in &plan.columns {
+            let values = column(&self.states[joined.feed].rows.batch, &joined.name_in_feed)?;
+            let is_key = plan.key.contains(joined.field.name());
+            let rows: &dyn Array = if is_key { &key_rows } else { &rows_by_feed[joined.feed] };
+            columns.push(take(values, rows, None)?);
+        }
+        let mut metadata = self.metadata(changes)?;
+        for field in &plan.schema.fields()[plan.columns.len()..] {
+            columns.push(match metadata.remove(field.name().as_str()) {
+                Some(values) => values,
+                None => repeated(&new_null_array(field.data_type(), 1), changes.len())?,
+            });
+        }
+        Ok(SortedBatch {
+            batch: RecordBatch::try_new(plan.schema.clone(), columns)?,
+            keys: take(&self.states[0].rows.keys, &key_rows, None)?.as_binary().clone(),
+        })
+    }
+
+    /// The metadata columns that are not all NULL.
+    fn metadata(&self, changes: &[JoinedChange]) -> Result<HashMap<&'static str, ArrayRef>> {
+        let joiner = self.joiner;
+        let stays = |change: &JoinedChange| change.replaces.filter(|_| joiner.writing == Writing::Everything);
+        let kept_id = |change: &JoinedChange| match joiner.writing {
+            Writing::Corrections => change.replaces.map(|old| old.kept_id.unwrap_or(old.change_id)),
+            Writing::Everything => change.replaces?.kept_id,
+        };
+        let op = |change: &JoinedChange| match change.hash {
+            None => Op::Delete,
+            Some(_) if change.begins_life => Op::Insert,
+            Some(_) => Op::Update,
+        };
+        let typed = |name: &str, values: Int64Array| {
+            from_integers(values, joiner.plan.schema.field_with_name(name)?.data_type())
+        };
+        let times = Int64Array::from_iter_values(changes.iter().map(|change| change.time));
+        let load_times =
+            changes.iter().map(|change| stays(change).map_or(joiner.loaded_at, |old| old.loaded_at));
+        let ids: Int64Array = changes.iter().map(|change| Some(stays(change)?.change_id)).collect();
+        let hashes: Int64Array = changes.iter().map(|change| Some(change.hash? as i64)).collect();
+        let causes =
+            changes.iter().map(|change| self.timeline.entries[change.entry as usize].cause).collect_vec();
+        let feeds = causes.iter().map(|cause| &joiner.sources[cause.feed as usize].name);
+
+        let mut metadata: HashMap<_, ArrayRef> = HashMap::new();
+        metadata.insert(CHANGE_ID, Arc::new(ids));
+        metadata.insert(KEPT_ID, Arc::new(changes.iter().map(kept_id).collect::<Int64Array>()));
+        metadata.insert(OP, Op::to_array(&changes.iter().map(op).collect_vec())?);
+        metadata.insert(
+            SEQUENCE,
+            Arc::new(encode_rows(times.len(), |out, row| push_instant(out, times.value(row)))?),
+        );
+        metadata.insert(TIME, typed(TIME, times)?);
+        metadata.insert(LOADED_AT, typed(LOADED_AT, Int64Array::from_iter_values(load_times))?);
+        metadata.insert(STATE_HASH, Arc::new(hashes));
+        metadata.insert(CAUSE_FEED, Arc::new(StringArray::from_iter_values(feeds)));
+        metadata.insert(
+            CAUSE_ID,
+            Arc::new(Int64Array::from_iter_values(causes.iter().map(|cause| cause.change_id))),
+        );
+        for name in [ACTOR, ORIGIN, LINE] {
+            metadata.insert(name, self.of_causes(name, &causes)?);
+        }
+        Ok(metadata)
+    }
+
+    /// One metadata column of the feeds' changes.
+    fn of_causes(&self, name: &str, causes: &[Cause]) -> Result<ArrayRef> {
+        let mut arrays = Vec::new();
+        for states in self.states {
+            arrays.push(column(&states.rows.batch, name)?.as_ref());
+        }
+        let null = new_null_array(arrays[0].data_type(), 1);
+        arrays.push(&null);
+        let place = |cause: &Cause| match cause.row {
+            Some(row) => (cause.feed as usize, row as usize),
+            None => (self.states.len(), 0),
+        };
+        Ok(interleave(&arrays, &causes.iter().map(place).collect_vec())?)
+    }
+}
+
+/// What the joined journal has for a range of keys, without the values.
+struct JournaledChanges {
+    rows: SortedBatch,
+    times: Int64Array,
+    ids: Int64Array,
+    kept_ids: Int64Array,
+    loaded_at: Int64Array,
+    hashes: Int64Array,
+}
+
+impl JournaledChanges {
+    fn read(joiner: &Joiner, wanted: KeySelection) -> Result<Option<Self>> {
+        let journal = joiner.joined;
+        if journal.is_empty() {
+            return Ok(None);
+        }
+        let rows =
+            journal.read(&journal.columns(&[TIME, CHANGE_ID, KEPT_ID, LOADED_AT, STATE_HASH])?, wanted)?;
+        let numbers = |name| integers(column(&rows.batch, name)?);
+        Ok(Some(Self {
+            times: numbers(TIME)?,
+            ids: numbers(CHANGE_ID)?,
+            kept_ids: numbers(KEPT_ID)?,
+            loaded_at: numbers(LOADED_AT)?,
+            hashes: numbers(STATE_HASH)?,
+            rows,
+        }))
+    }
+
+    /// Fills `journaled` from the `rows` of one key.
+    fn last_at_each_instant(&self, rows: Range<usize>, journaled: &mut Vec<Journaled>) {
+        journaled.clear();
+        journaled.extend(rows.map(|row| Journaled {
+            time: self.times.value(row),
+            change_id: self.ids.value(row),
+            kept_id: value_at(&self.kept_ids, row),
+            loaded_at: self.loaded_at.value(row),
+            hash: value_at(&self.hashes, row).map(|hash| hash as u64),
+        }));
+        journaled.sort_unstable_by_key(|change| (change.time, std::cmp::Reverse(change.change_id)));
+        journaled.dedup_by_key(|change| change.time);
+    }
+}
