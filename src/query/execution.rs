@@ -23,6 +23,8 @@ const REMOTE_ATTEMPTS: usize = 3;
 /// Room for rows of some kilobytes, in the dozens of batches that a join of two sorts holds at once.
 const MEMORY_PER_BATCH_ROW: usize = 128 << 10;
 const MIN_BATCH_ROWS: usize = 64;
+/// With fewer, DataFusion always joins by hashing.
+const MIN_PARTITIONS: usize = 2;
 const OUT_OF_MEMORY: &str = "the query needs more memory than it may use";
 
 /// Changes when the statement is to stop.
@@ -38,7 +40,7 @@ impl Execution {
     /// A query that runs out of memory before its first row starts over in a slower way that needs less.
     pub fn run_here(mut self, budget: MemoryBudget) -> Result<Rows> {
         let partitions = self.state.config().target_partitions();
-        let mut next_partitions = [partitions, 1].into_iter().dedup();
+        let mut next_partitions = [partitions.max(MIN_PARTITIONS), MIN_PARTITIONS].into_iter().dedup();
         loop {
             let (rows, error) = self.start()?.peek();
             let is_out_of_memory = error.is_some_and(|error| error.message() == OUT_OF_MEMORY);
@@ -53,6 +55,8 @@ impl Execution {
     fn save_memory(&mut self, budget: MemoryBudget, partitions: usize) {
         let mut settings = self.state.config().clone();
         settings.options_mut().optimizer.prefer_hash_join = false;
+        // A sort would join small batches, and then count the text of all for each part of the result.
+        settings.options_mut().execution.sort_in_place_threshold_bytes = 0;
         let batch_rows = (budget.memory / (MEMORY_PER_BATCH_ROW * partitions)).max(MIN_BATCH_ROWS);
         let batch_rows = batch_rows.min(settings.batch_size());
         *self.state.config_mut() = settings.with_batch_size(batch_rows).with_target_partitions(partitions);

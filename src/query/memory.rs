@@ -5,13 +5,19 @@
 
 use std::fmt;
 
+use arrow::array::RecordBatch;
+use arrow::compute::BatchCoalescer;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{
     FairSpillPool, GreedyMemoryPool, MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
 };
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
 
 use crate::model::budget::MemoryBudget;
+
+pub type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// The most that one batch should take in memory.
 const BATCH_BYTES: usize = 4 << 20;
@@ -21,6 +27,25 @@ const BATCHES_IN_MEMORY: usize = 32;
 pub fn batch_bytes(context: &TaskContext) -> usize {
     let MemoryLimit::Finite(memory) = context.memory_pool().memory_limit() else { return BATCH_BYTES };
     BATCH_BYTES.min(memory / (BATCHES_IN_MEMORY * rayon::current_num_threads()))
+}
+
+/// Copies each large batch into ones of the usual number of `rows`. DataFusion's operators would take
+/// slices of it, and count all its memory for each.
+pub fn in_usual_batches(batches: Batches, rows: usize) -> Batches {
+    let parts = batches.map(move |batch| divide(batch?, rows));
+    parts.map_ok(|parts| stream::iter(parts).map(Ok)).try_flatten().boxed()
+}
+
+fn divide(batch: RecordBatch, rows: usize) -> Result<Vec<RecordBatch>> {
+    if batch.num_rows() <= rows || batch.num_columns() == 0 {
+        return Ok(vec![batch]);
+    }
+    let mut copies = BatchCoalescer::new(batch.schema(), rows);
+    for start in (0..batch.num_rows()).step_by(rows) {
+        copies.push_batch(batch.slice(start, rows.min(batch.num_rows() - start)))?;
+    }
+    copies.finish_buffered_batch()?;
+    Ok(std::iter::from_fn(|| copies.next_completed_batch()).collect())
 }
 
 #[derive(Debug)]
@@ -72,6 +97,11 @@ impl MemoryPool for QueryMemory {
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
+        // An operator that holds nothing has nothing to spill, and the batch at hand is in memory already.
+        if reservation.consumer().can_spill() && reservation.size() == 0 {
+            self.grow(reservation, bytes);
+            return Ok(());
+        }
         self.pool_of(reservation.consumer()).try_grow(reservation, bytes)
     }
 

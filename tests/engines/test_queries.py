@@ -1,4 +1,7 @@
-"""Random queries give the rows that DuckDB gives. SCD_SEEDS=0..50 tries other tables and queries."""
+"""Random queries give the rows that DuckDB gives.
+
+SCD_SEEDS=0..50 tries other tables and queries, and SCD_CLUSTER names a scheduler to run them on.
+"""
 
 import json
 import os
@@ -155,6 +158,8 @@ class Generator:
 def run_all(project, statements, threads):
     """One process answers them all, each with a JSON array."""
     command = [os.environ["SCD"], "query", "--format", "json", "--memory", "128MiB", "--threads", str(threads)]
+    if "SCD_CLUSTER" in os.environ:
+        command += ["--cluster", os.environ["SCD_CLUSTER"]]
     script = ";\n".join(statements)
     ran = subprocess.run(command, input=script, cwd=project.folder, capture_output=True, text=True, check=False)
     results = []

@@ -16,7 +16,8 @@ use futures::StreamExt;
 use itertools::Itertools;
 
 use super::groups::Groups;
-use super::per_batch::{BatchFunction, Batches};
+use super::per_batch::BatchFunction;
+use crate::query::memory::Batches;
 
 /// What a `GROUP BY` works out.
 #[derive(Debug)]

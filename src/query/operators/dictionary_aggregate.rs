@@ -18,7 +18,8 @@ use itertools::Itertools;
 
 use super::aggregate::Aggregation;
 use super::groups::distinct_values;
-use super::per_batch::{BatchFunction, Batches};
+use super::per_batch::BatchFunction;
+use crate::query::memory::Batches;
 
 /// The groups so far go to the next stage, which can spill, once they take as much as this many batches may.
 const MOST_BATCHES: usize = 4;

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion::common::Statistics;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -16,11 +15,8 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, Partitioning, PlanProperties,
 };
-use futures::stream::BoxStream;
 
-use crate::query::memory::batch_bytes;
-
-pub type Batches = BoxStream<'static, Result<RecordBatch>>;
+use crate::query::memory::{Batches, batch_bytes, in_usual_batches};
 
 pub trait BatchFunction: fmt::Debug + fmt::Display + Send + Sync {
     /// `batch_bytes` is the most that one batch should take in memory.
@@ -37,10 +33,12 @@ pub trait BatchFunction: fmt::Debug + fmt::Display + Send + Sync {
 
 /// It lets no sort, filter or limit pass to its input, and asks for no repartitioning. So the input's
 /// batches reach it as they were made.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct PerBatchExec {
     input: Arc<dyn ExecutionPlan>,
     function: Arc<dyn BatchFunction>,
+    /// Whether its batches go to another such operator, and so must not be divided.
+    keeps_batches: bool,
     properties: Arc<PlanProperties>,
 }
 
@@ -55,7 +53,11 @@ impl PerBatchExec {
         let partitioning = Partitioning::UnknownPartitioning(input.output_partitioning().partition_count());
         let properties =
             PlanProperties::new(equivalences, partitioning, EmissionType::Incremental, Boundedness::Bounded);
-        Self { input, function, properties: Arc::new(properties) }
+        Self { input, function, keeps_batches: false, properties: Arc::new(properties) }
+    }
+
+    pub fn keeping_batches(&self) -> Self {
+        Self { keeps_batches: true, ..self.clone() }
     }
 
     pub fn input(&self) -> &Arc<dyn ExecutionPlan> {
@@ -94,7 +96,8 @@ impl ExecutionPlan for PerBatchExec {
         self: Arc<Self>,
         children: Vec<Arc<dyn ExecutionPlan>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self::new(children[0].clone(), self.function.clone(), self.schema())))
+        let operator = Self::new(children[0].clone(), self.function.clone(), self.schema());
+        Ok(Arc::new(Self { keeps_batches: self.keeps_batches, ..operator }))
     }
 
     fn apply_expressions(
@@ -119,8 +122,12 @@ impl ExecutionPlan for PerBatchExec {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let batch_bytes = batch_bytes(&context);
-        let batches =
+        let batch_rows = context.session_config().batch_size();
+        let mut batches =
             self.function.clone().run(self.input.execute(partition, context)?, self.schema(), batch_bytes);
+        if !self.keeps_batches {
+            batches = in_usual_batches(batches, batch_rows);
+        }
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 }

@@ -100,6 +100,10 @@ impl Rewriter {
 
     /// For a plan that has [`KeyColumns`].
     fn in_key_order(&self, plan: &Plan) -> Result<Plan> {
+        // Its own input is in key order already.
+        if let Some(operator) = plan.downcast_ref::<PerBatchExec>() {
+            return Ok(Arc::new(operator.keeping_batches()));
+        }
         match plan.downcast_ref::<ScanExec>() {
             Some(scan) => Ok(Arc::new(scan.in_key_order(self.partitions)?)),
             None => replace_children_if_necessary(plan.clone(), vec![self.in_key_order(plan.children()[0])?]),

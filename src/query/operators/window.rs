@@ -25,8 +25,9 @@ use futures::StreamExt;
 use itertools::Itertools;
 
 use super::groups::Groups;
-use super::per_batch::{BatchFunction, Batches};
+use super::per_batch::BatchFunction;
 use super::rule::KeyColumns;
+use crate::query::memory::Batches;
 
 #[derive(Debug)]
 pub struct KeyWindow {

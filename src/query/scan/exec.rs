@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
+use arrow::array::{ArrayRef, AsArray, UInt64Array};
 use arrow::datatypes::UInt64Type;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -32,7 +32,7 @@ use super::piece::{self, Piece};
 use super::request::Request;
 use crate::model::arrays::batch_of;
 use crate::model::sorted::KeyRange;
-use crate::query::memory::batch_bytes;
+use crate::query::memory::{Batches, batch_bytes, in_usual_batches};
 
 /// How many files or pieces a partition asks an object store for at once.
 const REMOTE_READS: usize = 8;
@@ -159,7 +159,6 @@ impl ScanExec {
 }
 
 type Numbers = BoxStream<'static, Result<usize>>;
-type Batches = BoxStream<'static, Result<RecordBatch>>;
 
 /// The files of one partition.
 #[derive(Clone, Default)]
@@ -271,6 +270,7 @@ impl ExecutionPlan for ScanExec {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let batch_bytes = batch_bytes(&context);
+        let batch_rows = context.session_config().batch_size();
         let lists = self.parts.execute(partition, context)?.map_ok(|batch| {
             batch
                 .column(0)
@@ -282,8 +282,10 @@ impl ExecutionPlan for ScanExec {
         });
         let batches = if self.is_in_key_order {
             self.read_key_ranges(flatten(lists), batch_bytes)?
-        } else {
+        } else if self.request.has_dictionaries() {
             self.read_files(flatten(lists), batch_bytes)
+        } else {
+            in_usual_batches(self.read_files(flatten(lists), batch_bytes), batch_rows)
         };
         // Between batches, other partitions get their turn, and a cancelled query ends.
         let batches = batches.try_filter(|batch| {

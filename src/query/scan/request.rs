@@ -113,6 +113,10 @@ impl Request {
         Self { schema: Arc::new(Schema::new(fields)), ..self.clone() }
     }
 
+    pub(super) fn has_dictionaries(&self) -> bool {
+        self.schema.fields().iter().any(|field| *field.data_type() == text_dictionary())
+    }
+
     /// The hints as they stand now.
     fn present_hints(&self) -> Result<Vec<Arc<dyn PhysicalExpr>>> {
         self.hints.iter().cloned().map(snapshot_physical_expr).collect()
