@@ -4,9 +4,11 @@
 //! pool the sort would have taken all of it by then. So what can spill gets a pool of its own.
 
 use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::array::RecordBatch;
 use arrow::compute::BatchCoalescer;
+use datafusion::common::resources_err;
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{
@@ -54,6 +56,9 @@ pub struct QueryMemory {
     can_spill: FairSpillPool,
     /// All of it, which only a large hash join comes near.
     cannot_spill: GreedyMemoryPool,
+    /// A merge of spilled runs takes all that it can get, so each is held to its share of the budget.
+    merges: AtomicUsize,
+    budget: MemoryBudget,
 }
 
 impl QueryMemory {
@@ -61,12 +66,18 @@ impl QueryMemory {
         Self {
             can_spill: FairSpillPool::new(budget.memory / 2),
             cannot_spill: GreedyMemoryPool::new(budget.memory),
+            merges: AtomicUsize::new(0),
+            budget,
         }
     }
 
     fn pool_of(&self, consumer: &MemoryConsumer) -> &dyn MemoryPool {
         if consumer.can_spill() { &self.can_spill } else { &self.cannot_spill }
     }
+}
+
+fn is_merge(consumer: &MemoryConsumer) -> bool {
+    consumer.name().starts_with("ExternalSorterMerge")
 }
 
 impl fmt::Display for QueryMemory {
@@ -81,10 +92,12 @@ impl MemoryPool for QueryMemory {
     }
 
     fn register(&self, consumer: &MemoryConsumer) {
+        self.merges.fetch_add(is_merge(consumer).into(), Ordering::Relaxed);
         self.pool_of(consumer).register(consumer);
     }
 
     fn unregister(&self, consumer: &MemoryConsumer) {
+        self.merges.fetch_sub(is_merge(consumer).into(), Ordering::Relaxed);
         self.pool_of(consumer).unregister(consumer);
     }
 
@@ -101,6 +114,11 @@ impl MemoryPool for QueryMemory {
         if reservation.consumer().can_spill() && reservation.size() == 0 {
             self.grow(reservation, bytes);
             return Ok(());
+        }
+        // One more share is for the operators that the merges feed.
+        let share = self.budget.memory / (self.merges.load(Ordering::Relaxed) + 1);
+        if is_merge(reservation.consumer()) && reservation.size() + bytes > share {
+            return resources_err!("a sort's merge may take {share} bytes");
         }
         self.pool_of(reservation.consumer()).try_grow(reservation, bytes)
     }

@@ -64,13 +64,13 @@ fn a_row_that_one_condition_rules_out_cannot_fail_the_next() {
 #[test]
 fn sorts_and_joins_larger_than_the_memory_spill() {
     let scratch = marked_table();
-    let lines = |sql| scratch.ok(&["query", "--memory", "16MiB", "--threads", "2", "--format", "csv", sql]);
-    let wide = "(SELECT id, note || note || note AS text FROM dim WHERE is_current)";
+    let lines = |sql| scratch.ok(&["query", "--memory", "64MiB", "--threads", "2", "--format", "csv", sql]);
+    let wide = "(SELECT id, repeat(note, 10) AS text FROM dim WHERE is_current)";
     let join = format!(
-        "SELECT count(*), max(length(a.text || b.text)) FROM {wide} a JOIN {wide} b ON a.id = b.id + 1"
+        "SELECT count(*), max(length(a.text) + length(b.text)) FROM {wide} a JOIN {wide} b ON a.id = b.id + 1"
     );
-    assert_has(&lines(&join), "\n39999,1200\n");
-    let sort = format!("SELECT * FROM {wide} ORDER BY reverse(text)");
+    assert_has(&lines(&join), "\n39999,4000\n");
+    let sort = format!("SELECT id FROM {wide} ORDER BY text DESC");
     assert_eq!(lines(&sort).lines().count(), 40_001);
 }
 

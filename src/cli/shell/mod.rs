@@ -31,10 +31,11 @@ const LIST_TABLES: &str = "SELECT table_schema AS schema, table_name AS name FRO
 const QUIT_COMMANDS: [&str; 5] = [".quit", ".exit", "\\q", "quit", "exit"];
 
 pub fn run(session: &Session, output: &mut Output) -> Result<()> {
-    interrupt_on_ctrl_c(session)?;
     let settings = rustyline::Config::builder().completion_type(CompletionType::List).build();
     let mut editor: Editor<_, DefaultHistory> = Editor::with_config(settings).map_err(terminal_failed)?;
     editor.set_helper(Some(Completion::new(session)));
+    // A new editor takes the signal over, so this comes after it.
+    interrupt_on_ctrl_c(session)?;
     // The shell is of use without its history, so failures to read or write that are ignored.
     let history = history_file();
     if let Some(path) = &history {
