@@ -24,7 +24,7 @@ from pathlib import Path
 import duckdb
 from deltalake import DeltaTable
 
-from main import line, table
+from report import line, table
 from workload import Workload
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
