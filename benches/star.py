@@ -152,7 +152,7 @@ def check_revenue(scd: Path, folder: Path) -> None:
     _, output = measure([scd, "query", "--format", "json", sql], folder)
     ours = [(row["plan"], row["revenue"]) for row in json.loads(output)]
     sql = REVENUE.format(facts=f"'{folder}/fact_orders.parquet'", dimension=f"'{folder}/dim_customer.parquet'")
-    theirs = duckdb.sql(sql).fetchall()
+    theirs = duckdb.connect().execute(sql).fetchall()
     if ours != theirs:
         sys.exit(f"the revenue differs:\n{ours}\n{theirs}")
 

@@ -1,6 +1,6 @@
--- Revenue by the plan that each customer had when they ordered.
-SELECT d.plan, count(*) AS orders, sum(o.amount) AS revenue
-FROM orders o
-LEFT JOIN dim_customer d ON d.id = o.customer_id AND valid_at(d, o.ordered_at)
+-- Revenue by the plan that each customer had when they ordered. The unknown member has no plan.
+SELECT d.plan, count(*) AS orders, sum(f.amount) AS revenue
+FROM fact_orders f
+JOIN dim_customer d ON d.scd_id = f.customer_sk
 GROUP BY d.plan
 ORDER BY revenue DESC;

@@ -88,6 +88,7 @@ impl Fact {
                 "add keys.customer_sk = { dimension = \"dim_customer\", on = { customer_id = \"id\" } }",
             ));
         }
+        let feed = config.feed(&self.feed)?.1;
         let mut table = Dimension::default();
         table.feed = self.feed.clone();
         table.kind = Some(DimensionType::One);
@@ -100,11 +101,11 @@ impl Fact {
 
         for (column, key) in &self.keys {
             check_column_name(column, &table.surrogate_keys)?;
-            let key = key.resolve(column, self.time.as_ref(), config);
+            let key = key.resolve(column, self.time.as_ref(), feed, config);
             table.surrogate_keys.push(key.map_err(|error| error.at(format!("`keys.{column}`")))?);
         }
         self.store_times(&mut table);
-        hide_columns_left_out(&mut table, config.feed(&self.feed)?.1)?;
+        hide_columns_left_out(&mut table, feed)?;
         Ok(table)
     }
 
@@ -154,7 +155,13 @@ fn check_column_name(name: &str, earlier: &[SurrogateKey]) -> Result<()> {
 }
 
 impl Key {
-    fn resolve(&self, column: &str, fact_time: Option<&String>, config: &Config) -> Result<SurrogateKey> {
+    fn resolve(
+        &self,
+        column: &str,
+        fact_time: Option<&String>,
+        feed: &Feed,
+        config: &Config,
+    ) -> Result<SurrogateKey> {
         let (name, dimension) = config.dimension(&self.dimension)?;
         let key = &config.feed(&dimension.feed)?.1.key;
         let mut on = BTreeMap::new();
@@ -179,6 +186,7 @@ impl Key {
             ))
             .with_hint("name the column that says when each fact happened, such as time = \"ordered_at\""));
         }
-        Ok(SurrogateKey { column: column.into(), dimension: name.to_lowercase(), on, time })
+        let date_format = feed.csv.date_format.clone();
+        Ok(SurrogateKey { column: column.into(), dimension: name.to_lowercase(), on, time, date_format })
     }
 }

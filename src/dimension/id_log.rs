@@ -33,7 +33,7 @@ impl DimensionState {
     /// Stands for the table's rows, being a hash of all that they follow from.
     pub fn content_hash(&self) -> u64 {
         let journal = (&self.journal_id, self.revision, self.erasures, self.last_change_id, self.loaded_at);
-        let sources = serde_json::json!([journal, self.rules, self.variables, self.horizon()]);
+        let sources = serde_json::json!([journal, self.rules, self.variables, self.horizon(), self.rewrites]);
         xxh3_64(sources.to_string().as_bytes())
     }
 }

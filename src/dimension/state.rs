@@ -46,6 +46,9 @@ pub struct DimensionState {
     /// See [`Layout::derived_from`](crate::rules::Layout::derived_from).
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub derived_from: Vec<String>,
+    /// How often the table has been written anew, which may give other ids from the same journal and rules.
+    #[serde(default)]
+    pub rewrites: u64,
     /// Oldest first. It is kept only while a fact table refers to this one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub id_log: Vec<IdLogEntry>,

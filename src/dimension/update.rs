@@ -334,6 +334,7 @@ fn operation(plan: &MergePlan, mode: UpdateMode) -> Operation {
 fn next_state(plan: &MergePlan, now: i64) -> Result<DimensionState> {
     let source = plan.journal.state();
     let rules = &plan.settings.rules;
+    let is_rewrite = plan.settings.strategy != Strategy::Patch;
     let mut generation = 0;
     if let Some(old) = plan.table.state() {
         let is_same_history = old.journal_id == source.id
@@ -352,6 +353,7 @@ fn next_state(plan: &MergePlan, now: i64) -> Result<DimensionState> {
         variables: hash_of_variables(rules)?,
         updated_at: now,
         moves: Vec::new(),
+        rewrites: plan.table.state().map_or(0, |old| old.rewrites + u64::from(is_rewrite)),
         id_log: Vec::new(),
         dimensions: plan.fact_keys.map(|facts| facts.dimensions.clone()).unwrap_or_default(),
         erasures: source.erasures.count,

@@ -16,7 +16,7 @@ use crate::model::arrays::{column, column_names, find_column, integers, with_col
 use crate::model::order::encode;
 use crate::model::sorted::merge_keys;
 use crate::model::text::show;
-use crate::model::types::{toml_key, type_name, widest};
+use crate::model::types::{type_name, widest};
 use crate::rules::{Layout, SurrogateKey, UNKNOWN_MEMBER_ID};
 
 /// One for each surrogate key of a fact table, in their order.
@@ -136,22 +136,17 @@ impl<'a> Resolver<'a> {
 
     /// As values on the dimension's axis.
     fn read_times(&self, name: &str, values: &ArrayRef) -> Result<Int64Array> {
-        let unreadable = |problem: &str, wanted_type: &str| {
-            Error::input(format!("`{}`: in `{name}`, {problem}", self.key.option())).with_hint(format!(
-                "deliver a correction; with types = {{ {} = \"{wanted_type}\" }} the feed refuses such records",
-                toml_key(name)
-            ))
+        let unreadable = |problem: &str| {
+            Error::input(format!("`{}`: in `{name}`, {problem}", self.key.option()))
+                .with_hint("deliver a correction of that row, or take its file back with `scd retract`")
         };
         if self.dimension.and_then(VersionIndex::axis) != Some(&DataType::Int64) {
-            let instants = parse_instants(values, self.zone)
-                .map_err(|error| unreadable(error.message(), "timestamp"))?;
-            return integers(&instants);
+            let instants = parse_instants(values, self.zone, self.key.date_format.clone());
+            return integers(&instants.map_err(|error| unreadable(error.message()))?);
         }
         let numbers = read_as(values, &DataType::Int64)?;
         match (0..values.len()).find(|&row| values.is_valid(row) && numbers.is_null(row)) {
-            Some(row) => {
-                Err(unreadable(&format!("{} is not a sequence number", show(values, row)), "bigint"))
-            }
+            Some(row) => Err(unreadable(&format!("{} is not a sequence number", show(values, row)))),
             None => integers(&numbers),
         }
     }

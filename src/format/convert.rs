@@ -121,7 +121,7 @@ pub fn parse_value(text: &str, data_type: &DataType, zone: Tz) -> Result<ArrayRe
 }
 
 /// A column of text, dates or local timestamps as instants. Those that name no zone are in `zone`.
-pub fn parse_instants(times: &ArrayRef, zone: Tz) -> Result<ArrayRef> {
+pub fn parse_instants(times: &ArrayRef, zone: Tz, date_format: Option<String>) -> Result<ArrayRef> {
     let times = match times.data_type() {
         DataType::Timestamp(..) | DataType::Date32 if zone == Tz::UTC => {
             return Ok(cast(times, &INSTANT.data_type())?);
@@ -129,7 +129,7 @@ pub fn parse_instants(times: &ArrayRef, zone: Tz) -> Result<ArrayRef> {
         data_type if data_type.is_string() => cast(times, &DataType::Utf8)?,
         _ => times.clone(),
     };
-    let dialect = Dialect { zone, ..Dialect::default() };
+    let dialect = Dialect { zone, date_format, ..Dialect::default() };
     let mut bad = Vec::new();
     let instants = Converter { name: "", dialect: &dialect, bad: &mut bad }.convert(&times, &INSTANT)?;
     if let Some((_, problem)) = bad.first() {

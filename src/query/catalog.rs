@@ -109,18 +109,18 @@ impl Catalog {
 
     pub fn names(&self, schema: SqlSchema) -> Vec<&String> {
         let Config { feeds, dimensions, tables, .. } = &self.config;
+        let without_facts = dimensions.iter().filter(|(_, table)| !table.is_fact());
         match schema {
             SqlSchema::Public => dimensions.keys().chain(tables.keys()).collect(),
             SqlSchema::Journal | SqlSchema::Rejects => feeds.keys().collect(),
-            SqlSchema::Moves => dimensions.keys().collect(),
+            SqlSchema::Moves => without_facts.map(|(name, _)| name).collect(),
             SqlSchema::OldIds => {
                 let has_history = |feed| {
                     self.config.feed(feed).is_ok_and(|(_, feed)| {
                         feed.bootstrap.as_ref().is_some_and(|dump| dump.time.is_none())
                     })
                 };
-                dimensions
-                    .iter()
+                without_facts
                     .filter(|(_, dimension)| has_history(&dimension.feed))
                     .map(|(name, _)| name)
                     .collect()

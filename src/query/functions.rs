@@ -126,6 +126,6 @@ impl ScalarUDFImpl for ToInstant {
             )
             .with_hint("give it one, as in ordered_at AT TIME ZONE 'Europe/Oslo'")
         })?;
-        Ok(ColumnarValue::Array(parse_instants(&call.args[0].to_array(call.number_rows)?, zone)?))
+        Ok(ColumnarValue::Array(parse_instants(&call.args[0].to_array(call.number_rows)?, zone, None)?))
     }
 }

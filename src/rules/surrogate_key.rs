@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::model::arrays::same_name;
 use crate::model::names::check_columns;
 
-/// All names but that of the `column` are in lower case.
+/// All names of tables and columns but that of the `column` are in lower case.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SurrogateKey {
@@ -20,6 +20,8 @@ pub struct SurrogateKey {
     pub on: BTreeMap<String, String>,
     /// The fact table's column that says which version counts.
     pub time: Option<String>,
+    /// The feed's, for a time that is text.
+    pub date_format: Option<String>,
 }
 
 impl SurrogateKey {

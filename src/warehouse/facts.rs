@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::retry::retry_with_tables;
-use super::{CommandContext, FeedReport, Intent, WriteMode};
+use super::{CommandContext, FeedReport, FeedTables, Intent, OpenDimension, WriteMode};
 use crate::config::{Dimension, FeedSelection};
 use crate::dimension::UpdateMode;
+use crate::error::Result;
 use crate::model::arrays::same_name;
 
 /// How long a fact table that has failed waits under `--follow`.
@@ -30,13 +31,12 @@ impl<'a> FactTables<'a> {
     /// counts their changes along with the rest.
     pub fn take_from(context: &CommandContext<'a>, selections: &mut [FeedSelection]) -> Self {
         let mut facts = Vec::new();
-        if context.mode == WriteMode::DryRun {
-            return Self(facts);
-        }
         for (name, options) in context.config.facts() {
             let is_selected = selections.iter().any(|selection| selection.dimensions.contains(name));
-            for selection in selections.iter_mut() {
-                selection.dimensions.retain(|selected| selected != name);
+            if context.mode == WriteMode::Commit {
+                for selection in selections.iter_mut() {
+                    selection.dimensions.retain(|selected| selected != name);
+                }
             }
             facts.push(FactTable {
                 name,
@@ -56,6 +56,9 @@ impl<'a> FactTables<'a> {
 
     /// Has those follow that refer to any of the `dimensions`, and returns a report of each.
     pub fn update_those_of(context: &CommandContext<'a>, dimensions: &[&str]) -> Vec<FeedReport> {
+        if context.mode == WriteMode::DryRun {
+            return Vec::new();
+        }
         let mut facts = Self::take_from(context, &mut []).0;
         facts.retain(|fact| dimensions.iter().any(|name| fact.options.refers_to(name)));
         facts.iter_mut().map(|fact| fact.update(context, UpdateMode::CatchUp)).collect()
@@ -67,10 +70,19 @@ impl<'a> FactTables<'a> {
             if !fact.is_selected && !fact.has_dimension_in(reports) {
                 continue;
             }
+            if context.mode == WriteMode::DryRun {
+                let warning =
+                    format!("a dry run does not count the rows of {} that would get other keys", fact.name);
+                let mut report =
+                    FeedReport { dimensions: Vec::new(), ..FeedReport::new(&fact.selection(context)) };
+                report.warn(warning);
+                add_report(reports, report);
+                continue;
+            }
             fact.note_failures(reports);
-            let report = match fact.failed_inputs.values().min() {
+            let report = match fact.failed_inputs.values().min().cloned() {
                 Some(failed) => {
-                    let mut report = FeedReport::new(&fact.selection(context));
+                    let mut report = fact.apply_erasures(context);
                     report.warn(format!("{} stays as it was, because {failed} has failed", fact.name));
                     report
                 }
@@ -97,11 +109,14 @@ impl<'a> FactTables<'a> {
                 fact.failed_inputs.retain(|feed, _| round.iter().all(|report| report.name != *feed));
             }
             fact.note_failures(round);
-            let has_own_feed = round.iter().any(|report| same_name(&report.name, &fact.options.feed));
-            let is_concerned = (fact.is_selected && has_own_feed) || fact.has_dimension_in(round);
+            let own_feed = round.iter().find(|report| same_name(&report.name, &fact.options.feed));
+            let has_erasures = own_feed.is_some_and(|report| report.forgotten > 0);
+            let is_concerned = (fact.is_selected && own_feed.is_some()) || fact.has_dimension_in(round);
             let is_paused = !is_last && fact.paused_until.is_some_and(|until| Instant::now() < until);
             if is_concerned && !is_paused && fact.failed_inputs.is_empty() {
                 add_report(reports, fact.update(context, UpdateMode::CatchUp));
+            } else if has_erasures {
+                add_report(reports, fact.apply_erasures(context));
             }
         }
     }
@@ -133,22 +148,40 @@ impl FactTable<'_> {
 
     fn update(&mut self, context: &CommandContext, mode: UpdateMode) -> FeedReport {
         let intent = if mode == UpdateMode::Rebuild { Intent::Rebuild } else { Intent::Continue };
-        let mut report = retry_with_tables(context, &self.selection(context), intent, |tables, report| {
+        let mut paused_until = None;
+        let report = self.with_table(context, intent, |tables, report| {
             tables.update_dimensions(context, report, mode, |_| true)?;
-            self.paused_until = tables.dimensions.first().and_then(|table| table.paused_until());
+            paused_until = tables.dimensions.first().and_then(OpenDimension::paused_until);
             Ok(())
         });
-        // Only the fact table has failed: its feed has been loaded already.
+        let has_failed = report.errors().next().is_some();
+        self.paused_until = if has_failed { Some(Instant::now() + RETRY_AFTER) } else { paused_until };
+        report
+    }
+
+    /// Takes out the rows that its own journal has erased, which cannot wait for its dimensions.
+    fn apply_erasures(&self, context: &CommandContext) -> FeedReport {
+        self.with_table(context, Intent::Erase, |tables, report| {
+            let changes = tables.journal.snapshot();
+            tables.for_each_dimension(report, |table, _| table.purge(context, &changes).map(drop))
+        })
+    }
+
+    fn with_table<'a>(
+        &self,
+        context: &CommandContext<'a>,
+        intent: Intent,
+        job: impl FnMut(&mut FeedTables<'a>, &mut FeedReport) -> Result<()>,
+    ) -> FeedReport {
+        let mut report = retry_with_tables(context, &self.selection(context), intent, job);
+        // Only the fact table has failed. Whether its feed has is known already.
         let outcome = &mut report.dimensions[0];
         outcome.error = report.error.take().or(outcome.error.take());
-        if outcome.error.is_some() {
-            self.paused_until = Some(Instant::now() + RETRY_AFTER);
-        }
         report
     }
 }
 
-/// `report` has one fact table.
+/// `report` has at most one fact table.
 fn add_report(reports: &mut Vec<FeedReport>, report: FeedReport) {
     let Some(of_feed) = reports.iter_mut().find(|feed| feed.name == report.name) else {
         return reports.push(report);

@@ -3,6 +3,7 @@
 use std::net::TcpListener;
 
 use crate::containers;
+use crate::facts;
 use crate::joins;
 use crate::model::Scenario;
 use crate::support::{Running, Scratch, assert_has, wait_until};
@@ -347,5 +348,17 @@ fn executors_merge_a_joined_dimension() {
     write_to_both(&projects, "in/segments/2.csv", "id,label,at\ns,Slight,2026-03-04\nt,Tall,2026-03-01\n");
     assert_eq!(cluster.both(&projects, &["load"]), 0);
     assert_eq!(joins::versions(&projects[1]), ["ann,Small,1", "ann,Slight,4", "bob,Tall,1"]);
+    assert!(cluster.count(0, "Merge") + cluster.count(1, "Merge") > 0);
+}
+
+#[test]
+fn facts_follow_a_dimension_that_executors_have_merged() {
+    let cluster = Cluster::start(&[]);
+    let scratch = facts::loaded_star("");
+    facts::customers(&scratch, 2, "ann,pro,U,2024-05-04");
+    facts::orders(&scratch, 2, "d,ann,40,2024-05-07,I,4");
+    scratch.ok(&["load", "--cluster", &cluster.url]);
+    let found = scratch.ok(&["query", "--cluster", &cluster.url, "--format", "csv", facts::KEYS]);
+    assert_eq!(found, "id,customer_sk\na,1\nb,2\nc,-1\nd,2\n");
     assert!(cluster.count(0, "Merge") + cluster.count(1, "Merge") > 0);
 }

@@ -58,8 +58,9 @@ fn assert_current(page: &str, found: &str) {
 #[test]
 fn readme() {
     let scratch = Scratch::empty();
-    for name in ["examples/shop/scd.toml", "examples/shop/feeds/customers/0001.jsonl"] {
-        scratch.write(name, std::fs::read(repository(name)).unwrap());
+    for name in ["scd.toml", "feeds/customers/0001.jsonl", "feeds/plans/0001.csv", "feeds/orders/0001.csv"] {
+        let name = format!("examples/shop/{name}");
+        scratch.write(&name, std::fs::read(repository(&name)).unwrap());
     }
     check("README.md", &scratch);
 
@@ -94,6 +95,11 @@ fn joins() {
 }
 
 #[test]
+fn facts() {
+    check("docs/facts.md", &Scratch::empty());
+}
+
+#[test]
 fn commands() {
     check("docs/commands.md", &Scratch::copy_of("examples/shop"));
 }
@@ -120,7 +126,7 @@ fn every_command_and_option_is_in_the_reference() {
 
     // The error for an unknown option lists those that there are.
     let reference = std::fs::read_to_string(repository("docs/configuration.md")).unwrap();
-    for section in ["feeds.a", "feeds.a.csv", "dimensions.a"] {
+    for section in ["feeds.a", "feeds.a.csv", "dimensions.a", "facts.a"] {
         let error = delta_scd::Project::from_toml(&format!("[{section}]\nunknown = 1"), "").err().unwrap();
         let options: Vec<_> = error.message().split('`').skip(3).step_by(2).collect();
         assert!(

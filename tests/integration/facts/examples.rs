@@ -28,6 +28,16 @@ fn facts_may_come_before_the_dimension_exists() {
 }
 
 #[test]
+fn a_time_is_read_in_its_feeds_format() {
+    let scratch = star("");
+    scratch.edit("scd.toml", "sequence = 'seq'", "sequence = 'seq'\ncsv.date_format = '%d/%m/%Y'");
+    customers(&scratch, 1, "ann,free,I,2024-05-01");
+    orders(&scratch, 1, "a,ann,10,02/05/2024,I,1\nb,ann,10,05/02/2024,I,2");
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines(KEYS), ["a,1", "b,-1"]);
+}
+
+#[test]
 fn a_change_that_falls_due_reaches_the_facts_after_it() {
     let mut scratch = loaded_star("");
     customers(&scratch, 2, "ann,pro,U,2031-01-01");
@@ -117,6 +127,20 @@ fn forgetting_a_customer_reaches_the_orders_that_they_own() {
 }
 
 #[test]
+fn an_erasure_does_not_wait_for_a_dimension_that_fails() {
+    let scratch = star("");
+    scratch.edit("scd.toml", "sequence = 'seq'", "sequence = 'seq'\non_delete = 'forget'");
+    customers(&scratch, 1, "ann,free,I,2024-05-01");
+    orders(&scratch, 1, "a,ann,secret-amount,2024-05-02,I,1\nb,ann,20,2024-05-02,I,2");
+    scratch.ok(&["load"]);
+    customers(&scratch, 2, "bob,free,I,soon");
+    orders(&scratch, 2, "a,,,,D,3");
+    scratch.fails(1, &["load"]);
+    assert_eq!(scratch.lines(KEYS), ["b,1"]);
+    assert_eq!(scratch.traces_of("secret-amount"), [""; 0]);
+}
+
+#[test]
 fn a_followed_star_keeps_its_keys_right() {
     let scratch = loaded_star("");
     let following = scratch.follow();
@@ -142,6 +166,50 @@ fn a_fact_table_may_lie_in_an_object_store() {
     store.plan.lock().unwrap().is_down = false;
     assert_eq!(run(&["load"]).code, 0);
     assert_eq!(run(&["query", "--format", "csv", KEYS]).stdout, "id,customer_sk\na,1\nb,2\n");
+}
+
+#[test]
+fn facts_follow_a_joined_dimension() {
+    let scratch = star("[feeds.plans]\npath = 'in/plans/'\ntime = 'at'");
+    scratch.edit("scd.toml", "type = 2", "type = 2\njoin = [{ feed = 'plans', on = { plan = 'id' } }]");
+    let tiers = "SELECT f.id, d.tier FROM fact f LEFT JOIN dim d ON d.scd_id = f.customer_sk ORDER BY 1";
+    scratch.write("in/plans/1.csv", "id,tier,op,at\nfree,low,I,2024-01-01\n");
+    customers(&scratch, 1, "ann,free,I,2024-05-01\nbob,free,I,2024-05-01");
+    orders(&scratch, 1, "a,ann,10,2024-05-02,I,1\nb,ann,20,2024-05-06,I,2\nc,bob,30,2024-05-06,I,3");
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines(tiers), ["a,low", "b,low", "c,low"]);
+
+    scratch.write("in/plans/2.csv", "id,tier,op,at\nfree,high,U,2024-05-04\n");
+    scratch.ok(&["load", "plans"]);
+    assert_eq!(scratch.lines(tiers), ["a,low", "b,high", "c,high"]);
+    scratch.ok(&["forget", "customers", "bob", "--yes"]);
+    assert_eq!(scratch.lines("SELECT id FROM fact WHERE customer_sk = -1"), ["c"]);
+    scratch.ok(&["retract", "plans", "--origin", "in/plans/2.csv", "--yes"]);
+    assert_eq!(scratch.lines(tiers), ["a,low", "b,low", "c,"]);
+
+    let following = scratch.follow();
+    super::deliver(&scratch, "in/plans/3.csv", "id,tier,op,at\nfree,top,U,2024-05-05\n");
+    scratch.wait_for(tiers, &["a,low", "b,top", "c,"]);
+    assert_eq!(following.terminate(), Some(0));
+    scratch.ok(&["verify"]);
+}
+
+#[test]
+#[ignore = "needs the Python packages that tests/run installs"]
+fn the_change_data_feed_has_the_facts_whose_keys_moved() {
+    for has_vectors in [false, true] {
+        let options =
+            format!("deletion_vectors = {has_vectors}\nproperties.delta.enableChangeDataFeed = true");
+        let scratch = loaded_star(&options);
+        customers(&scratch, 2, "bob,free,I,2024-05-03");
+        scratch.ok(&["load"]);
+        scratch.python(
+            "import glob, pyarrow.parquet as pq\n\
+             rows = pq.read_table(glob.glob('warehouse/fact/_change_data/*')).to_pylist()\n\
+             found = [(row['id'], row['amount'], row['customer_sk'], row['_change_type']) for row in rows]\n\
+             assert found == [('c', '30', -1, 'update_preimage'), ('c', '30', 2, 'update_postimage')], found",
+        );
+    }
 }
 
 #[test]

@@ -65,6 +65,11 @@ fn a_time_that_cannot_be_read_waits_for_its_correction() {
     orders(&scratch, 3, "d,ann,40,2024-05-07,U,5");
     scratch.ok(&["load"]);
     assert_eq!(scratch.lines(KEYS), ["a,1", "b,1", "c,-1", "d,1"]);
+
+    orders(&scratch, 4, "e,ann,50,n/a,I,6");
+    assert_has(&scratch.fails(1, &["load"]), "`scd retract`");
+    scratch.ok(&["retract", "orders", "--origin", "in/orders/4.csv", "--yes"]);
+    scratch.ok(&["load"]);
 }
 
 #[test]
