@@ -53,6 +53,7 @@ pub use self::shard_merge::ShardResult;
 pub use self::shards::{Shard, windows};
 pub use self::state::{DimensionState, FileKind, FileStats};
 pub use self::stored::{live_ranges, read_columns, read_range};
+pub use self::unknown_member::row as unknown_member_row;
 pub use self::update::{PendingUpdate, UpdateMode, UpdateOptions, can_patch, count_update, prepare_update};
 use crate::error::Result;
 use crate::storage::{FileWriter, Table};

@@ -12,11 +12,14 @@ use crate::model::arrays::from_integers;
 use crate::rules::{Layout, Role, Rules, UNKNOWN_MEMBER_ID};
 use crate::storage::{FileWriter, Uploads};
 
-pub fn write(layout: &Layout, rules: &Rules, uploads: &Uploads) -> Result<DimensionFile> {
+pub fn row(layout: &Layout, rules: &Rules) -> Result<RecordBatch> {
     let columns = layout.columns().map(|(field, role)| value(layout, rules, field, role));
-    let row = RecordBatch::try_new(layout.schema.clone(), columns.collect::<Result<_>>()?)?;
+    Ok(RecordBatch::try_new(layout.schema.clone(), columns.collect::<Result<_>>()?)?)
+}
+
+pub fn write(layout: &Layout, rules: &Rules, uploads: &Uploads) -> Result<DimensionFile> {
     let mut writer = FileWriter::new(&layout.schema, &layout.key, 0)?;
-    writer.add_batch(&row)?;
+    writer.add_batch(&row(layout, rules)?)?;
     let stats = FileStats {
         kind: FileKind::UnknownMember,
         keys: Default::default(),

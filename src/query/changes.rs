@@ -15,7 +15,7 @@ use super::loaded_dimension::{LoadedDimension, parse_time};
 use super::past::visible_columns;
 use super::verify::whole_rows;
 use crate::config::Config;
-use crate::dimension::{Pending, horizon_at};
+use crate::dimension::{Pending, horizon_at, unknown_member_row};
 use crate::error::{Error, Result};
 use crate::model::arrays::batch_of;
 use crate::model::budget::MemoryBudget;
@@ -67,11 +67,17 @@ pub fn changes(config: &Config, budget: MemoryBudget, name: &str, since: &str) -
     let replay = replay.limited_to(state);
     let no_rows = RecordBatch::new_empty(replay.layout().schema.clone());
     let schema = differences(&no_rows, &no_rows, &dimension.added, end)?.schema();
+    // No change makes this row, so no replay has it.
+    let mut unknown_member = Vec::new();
+    if state.rules.unknown_member && start.last_change_id == 0 {
+        let row = unknown_member_row(replay.layout(), &state.rules)?;
+        unknown_member.push(differences(&no_rows, &row, &dimension.added, end));
+    }
     let batches = replay.ranges(budget)?.into_iter().map(move |range| {
         let (before, after) = replay.rows_changed_since(start.last_change_id, start.horizon, &range)?;
         differences(&before, &after, &replay.layout().added, end)
     });
-    Ok((Rows::new(schema, batches), end.to_string()))
+    Ok((Rows::new(schema, unknown_member.into_iter().chain(batches)), end.to_string()))
 }
 
 /// Written as the id of the load's last change, and after a dot the dimension's generation if that is not 0.

@@ -15,7 +15,7 @@ use super::loaded_dimension::{LoadedDimension, needs_history, parse_time};
 use super::shorthand::is_alive;
 use super::{Rows, Session};
 use crate::config::Config;
-use crate::dimension::read_range;
+use crate::dimension::{horizon_at, read_range};
 use crate::error::Result;
 use crate::model::arrays::{batch_of, column, column_names, field, integers, value_at, with_column};
 use crate::model::budget::MemoryBudget;
@@ -41,13 +41,22 @@ pub struct History {
 
 pub fn history(config: &Config, name: &str, key: &[String]) -> Result<History> {
     let dimension = LoadedDimension::open(config, name)?;
-    let rows = rows_with_pending(&dimension, &KeyRange::of(&dimension.key(key)?))?;
+    let key = KeyRange::of(&dimension.key(key)?);
+    let table = &dimension.table;
+    let stored = with_waiting_threads(table.location(), table.files().len(), || {
+        read_range(table, &dimension.state.key, &key)
+    })?;
+    // With `first_valid_from`, even a key's first version that is pending starts in the past.
+    let has_yet_to_begin = stored.num_rows() == 0;
+    let rows = rows_with_pending(&dimension, &key, stored)?;
     let rows = take_record_batch(&rows, &sort_to_indices(&dimension.added.starts(&rows)?, None, None)?)?;
 
     let changed = changed_columns(&rows, &dimension.state.key, &dimension.value_columns(), &dimension.added)?;
     let mut columns = visible_columns(&rows);
     let horizon = dimension.state.horizon();
-    let is_pending = BooleanArray::from_unary(&dimension.added.starts(&rows)?, |start| start > horizon);
+    let is_pending = BooleanArray::from_unary(&dimension.added.starts(&rows)?, |start| {
+        start > horizon || has_yet_to_begin
+    });
     if is_pending.true_count() > 0 {
         columns.push((PENDING.to_owned(), Arc::new(is_pending)));
     }
@@ -55,22 +64,23 @@ pub fn history(config: &Config, name: &str, key: &[String]) -> Result<History> {
     Ok(History { rows: batch_of(columns)?, added: dimension.added })
 }
 
-/// The rows of one `key` as they will be once all that is pending has taken effect.
-fn rows_with_pending(dimension: &LoadedDimension, key: &KeyRange) -> Result<RecordBatch> {
+/// The rows of one `key`, of which the table has the `stored` ones, once all that is pending has taken effect.
+fn rows_with_pending(
+    dimension: &LoadedDimension,
+    key: &KeyRange,
+    stored: RecordBatch,
+) -> Result<RecordBatch> {
     let state = &dimension.state;
     if state.pending.is_none() {
-        let table = &dimension.table;
-        return with_waiting_threads(table.location(), table.files().len(), || {
-            read_range(table, &state.key, key)
-        });
+        return Ok(stored);
     }
     let replay = dimension.replay(None)?.until(state.last_change_id);
     let future = replay.rows(key)?;
+    let horizon = if stored.num_rows() == 0 { i64::MIN } else { state.horizon() };
     if dimension.added.keeps_history {
-        return with_todays_flags(&future, &dimension.added, state.horizon());
+        return with_todays_flags(&future, &dimension.added, horizon);
     }
-    let is_pending =
-        BooleanArray::from_unary(&dimension.added.starts(&future)?, |start| start > state.horizon());
+    let is_pending = BooleanArray::from_unary(&dimension.added.starts(&future)?, |start| start > horizon);
     let today = replay.limited_to(state).rows(key)?;
     Ok(concat_batches(&today.schema(), [&today, &filter_record_batch(&future, &is_pending)?])?)
 }
@@ -148,7 +158,7 @@ pub fn as_of(
     }
     let known_at = known_at.map(|text| parse_time(config, dimension.name, text, &timestamp())).transpose()?;
     let replay = dimension.replay(known_at)?;
-    let flags_horizon = if known_at.is_some() { i64::MAX } else { horizon };
+    let flags_horizon = known_at.map_or(horizon, |time| horizon_at(replay.journal(), time).min(horizon));
     let ranges = match key_range {
         Some(range) => vec![range],
         None => replay.ranges(budget)?,

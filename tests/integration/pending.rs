@@ -131,3 +131,38 @@ fn thinning_keeps_a_change_that_follows_a_lapse() {
     scratch.ok(&["rebuild"]);
     assert_eq!(scratch.lines("SELECT valid_from FROM dim WHERE is_current"), ["2026-03-04T00:00:00Z"]);
 }
+
+#[test]
+fn an_end_in_the_year_9999_is_never() {
+    let mut scratch = Scratch::new(FEED, "open_end = 9999-12-31");
+    scratch.write("in/1.csv", "id,grade,effective,entered,until\n1,G1,2026-03-01,1,9999-12-31\n");
+    load_on(&mut scratch, "2026-03-02");
+    assert_has(&csv(&scratch, &["history", "dim", "1"]), "2026-03-01,9999-12-31,true");
+    assert_has(&csv(&scratch, &["as-of", "dim", "2027-01-01"]), "2026-03-01,9999-12-31,true");
+}
+
+#[test]
+fn a_pending_key_is_not_current_however_early_it_will_start() {
+    let mut scratch = Scratch::new(FEED, "first_valid_from = 1900-01-01");
+    scratch.write("in/1.csv", "id,grade,effective,entered,until\n1,G1,2026-03-01,1,\n2,G1,2026-04-01,2,\n");
+    load_on(&mut scratch, "2026-03-02");
+    let history = csv(&scratch, &["history", "dim", "2"]);
+    assert_has(&history, "is_current,_pending");
+    assert_has(&history, "1900-01-01,,false,true");
+}
+
+#[test]
+fn what_was_known_has_the_current_flags_of_that_time() {
+    let scratch = in_march("");
+    let as_of = ["as-of", "dim", "2026-04-02", "1"];
+    assert_eq!(csv(&scratch, &[&as_of[..], &["--known-at", "2026-03-03"]].concat()), csv(&scratch, &as_of));
+}
+
+#[test]
+fn the_changes_since_the_start_have_the_unknown_member() {
+    let mut scratch = Scratch::new(FEED, "unknown_member = true");
+    scratch.write("in/1.csv", "id,grade,effective,entered,until\n1,G1,2026-03-01,1,\n");
+    load_on(&mut scratch, "2026-03-02");
+    assert_has(&csv(&scratch, &["changes", "dim", "--since", "0"]), "\ninsert,-1,");
+    assert_eq!(csv(&scratch, &["changes", "dim", "--since", "1"]).lines().count(), 1);
+}

@@ -122,6 +122,8 @@ impl<'a> Normalizer<'a> {
 
     /// Reads the feed's `end`, if it has one.
     pub(super) fn read_ends(&mut self, timing: &Timing) -> Result<()> {
+        /// The start of the year 9999. Sources use dates from then on for "no end".
+        const NEVER: i64 = 253_370_764_800_000_000;
         let Some(end) = &self.decoder.end else { return Ok(()) };
         if !timing.times.data_type().is_temporal() {
             return Err(Error::usage("`end` is a time, and the feed counts validity in its sequence")
@@ -137,7 +139,7 @@ impl<'a> Normalizer<'a> {
             if unsent.iter().any(|rows| rows.value(row)) {
                 return Some(END_NOT_SENT);
             }
-            value_at(&values, row).map(|end| end.max(END_NOT_SENT + 1))
+            value_at(&values, row).filter(|&end| end < NEVER).map(|end| end.max(END_NOT_SENT + 1))
         };
         self.lapse_times = Some(from_integers((0..self.rows()).map(end_of).collect(), &timestamp())?);
         Ok(())
