@@ -231,7 +231,7 @@ pub enum Command {
     )]
     Audit {
         dimension: String,
-        /// One value for each column of the key [default with --since the default is all keys]
+        /// One value for each column of the key [with --since the default is all keys]
         #[arg(required_unless_present = "since", allow_negative_numbers = true)]
         key: Vec<String>,
         /// Only the changes from this time on, such as 2026-03-01, yesterday or 7d
