@@ -230,6 +230,11 @@ impl Feed {
         Ok(inputs)
     }
 
+    /// Whether it takes an extract's rows to tell which time or which part of the table it is of.
+    pub fn has_scope_or_extract_by(&self) -> bool {
+        !self.scope.is_empty() || self.extract_by.is_some()
+    }
+
     /// A TOML time, or text that spells one. `what` names it in the error.
     pub fn instant(&self, what: &str, time: &toml::Value) -> Result<i64> {
         let written = match time {

@@ -71,11 +71,14 @@ pub struct Decoder {
     pub(super) truncate_when: Option<Expression>,
     pub(super) actor: Option<Expression>,
     pub(super) filter: Option<RecordFilter>,
+    /// See [`Self::for_passed_over`].
+    pub(super) passed_over: Option<Box<Decoder>>,
     pub(super) unwrap: Option<String>,
     pub(super) sheet: Option<String>,
     /// Every name that the feed's options read. One may be a path, or a member around an unwrapped row.
     pub(super) read_names: Vec<String>,
     pub(super) scope: Names,
+    pub(super) extract_by: Option<String>,
     /// Whether a date in the names of a file's folders is the time of its rows.
     pub(super) is_dated_by_name: bool,
     pub(super) partial: bool,
@@ -113,6 +116,12 @@ pub(super) struct Expectation {
 
 impl Decoder {
     pub fn new(feed: &Feed, reading: InputKind) -> Result<Self> {
+        let passed_over = Self::for_passed_over(feed, &reading)?.map(Box::new);
+        Ok(Self { passed_over, ..Self::of_records(feed, reading)? })
+    }
+
+    /// One that does not look at the records which `where` passes over.
+    pub(super) fn of_records(feed: &Feed, reading: InputKind) -> Result<Self> {
         // A bootstrap is plain rows, whatever the format of the changes after it.
         let format = if reading.is_changes() { feed.format() } else { Format::Rows };
         let quarantines = feed.on_error == OnError::Quarantine && reading.is_regular();
@@ -132,10 +141,12 @@ impl Decoder {
             truncate_when: Feed::expression("truncate_when", feed.truncate_when.as_ref())?,
             actor: Feed::expression("actor", feed.actor.as_ref())?,
             filter: RecordFilter::of(feed, format)?,
+            passed_over: None,
             unwrap: feed.unwrap.clone(),
             sheet: feed.sheet.clone(),
             read_names: Vec::new(),
             scope: feed.scope.clone(),
+            extract_by: feed.extract_by.clone(),
             is_dated_by_name: feed.extract_by.is_none()
                 && (feed.format() == Format::Extract || !has_own_order),
             partial: feed.partial,

@@ -48,6 +48,7 @@ pub struct RecordFilter {
     condition: Expression,
     /// The conditions that mark a delete or truncate, which may lack the values that `condition` reads.
     removals: Vec<Expression>,
+    is_inverted: bool,
 }
 
 impl RecordFilter {
@@ -59,7 +60,16 @@ impl RecordFilter {
         if format == Format::Dms {
             removals.push(Expression::parse("format", &"Op = 'D'".into())?);
         }
-        Ok(Some(Self { condition, removals }))
+        Ok(Some(Self { condition, removals, is_inverted: false }))
+    }
+
+    /// One that keeps just the records which this one passes over.
+    pub fn inverted(self) -> Self {
+        Self { is_inverted: true, ..self }
+    }
+
+    pub fn is_inverted(&self) -> bool {
+        self.is_inverted
     }
 
     pub fn condition(&self) -> &Expression {
@@ -87,6 +97,16 @@ impl RecordFilter {
 
     /// One verdict for each of the `records`.
     pub fn judge(&self, records: &Records, decoder: &Decoder) -> Result<Vec<Verdict>> {
+        let mut verdicts = self.judge_by_condition(records, decoder)?;
+        if self.is_inverted {
+            for verdict in &mut verdicts {
+                *verdict = if verdict.is_passed_over() { Verdict::Keep } else { Verdict::PassOver };
+            }
+        }
+        Ok(verdicts)
+    }
+
+    fn judge_by_condition(&self, records: &Records, decoder: &Decoder) -> Result<Vec<Verdict>> {
         let rows = records.lines.len();
         let columns = [column_names(records.values.schema_ref()), records.absent_members.clone()].concat();
         if let Err(error) = self.condition.check_columns(&columns) {

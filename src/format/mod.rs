@@ -34,6 +34,7 @@ mod normalize;
 mod parquet;
 mod parquet_sizes;
 mod parse;
+mod passed_over;
 mod plain_rows;
 mod records;
 mod row_schema;

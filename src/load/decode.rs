@@ -89,15 +89,22 @@ pub struct BlockDecoder {
 
 impl BlockDecoder {
     fn decode(&self, block: &Block) -> Result<PreparedBlock> {
-        let mut diagnostics =
-            DecodeContext { decoder: &self.decoder, stored: &self.schema, loaded_at: self.loaded_at }
-                .decode(block)?;
+        let context =
+            DecodeContext { decoder: &self.decoder, stored: &self.schema, loaded_at: self.loaded_at };
+        let mut diagnostics = context.decode(block)?;
         diagnostics.rejects.retain(|reject| {
             !reject.key.as_ref().is_some_and(|key| self.admission.is_forgotten_for_good(key))
         });
         let records = diagnostics.changes.iter().map(RecordBatch::num_rows).sum();
         let mut sorted = Vec::new();
         let mut scopes = Vec::new();
+        if let Some(filter) = &self.unchanged_rows
+            && diagnostics.passed_over > 0
+        {
+            for rows in context.passed_over_rows(block)? {
+                scopes.extend(filter.scopes_of(&rows)?);
+            }
+        }
         for mut changes in std::mem::take(&mut diagnostics.changes) {
             if let Some(filter) = &self.unchanged_rows {
                 scopes.extend(filter.scopes_of(&changes)?);

@@ -68,6 +68,7 @@ struct Backlog<'a> {
     has_changed_ledger: bool,
     bootstrap: Option<(&'a Bootstrap, Vec<SourceFile>)>,
     files: Vec<SourceFile>,
+    times_in_files: extract::TimesInFiles,
     /// The files that repeat one of those, each with that one's name.
     copies: Vec<(SourceFile, String)>,
     table: Option<&'a Postgres>,
@@ -128,6 +129,7 @@ impl<'a> Backlog<'a> {
             has_changed_ledger: new.has_changed_ledger,
             bootstrap,
             files: new.files,
+            times_in_files: extract::TimesInFiles::default(),
             copies: new.copies,
             table,
             on_read,
@@ -184,7 +186,7 @@ impl<'a> Backlog<'a> {
             fetch_ahead(&mut self.files)?;
         }
         if is_extract {
-            return extract::read_earliest(&mut self.files, batch);
+            return extract::read_earliest(&mut self.files, &mut self.times_in_files, batch);
         }
         let changes = if batch.feed().is_dated_by_name() {
             self.read_dated_changes(batch)?

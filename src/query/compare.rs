@@ -14,7 +14,7 @@ use crate::dimension::read_range;
 use crate::error::{Error, Result};
 use crate::format::InputKind;
 use crate::journal::{Appender, Journal};
-use crate::load::{Batch, FileRead, LoadContext, LoadOptions};
+use crate::load::{Batch, FileRead, LatestExtract, LoadContext, LoadOptions};
 use crate::model::arrays::{column, column_names, field, find_column, integers, value_at};
 use crate::model::budget::MemoryBudget;
 use crate::model::change::{END, END_NOT_SENT};
@@ -47,7 +47,7 @@ const TABLE_LABELS: Labels =
 pub fn compare(config: &Config, budget: MemoryBudget, name: &str, path: Option<&str>) -> Result<Rows> {
     let LoadedDimension { name, table, state, added, .. } = LoadedDimension::open(config, name)?;
     let axis = table.schema().field_with_name(&added.valid_from)?.data_type().clone();
-    let mut appender = read_extract(config, budget, &config.dimension(name)?.1.feed, path, axis)?;
+    let (mut appender, latest) = read_extract(config, budget, &config.dimension(name)?.1.feed, path, axis)?;
     let extract = appender.flush()?;
 
     let layout = Layout::new(&state.rules, &state.key, extract.schema()).map_err(|error| {
@@ -90,13 +90,17 @@ pub fn compare(config: &Config, budget: MemoryBudget, name: &str, path: Option<&
             let stored = SortedBatch::sort(read_range(&table, &key, &range)?, &key)?;
             let flags = added.current_flags(&stored.batch);
             let deleted = added.deleted_flags(&stored.batch);
-            let current = stored.filter(|row| {
+            let mut current = stored.filter(|row| {
                 flags.is_none_or(|flags| flags.value(row))
                     && deleted.is_none_or(|deleted| !deleted.value(row))
                     && !is_keyless(stored.keys.value(row))
             })?;
             let mut in_file =
                 without_lapsed(extract.read(&layout.input, KeySelection::Range(&range))?, horizon)?;
+            if let Some(latest) = &latest {
+                in_file = latest.own_rows(in_file)?;
+                current = latest.covered_rows(current, &in_file, &range)?;
+            }
             if can_derive {
                 in_file.batch = layout.derived.apply(in_file.batch)?;
             }
@@ -121,27 +125,29 @@ fn read_extract(
     feed: &str,
     path: Option<&str>,
     axis: DataType,
-) -> Result<Appender> {
+) -> Result<(Appender, Option<LatestExtract>)> {
     let journal = Journal::open(&config.journal_location(feed)?.for_dry_run()?)?;
     let options = LoadOptions { trust_order: true, ..LoadOptions::default() };
     let context = LoadContext::new(CommandContext::new(config, budget), &options);
     let mut batch =
         Batch::on(&context, feed, journal.snapshot().without_changes(), InputKind::Comparison(axis))?;
-    let Some(path) = path else {
+    LatestExtract::prepare(&mut batch)?;
+    if let Some(path) = path {
+        let files = discover(&path.into(), &std::env::current_dir()?)?;
+        batch.read_files(FileRead { files: &files, ledger: None })?;
+        if batch.records_read() == 0 {
+            return Err(Error::input(format!("{path} has no rows"))
+                .with_hint("give a file with the source's whole table"));
+        }
+    } else {
         let Some(postgres) = &batch.feed().postgres else {
             return Err(Error::usage(format!("the feed {feed} reads no PostgreSQL table to compare with"))
                 .with_hint("name a file with the source's whole table: --against FILE"));
         };
         batch.read_blocks(&mut TableCopy::start(config, postgres, batch.feed())?)?;
-        return Ok(batch.into_appender());
-    };
-    batch
-        .read_files(FileRead { files: &discover(&path.into(), &std::env::current_dir()?)?, ledger: None })?;
-    if batch.records_read() == 0 {
-        return Err(Error::input(format!("{path} has no rows"))
-            .with_hint("give a file with the source's whole table"));
     }
-    Ok(batch.into_appender())
+    let latest = LatestExtract::of(&mut batch, journal.snapshot())?;
+    Ok((batch.into_appender(), latest))
 }
 
 fn result_columns(shared: &Schema, key_width: usize, labels: &Labels) -> SchemaRef {

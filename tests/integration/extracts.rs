@@ -156,3 +156,96 @@ fn a_key_that_could_move_to_another_scope_is_never_erased_for_it() {
     assert_has(&Scratch::new(feed, "").fails(2, &["load"]), "would be erased on its way");
     Scratch::new(&format!("{feed}\nkey = ['region', 'id']"), "").ok(&["load"]);
 }
+
+const BY_DAY: &str = "format = 'extract'\nextract_by = 'day'\nmax_deletes = '100%'";
+const BY_REGION: &str = "format = 'extract'\nscope = 'region'\nmax_deletes = '100%'";
+
+#[test]
+fn new_files_that_share_a_date_are_one_extract() {
+    let scratch = Scratch::new(BY_DAY, "");
+    // The second part shares a date only with the last one.
+    scratch.write("in/part-0.csv", "id,v,day\n1,A,2024-03-01\n2,K,2024-03-01\n1,A,2024-03-02\n");
+    scratch.write("in/part-1.csv", "id,v,day\n2,L,2024-03-03\n");
+    scratch.write("in/part-2.csv", "id,v,day\n1,A,2024-03-04\n");
+    scratch.write("in/part-3.csv", "id,v,day\n2,K,2024-03-02\n1,A,2024-03-03\n1,A,2024-03-02\n");
+    scratch.ok(&["load"]);
+    assert_eq!(
+        scratch.lines(HISTORY),
+        ["1,A,2024-03-01,", "2,K,2024-03-01,2024-03-03", "2,L,2024-03-03,2024-03-04"]
+    );
+
+    scratch.write("in/part-4.csv", "id,v,day\n1,A,2024-03-04\n2,L,2024-03-04\n2,L,2024-03-05\n");
+    scratch.ok(&["load"]);
+    assert_eq!(
+        scratch.lines(HISTORY),
+        ["1,A,2024-03-01,2024-03-05", "2,K,2024-03-01,2024-03-03", "2,L,2024-03-03,"]
+    );
+}
+
+#[test]
+fn a_date_whose_rows_are_all_passed_over_deletes_its_keys() {
+    let scratch = Scratch::new(&format!("{BY_DAY}\nwhere = \"v = 'A'\"\ntypes = {{ id = 'int' }}"), "");
+    scratch.write("in/1.csv", "id,v,day\n1,A,2024-03-01\n1,B,2024-03-02\n1,A,2024-03-03\nTotal,,\n");
+    scratch.ok(&["load"]);
+    scratch.write("in/2.csv", "id,v,day\nTotal,,none\nEnd\n");
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines(HISTORY), ["1,A,2024-03-01,2024-03-02", "1,A,2024-03-03,"]);
+
+    scratch.write("in/3.csv", "id,v,day\nTotal,,none\nx,B,2024-03-04\n");
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines(HISTORY), ["1,A,2024-03-01,2024-03-02", "1,A,2024-03-03,2024-03-04"]);
+}
+
+#[test]
+fn a_scope_whose_rows_are_all_passed_over_deletes_its_keys() {
+    let scratch =
+        Scratch::new(&format!("{BY_REGION}\nwhere = \"v = 'A'\"\ntypes = {{ region = 'int' }}"), "");
+    scratch.write("in/2024-03-01.csv", "id,v,region\na,A,1\nb,A,2\nc,A,\nd,A,3\n");
+    scratch.write("in/2024-03-02.csv", "id,v,region\na,B,1\nb,A,2\nTotal,,\n");
+    scratch.write("in/2024-03-03.jsonl", "{\"id\":\"b\",\"v\":\"B\",\"region\":2}\n{\"total\":1}\n");
+    scratch.ok(&["load"]);
+    assert_eq!(
+        scratch.lines(HISTORY),
+        ["a,A,2024-03-01,2024-03-02", "b,A,2024-03-01,2024-03-03", "c,A,2024-03-01,", "d,A,2024-03-01,"]
+    );
+}
+
+fn differences_from(scratch: &Scratch, content: &str) -> Vec<String> {
+    scratch.write("other.csv", content);
+    let ran = scratch.run(&["verify", "dim", "--against", "other.csv", "--format", "csv"]);
+    let differences: Vec<_> = ran.stdout.lines().skip(1).map(str::to_owned).collect();
+    assert_eq!(ran.code, i32::from(!differences.is_empty()), "{}", ran.stderr);
+    differences
+}
+
+#[test]
+fn a_dimension_is_compared_with_the_latest_date_in_a_file() {
+    let scratch = Scratch::new(BY_DAY, "");
+    let loaded = "id,v,day\n1,B,2024-03-02\n1,A,2024-03-01\n2,K,2024-03-01\n";
+    scratch.write("in/all.csv", loaded);
+    scratch.ok(&["load"]);
+    assert_eq!(differences_from(&scratch, loaded), [""; 0]);
+    assert_eq!(differences_from(&scratch, "id,v\n1,B\n"), [""; 0]);
+    assert_eq!(
+        differences_from(&scratch, &format!("{loaded}3,X,2024-03-03\n")),
+        ["only in dimension,1,,,", "only in file,3,,,"]
+    );
+}
+
+#[test]
+fn a_dimension_is_compared_within_the_scopes_of_a_file() {
+    let feed = format!("{BY_REGION}\nwhere = \"v <> 'off'\"\ndelete_when = \"v = 'gone'\"");
+    let scratch = Scratch::new(&feed, "");
+    scratch.write("in/2024-03-01.csv", "id,v,region\n1,A,n\n2,A,n\n3,A,s\n4,A,e\n5,A,w\n");
+    scratch.ok(&["load"]);
+    assert_eq!(differences_from(&scratch, "id,v,region\n3,A,s\nTotal,,\n"), [""; 0]);
+    assert_eq!(
+        differences_from(&scratch, "id,v,region\n1,A,n\n3,A,n\n4,off,e\n5,gone,w\n"),
+        [
+            "only in dimension,2,,,",
+            "differs,3,region,s,n",
+            "only in dimension,4,,,",
+            "only in dimension,5,,,"
+        ]
+    );
+}

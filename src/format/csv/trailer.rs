@@ -44,6 +44,10 @@ const HINT_START: &str = "pass it over with where = ";
 
 /// The error for a last row that looks like no row, unless the feed's `where` shows that it was thought of.
 pub fn check_last_row(cells: &[&str], header: &Header, decoder: &Decoder) -> Option<Error> {
+    // The row is then one that the feed passes over already.
+    if decoder.filter.as_ref().is_some_and(|filter| filter.is_inverted()) {
+        return None;
+    }
     let (name, label) = find_label(cells, header, decoder)?;
     let mut keeps_it = "where = \"true\"".to_owned();
     if let Some(condition) = decoder.filter.as_ref().map(|filter| filter.condition()) {

@@ -86,7 +86,10 @@ impl Normalizer<'_> {
                 InputKind::Changes | InputKind::ChangesAt(_) | InputKind::Bootstrap(..) => Some(Op::Delete),
                 // The row still shows that there is an extract of its time and scope.
                 InputKind::Extracts(_) => Some(Op::Delete),
-                InputKind::Extract(_) if !decoder.scope.is_empty() => Some(Op::Delete),
+                InputKind::Extract(_) | InputKind::Comparison(_) if !decoder.scope.is_empty() => {
+                    Some(Op::Delete)
+                }
+                InputKind::Comparison(_) if decoder.extract_by.is_some() => Some(Op::Delete),
                 // These say that a key is deleted by lacking its row.
                 InputKind::Extract(_) | InputKind::Comparison(_) | InputKind::History { .. } => None,
             };

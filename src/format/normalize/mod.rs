@@ -50,7 +50,7 @@ pub fn normalize(records: Records, context: &DecodeContext, origin: &str) -> Res
         InputKind::Extract(time) => normalizer.time_extract(*time)?,
         InputKind::Extracts(column) => normalizer.time_extracts(column)?,
         InputKind::Bootstrap(time, axis) => Timing::uniform(*time, axis, &[BOOTSTRAP], rows)?,
-        InputKind::Comparison(axis) => Timing::uniform(i64::MAX, axis, &[], rows)?,
+        InputKind::Comparison(axis) => normalizer.time_comparison(axis)?,
         InputKind::History { valid_from, valid_to, id, keeps_ids, ends } => {
             normalizer.versions_to_changes(valid_from, valid_to, id.as_deref(), *keeps_ids, *ends)?
         }

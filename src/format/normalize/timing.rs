@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::format::convert::INSTANT;
 use crate::format::decoder::InputKind;
 use crate::format::records::Problem;
-use crate::model::arrays::{from_integers, integers, value_at};
+use crate::model::arrays::{find_column, from_integers, integers, value_at};
 use crate::model::change::{END_NOT_SENT, Op};
 use crate::model::gather::repeated;
 use crate::model::order::{self, Note, sequence_at};
@@ -106,6 +106,15 @@ impl<'a> Normalizer<'a> {
         self.reject_future_times(&times, name);
         let sequences = order::encode_rows(times.len(), |out, row| order::push_instant(out, times[row]))?;
         Ok(Timing { times: from_integers(times.into(), &timestamp())?, sequences })
+    }
+
+    /// For rows that a dimension is compared with. They need not have the column `extract_by`.
+    pub(super) fn time_comparison(&mut self, axis: &DataType) -> Result<Timing> {
+        let decoder = self.decoder;
+        match &decoder.extract_by {
+            Some(name) if find_column(self.values.schema_ref(), name).is_some() => self.time_extracts(name),
+            _ => Timing::uniform(i64::MAX, axis, &[], self.rows()),
+        }
     }
 
     /// An extract's row may lack its own time, and then has that of the extract.

@@ -7,6 +7,7 @@
 //! If the extract is late, [`reconcile`] finds what keeps the later ones as they were. It also does all the
 //! comparing for a file with [`several`] extracts.
 
+mod compared;
 mod implied;
 mod names;
 mod past;
@@ -17,11 +18,13 @@ mod row_hashes;
 mod scope;
 mod series;
 mod several;
+mod shared_times;
 mod unchanged;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use self::compared::LatestExtract;
 use self::implied::{Insertion, NewRows, Place, add_changes};
 pub use self::names::{extract_of, time_in_name, times_of_changed_rows, whole_extracts};
 use self::past::TableAtTime;
@@ -30,6 +33,7 @@ use self::repeated_key::{places_of_key, repeated_key};
 use self::respelled::respelled_keys_warning;
 use self::scope::Scope;
 use self::series::Coverage;
+pub use self::shared_times::TimesInFiles;
 #[cfg(feature = "cluster")]
 pub use self::unchanged::RowFingerprinter;
 pub use self::unchanged::UnchangedRowFilter;
@@ -49,9 +53,14 @@ use crate::warehouse::{FeedReport, FeedTables};
 const DEFAULT_MAX_DELETES: Share = Share::Percent(50.0);
 
 /// Takes the files of the earliest extract out of `files`, and reads them.
-pub fn read_earliest(files: &mut Vec<SourceFile>, batch: &mut Batch) -> Result<FinishedFiles> {
+pub fn read_earliest(
+    files: &mut Vec<SourceFile>,
+    times: &mut TimesInFiles,
+    batch: &mut Batch,
+) -> Result<FinishedFiles> {
     if let Some(column) = &batch.feed().extract_by {
-        return several::read_first(column, files, batch);
+        let group = times.take_first_group(column, files, batch)?;
+        return several::read(column, &group, batch);
     }
     let (time, files) = names::take_earliest(files, batch)?;
     let name = names::name_of(&files);

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::reconcile::DeleteCount;
 use super::row_hashes::{RowHashes, hash_of};
-use super::scope::scope_hashes;
+use super::scope::{Scope, scope_hashes};
 use super::series::Coverage;
 use super::unchanged::UnchangedRowFilter;
 use crate::error::{Error, Result};
@@ -102,6 +102,18 @@ impl TableAtTime {
         }
         let kept_columns = columns_if_present(&self.journal, &scope_columns)?;
         Ok(LivingKeys { rows: changes.with_columns(&kept_columns)?.take(&rows.into())?, hashes })
+    }
+
+    /// The living keys of a range that are not in the `scope`.
+    pub fn keys_outside(
+        &self,
+        scope: &Scope,
+        scope_columns: &[String],
+        range: &KeyRange,
+    ) -> Result<SortedBatch> {
+        let living = self.living_keys(range, scope_columns)?.rows;
+        let scopes = scope_hashes(&living.batch, scope_columns)?;
+        living.filter(|row| !scope.contains(scopes[row]))
     }
 
     pub fn row_hashes(&self) -> Result<RowHashes> {

@@ -20,17 +20,11 @@ use crate::load::file_blocks::{FileRead, FinishedFiles};
 use crate::model::time::format_micros;
 use crate::source::SourceFile;
 
-/// Takes the first file or subfolder out of `files`, and reads it.
-pub fn read_first(column: &str, files: &mut Vec<SourceFile>, batch: &mut Batch) -> Result<FinishedFiles> {
-    let files = names::take_first(files);
-    let name = names::name_of(&files);
+/// Reads `files` that together hold their extracts whole.
+pub fn read(column: &str, files: &[SourceFile], batch: &mut Batch) -> Result<FinishedFiles> {
+    let name = names::name_of(files);
     batch.set_input_kind(InputKind::Extracts(column.into()))?;
-    let config = batch.context().command.config;
-    let no_rows = RowHashes::new(Vec::new());
-    let filter = UnchangedRowFilter::new(config, batch.feed_name(), batch.appender().base(), no_rows)?;
-    batch.set_filter(Some(Arc::new(filter)));
-    let finished = batch.read_files(FileRead { files: &files, ledger: None })?;
-    batch.set_filter(None);
+    let finished = read_all_rows(files, batch)?;
 
     let mut scopes = BTreeMap::new();
     let mut extracts = BTreeMap::new();
@@ -54,6 +48,22 @@ pub fn read_first(column: &str, files: &mut Vec<SourceFile>, batch: &mut Batch) 
         record_extract(time, scope, batch)?;
     }
     Ok(finished)
+}
+
+pub fn read_all_rows(files: &[SourceFile], batch: &mut Batch) -> Result<FinishedFiles> {
+    keep_all_rows(batch)?;
+    let finished = batch.read_files(FileRead { files, ledger: None })?;
+    batch.set_filter(None);
+    Ok(finished)
+}
+
+/// Has the batch take unchanged rows too, and note their times and scopes.
+pub fn keep_all_rows(batch: &mut Batch) -> Result<()> {
+    let config = batch.context().command.config;
+    let no_rows = RowHashes::new(Vec::new());
+    let filter = UnchangedRowFilter::new(config, batch.feed_name(), batch.appender().base(), no_rows)?;
+    batch.set_filter(Some(Arc::new(filter)));
+    Ok(())
 }
 
 fn extract_in(name: &str, time: i64) -> String {
