@@ -21,6 +21,7 @@ mod in_order;
 mod marks;
 mod moves;
 mod new_rows;
+mod next_state;
 mod open_files;
 mod past;
 mod pending;
@@ -34,6 +35,7 @@ mod shard_write;
 mod shards;
 mod state;
 mod stored;
+mod strategy;
 mod unknown_member;
 mod update;
 
@@ -53,8 +55,9 @@ pub use self::shard_merge::ShardResult;
 pub use self::shards::{Shard, windows};
 pub use self::state::{DimensionState, FileKind, FileStats};
 pub use self::stored::{live_ranges, read_columns, read_range};
+pub use self::strategy::can_patch;
 pub use self::unknown_member::row as unknown_member_row;
-pub use self::update::{PendingUpdate, UpdateMode, UpdateOptions, can_patch, count_update, prepare_update};
+pub use self::update::{PendingUpdate, UpdateMode, UpdateOptions, count_update, prepare_update};
 use crate::error::Result;
 use crate::storage::{FileWriter, Table};
 

@@ -3,24 +3,23 @@
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::check::{changed_rules, hash_of_variables};
 use super::history::{compact_unchanged_shards, edit_history_files};
 use super::marks::Marks;
 use super::new_rows::merge_files;
-use super::pending::Schedule;
+use super::next_state::{kept_moves, next_state};
 use super::plan::{MergePlan, MergeSettings, ShardRunner, Strategy};
 use super::shard_merge::ShardResult;
-use super::shards::{FileSizes, Shard};
-use super::state::{DimensionState, FileKind, FileStats};
+use super::shards::Shard;
+use super::state::{DimensionState, FileStats};
+use super::strategy::settings;
 use super::{DimensionTable, FactKeys, Replay, change_feed, id_log, moves, unknown_member};
 use crate::error::{Error, ErrorKind, Result};
 use crate::journal::JournalSnapshot;
 use crate::model::arrays::same_name;
 use crate::model::budget::MemoryBudget;
 use crate::model::sorted::{KeySelection, SortedBatch};
-use crate::model::types::widest;
-use crate::rules::{Counts, Layout, Rules};
-use crate::storage::{Commit, FileRef, Operation, Uploads, sidecar, with_waiting_threads};
+use crate::rules::{Counts, Rules};
+use crate::storage::{Commit, FileRef, Operation, Uploads, with_waiting_threads};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum UpdateMode {
@@ -95,100 +94,6 @@ pub fn count_update(
     let Some(settings) = settings(table, journal, rules, options)? else { return Ok(Counts::default()) };
     let plan = MergePlan::new(table, journal, settings)?;
     Ok(total(&merge_here(&plan, &plan.shards()?, None, options)?))
-}
-
-/// Whether [`prepare_update`] would keep the stored rows that no new change concerns.
-pub fn can_patch(
-    table: &DimensionTable,
-    journal: &JournalSnapshot,
-    rules: &Rules,
-    options: UpdateOptions,
-) -> Result<bool> {
-    Ok(settings(table, journal, rules, options)?.is_none_or(|settings| settings.strategy == Strategy::Patch))
-}
-
-/// `None` if there is nothing to do.
-fn settings(
-    table: &DimensionTable,
-    journal: &JournalSnapshot,
-    rules: &Rules,
-    options: UpdateOptions,
-) -> Result<Option<MergeSettings>> {
-    if !journal.exists() {
-        return Ok(None);
-    }
-    let source = journal.state();
-    let layout = Layout::new(rules, &source.key, journal.schema())?;
-    let state = table.state().filter(|state| state.journal_id == source.id);
-    let properties = table.next_properties();
-    // Without deletion vectors, a load expects every current row in a live file, and none of them marked.
-    let has_marked_before =
-        table.has_deletion_vectors() || table.files().iter().any(|file| file.stats.kind == FileKind::Recent);
-    let sizes = FileSizes {
-        file_rows: options.budget.file_rows(journal.rows(), journal.bytes()),
-        file_bytes: options.budget.file_bytes(),
-    };
-    // A compaction declares that it changes no row.
-    let now = if options.mode == UpdateMode::Compact { None } else { Some(options.now) };
-    let schedule = Schedule::new(journal, state, now)?;
-    // Shards are cut for the new changes, and could not hold a flood of those that fall due.
-    let stored_rows: usize = table.files().iter().map(|file| file.stats.rows).sum();
-    let has_few_due = schedule.due_changes as usize <= sizes.file_rows.max(stored_rows / 4);
-    let can_patch = |state: &DimensionState| {
-        options.mode == UpdateMode::CatchUp
-            && !table.was_altered()
-            && (properties.has_deletion_vectors() || !has_marked_before)
-            && state.revision == source.revision
-            && state.erasures == source.erasures.count
-            && state.derived_from == layout.derived_from()
-            && has_few_due
-            && keeps_its_columns(table, &layout, rules)
-    };
-    let strategy = match state {
-        Some(state) if can_patch(state) => Strategy::Patch,
-        Some(state) if has_same_keys(table, state, &layout) => Strategy::Replace,
-        _ => Strategy::Discard,
-    };
-    let last_change_id = state.map_or(0, |state| state.last_change_id);
-    let is_behind_dimensions =
-        options.fact_keys.zip(state).is_some_and(|(facts, state)| facts.dimensions != state.dimensions);
-    if strategy == Strategy::Patch
-        && !is_behind_dimensions
-        && last_change_id == source.last_change_id
-        && *table.schema() == layout.schema
-        && !schedule.is_due
-    {
-        return Ok(None);
-    }
-    Ok(Some(MergeSettings {
-        rules: rules.clone(),
-        strategy,
-        last_change_id,
-        sizes,
-        schedule,
-        has_facts: options.has_facts,
-        lists_keys: properties.has_change_feed(),
-        has_deletion_vectors: properties.has_deletion_vectors(),
-    }))
-}
-
-/// Whether the table's files can stay: each of its columns is still there, in the same type.
-fn keeps_its_columns(table: &DimensionTable, layout: &Layout, rules: &Rules) -> bool {
-    table.schema().fields().iter().all(|stored| {
-        let can_take_a_type = stored.data_type().is_null() && rules.unknown_value(stored.name()).is_none();
-        let new = layout.schema.field_with_name(stored.name());
-        new.is_ok_and(|new| can_take_a_type || stored.data_type() == new.data_type())
-    })
-}
-
-/// Whether the key's values still sort as they did, which they do not once text has become numbers.
-fn has_same_keys(table: &DimensionTable, state: &DimensionState, layout: &Layout) -> bool {
-    let sorts_the_same =
-        |name: &String| match (table.schema().field_with_name(name), layout.schema.field_with_name(name)) {
-            (Ok(stored), Ok(new)) => widest(stored.data_type(), new.data_type()).is_some(),
-            _ => false,
-        };
-    state.key == layout.key && layout.key.iter().all(sorts_the_same)
 }
 
 /// Where the Change Data Feed gets the rows as they were.
@@ -328,75 +233,6 @@ fn operation(plan: &MergePlan, mode: UpdateMode) -> Operation {
         }
         UpdateMode::CatchUp => Operation::Overwrite("the journal was rewritten"),
     }
-}
-
-/// Without the moves and the log of ids.
-fn next_state(plan: &MergePlan, now: i64) -> Result<DimensionState> {
-    let source = plan.journal.state();
-    let rules = &plan.settings.rules;
-    let is_rewrite = plan.settings.strategy != Strategy::Patch;
-    let mut generation = 0;
-    if let Some(old) = plan.table.state() {
-        let is_same_history = old.journal_id == source.id
-            && old.revision == source.revision
-            && old.erasures == source.erasures.count
-            && changed_rules(old, rules)?.is_empty();
-        generation = old.generation + u64::from(!is_same_history);
-    }
-    Ok(DimensionState {
-        journal_id: source.id.clone(),
-        revision: source.revision,
-        last_change_id: source.last_change_id,
-        loaded_at: source.loads.last().map(|load| load.loaded_at),
-        key: source.key.clone(),
-        rules: rules.clone(),
-        variables: hash_of_variables(rules)?,
-        updated_at: now,
-        moves: Vec::new(),
-        rewrites: plan.table.state().map_or(0, |old| old.rewrites + u64::from(is_rewrite)),
-        id_log: Vec::new(),
-        dimensions: plan.fact_keys.map(|facts| facts.dimensions.clone()).unwrap_or_default(),
-        erasures: source.erasures.count,
-        generation,
-        pending: plan.settings.schedule.pending,
-        derived_from: plan.layout.derived_from(),
-        has_suggested_vectors: plan.table.state().is_some_and(|old| old.has_suggested_vectors),
-    })
-}
-
-/// The files of the earlier moves, as far as they still mean something and can be read.
-fn kept_moves(
-    plan: &MergePlan,
-    is_erasure: bool,
-    uploads: &Uploads,
-    damage: &mut Vec<Error>,
-) -> Result<Vec<FileRef>> {
-    let table = plan.table;
-    let Some(old) = table.state() else { return Ok(Vec::new()) };
-    if plan.settings.strategy == Strategy::Patch {
-        return Ok(old.moves.clone());
-    }
-    if old.journal_id != plan.journal.state().id || !has_same_keys(table, old, &plan.layout) {
-        return Ok(Vec::new());
-    }
-    let mut readable = DimensionState { moves: Vec::new(), ..old.clone() };
-    for file in &old.moves {
-        match sidecar::read(table.location(), &file.name) {
-            Ok(_) => readable.moves.push(file.clone()),
-            Err(error) if error.kind() == ErrorKind::Damaged => damage.push(error),
-            Err(error) => return Err(error),
-        }
-    }
-    if is_erasure || old.rules.names != plan.settings.rules.names {
-        return moves::rewrite(
-            table,
-            &readable,
-            &plan.layout.added,
-            &plan.journal.forgotten_keys()?,
-            uploads,
-        );
-    }
-    Ok(readable.moves)
 }
 
 fn write_change_files(

@@ -7,7 +7,8 @@ use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, UInt32Arr
 use arrow::datatypes::{Field, SchemaRef};
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 
-use super::read::{DataFile, RowSelection};
+use super::read::DataFile;
+use super::selection::RowSelection;
 use crate::error::Result;
 use crate::model::gather::gather;
 use crate::model::order::encode;

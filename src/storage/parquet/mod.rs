@@ -10,10 +10,12 @@ mod checksums;
 mod encode;
 mod find;
 mod read;
+mod selection;
 mod stats;
 mod write;
 
 pub use self::bounds::{LoggedStats, ValueBounds};
 pub use self::checksums::ChunkChecksums;
-pub use self::read::{DataFile, RowSelection, reader_metadata};
+pub use self::read::{DataFile, reader_metadata};
+pub use self::selection::RowSelection;
 pub use self::write::{ColumnSource, FileWriter};

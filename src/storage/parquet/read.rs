@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
+use arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use datafusion::datasource::physical_plan::parquet::Int96Coercer;
 use parquet::arrow::ProjectionMask;
@@ -22,6 +22,7 @@ use roaring::RoaringBitmap;
 
 use super::bytes::{FileBytes, Windows, join_ranges};
 use super::checksums::{Checksum, ChunkChecksums, byte_range};
+use super::selection::RowSelection;
 use crate::error::{Error, Result};
 use crate::model::arrays::find_column;
 use crate::model::gather::gather;
@@ -35,43 +36,6 @@ const FIRST_READ_BYTES: u64 = 32 << 10;
 const FIRST_REMOTE_READ_BYTES: u64 = 256 << 10;
 /// Another engine's file may be too large to hold.
 const MOST_WHOLE_BYTES: u64 = 128 << 20;
-/// Below one wanted row in this many, skipping rows is faster than decoding them all.
-const SPARSE: usize = 32;
-
-/// Which rows of a row group to read, in rising order.
-#[derive(Debug, Clone, Copy)]
-pub enum RowSelection<'a> {
-    All,
-    Rows(&'a UInt32Array),
-    Ranges(&'a [Range<u32>]),
-}
-
-impl RowSelection<'_> {
-    /// How many of a group's `total` rows it selects.
-    fn count(self, total: usize) -> usize {
-        match self {
-            Self::All => total,
-            Self::Rows(rows) => rows.len(),
-            Self::Ranges(ranges) => ranges.iter().map(Range::len).sum(),
-        }
-    }
-
-    /// `None` if it is as fast to decode all `total` rows.
-    fn for_reader(self, total: usize) -> Option<arrow_reader::RowSelection> {
-        let stretches: Vec<_> = match self {
-            _ if self.count(total) == total => return None,
-            Self::Ranges(ranges) => {
-                ranges.iter().map(|rows| rows.start as usize..rows.end as usize).collect()
-            }
-            Self::Rows(rows) if rows.len() * SPARSE < total || are_consecutive(rows) => {
-                let stretches = rows.values().chunk_by(|row, next| row + 1 == *next);
-                stretches.map(|stretch| stretch[0] as usize..stretch[0] as usize + stretch.len()).collect()
-            }
-            Self::All | Self::Rows(_) => return None,
-        };
-        Some(arrow_reader::RowSelection::from_consecutive_ranges(stretches.into_iter(), total))
-    }
-}
 
 /// Cheap to clone.
 #[derive(Debug, Clone)]
@@ -414,10 +378,6 @@ impl DataFile {
             chunks: self.leaves(root).map(describe).collect(),
         })
     }
-}
-
-fn are_consecutive(rows: &UInt32Array) -> bool {
-    (rows.value(rows.len() - 1) - rows.value(0)) as usize == rows.len() - 1
 }
 
 /// The library panics on some damage, and files without checksums reach it unchecked.

@@ -13,7 +13,8 @@ use parquet::file::writer::SerializedFileWriter;
 
 use super::checksums::{Checksum, byte_range, checksums_of, footer_entry};
 use super::encode::{ColumnOptions, IntegerEncoding, encode};
-use super::read::{DataFile, RowSelection};
+use super::read::DataFile;
+use super::selection::RowSelection;
 use super::stats::delta_stats;
 use crate::error::Result;
 use crate::model::arrays::column;
