@@ -119,7 +119,10 @@ pub const SUMS: &[Case] = &[
         Rows("80200.00,80199.0"),
     ),
     ("SELECT sum(INTERVAL '10000 hours') FROM dim", Error("a sum does not fit Interval")),
-    ("SELECT sum(INTERVAL '1 month -2 days -3 hours') FROM dim", Rows("400 mons -800 days -1200 hours")),
+    (
+        "SELECT sum(INTERVAL '1 month -2 days -3 hours') FROM dim",
+        Rows("33 years 4 months -800 days -1200:00:00"),
+    ),
 ];
 
 #[test]
@@ -200,11 +203,11 @@ pub const INTERVALS: &[Case] = &[
     ),
     (
         "SELECT least($year, INTERVAL '2 days', NULL), greatest($year, INTERVAL '2 days') FROM dim LIMIT 1",
-        Rows("2 days,8760 hours"),
+        Rows("2 days,8760:00:00"),
     ),
     (
         "SELECT min(x), max(x) FROM (SELECT CASE id WHEN 1 THEN INTERVAL '1 day' WHEN 2 THEN INTERVAL '30 hours' END AS x FROM dim)",
-        Rows("1 days,30 hours"),
+        Rows("1 day,30:00:00"),
     ),
     (
         "SELECT id FROM dim ORDER BY CASE id WHEN 1 THEN INTERVAL '30 hours' WHEN 2 THEN INTERVAL '1 day' END LIMIT 2",
@@ -228,6 +231,11 @@ pub const FAR_TIMES: &[Case] = &[
         Rows("400"),
     ),
     ("SELECT count(*) FROM dim WHERE valid_at(dim, TIMESTAMP '9999-12-31T00:00:00Z')", Rows("400")),
+    (
+        "SELECT count(*) FROM (SELECT CAST(valid_from AS DATE) AS day, valid_from + INTERVAL '7000 years' AS until FROM dim) \
+         WHERE day < until AND day BETWEEN day AND until",
+        Rows("400"),
+    ),
     ("SELECT extract(epoch FROM TIMESTAMP '2026-01-01' - TIMESTAMP '2026-01-01 00:00:01.5')", Rows("-1.5")),
     (
         "SELECT extract(epoch FROM d), extract(minute FROM d), extract(second FROM d), extract(millisecond FROM d), \

@@ -76,7 +76,7 @@ pub fn sort_by_length(node: LogicalPlan, schema: &DFSchema) -> Result<Transforme
     })
 }
 
-fn is_comparison(operator: Operator) -> bool {
+pub fn is_comparison(operator: Operator) -> bool {
     use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
     matches!(operator, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
 }

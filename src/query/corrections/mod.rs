@@ -98,6 +98,7 @@ fn correct_expression(expression: Expr, schema: &DFSchema) -> Result<Transformed
     for correct in [
         arithmetic::checked,
         duration_parts::exact,
+        far_timestamps::compared_in_microseconds,
         intervals::by_length,
         similar_to::as_regex_match,
         text_to_list::parsed,
