@@ -83,6 +83,7 @@ impl ScanExec {
         Self { request, parts, is_in_key_order, properties: Arc::new(properties) }
     }
 
+    #[cfg(feature = "cluster")]
     pub fn request(&self) -> &Request {
         &self.request
     }

@@ -26,6 +26,7 @@ const ROWS_PER_MATCH: usize = 5;
 pub struct Request {
     pub table: Arc<StoredTable>,
     /// Where the result's columns are in the table's schema.
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code, reason = "only a cluster sends a request on"))]
     pub columns: Vec<usize>,
     pub conditions: Vec<Condition>,
     /// The result's. A text column may be a dictionary here.
