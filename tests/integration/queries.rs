@@ -120,8 +120,8 @@ pub const SUMS: &[Case] = &[
     ),
     ("SELECT sum(INTERVAL '10000 hours') FROM dim", Error("a sum does not fit Interval")),
     (
-        "SELECT sum(INTERVAL '1 month -2 days -3 hours') FROM dim",
-        Rows("33 years 4 months -800 days -1200:00:00"),
+        "SELECT sum(INTERVAL '1 month -2 days -3 hours')::text FROM dim",
+        Rows("400 mons -800 days -1200 hours"),
     ),
 ];
 
@@ -202,12 +202,12 @@ pub const INTERVALS: &[Case] = &[
         Rows("true,true"),
     ),
     (
-        "SELECT least($year, INTERVAL '2 days', NULL), greatest($year, INTERVAL '2 days') FROM dim LIMIT 1",
-        Rows("2 days,8760:00:00"),
+        "SELECT least($year, INTERVAL '2 days', NULL)::text, greatest($year, INTERVAL '2 days')::text FROM dim LIMIT 1",
+        Rows("2 days,8760 hours"),
     ),
     (
-        "SELECT min(x), max(x) FROM (SELECT CASE id WHEN 1 THEN INTERVAL '1 day' WHEN 2 THEN INTERVAL '30 hours' END AS x FROM dim)",
-        Rows("1 day,30:00:00"),
+        "SELECT min(x)::text, max(x)::text FROM (SELECT CASE id WHEN 1 THEN INTERVAL '1 day' WHEN 2 THEN INTERVAL '30 hours' END AS x FROM dim)",
+        Rows("1 days,30 hours"),
     ),
     (
         "SELECT id FROM dim ORDER BY CASE id WHEN 1 THEN INTERVAL '30 hours' WHEN 2 THEN INTERVAL '1 day' END LIMIT 2",
