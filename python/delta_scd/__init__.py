@@ -1,0 +1,1 @@
+"""Runs `scd` from Python."""
