@@ -35,6 +35,14 @@
 
 #![warn(missing_docs)]
 #![forbid(unsafe_code)]
+#![cfg_attr(
+    not(all(feature = "cli", feature = "kafka", feature = "postgres")),
+    allow(
+        dead_code,
+        unused_imports,
+        reason = "the default build finds what is unused; others leave out its users"
+    )
+)]
 
 // Each layer uses only those listed before it.
 mod error;
@@ -76,6 +84,7 @@ mod cluster;
 
 mod project;
 
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 

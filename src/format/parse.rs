@@ -86,7 +86,8 @@ impl DecodeContext<'_> {
             Payload::CopyRows { columns, text, rows_before, stamp } => {
                 cdc::postgres::parse_copy(columns, text, *rows_before, *stamp, self)?
             }
-            Payload::WalChanges { columns, changes } => cdc::postgres::parse_log(columns, changes, self)?,
+            #[cfg(feature = "postgres")]
+            Payload::WalChanges { columns, changes } => cdc::pgoutput::parse_log(columns, changes, self)?,
             Payload::Truncate { columns, stamp } => cdc::postgres::truncate(columns, *stamp, self)?,
         };
         self.filter_typed(block, parsed)

@@ -46,7 +46,9 @@ impl Block {
             Body::Json(_) | Body::Csv(..) => "line",
             Body::Parquet(_) | Body::Avro(_) | Body::Live(Payload::CopyRows { .. }) => "row",
             Body::Live(Payload::Messages { .. }) => "offset",
-            Body::Live(Payload::WalChanges { .. } | Payload::Truncate { .. }) => "commit",
+            #[cfg(feature = "postgres")]
+            Body::Live(Payload::WalChanges { .. }) => "commit",
+            Body::Live(Payload::Truncate { .. }) => "commit",
             Body::Live(Payload::DeltaChanges(_)) => "version",
         }
     }

@@ -16,7 +16,8 @@ use crate::model::types::timestamp;
 const MOST_PERIODS: usize = 10_000;
 
 /// A stretch of the calendar.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[allow(missing_docs, reason = "a comment here would be help text")]
 pub enum Period {
     Day,

@@ -3,29 +3,40 @@
 //! Files are found by [`discover`] and remembered in a [`FileLedger`]. Kafka, PostgreSQL and Delta
 //! tables are each a [`LiveSource`], which has a [`SourcePosition`] to read on from.
 
+mod catalog_table;
 mod delta;
 mod discover;
 mod fetch_ahead;
 mod file;
+#[cfg(feature = "kafka")]
 mod kafka;
 mod ledger;
+#[cfg(not(all(feature = "kafka", feature = "postgres")))]
+mod left_out;
 mod position;
+#[cfg(feature = "postgres")]
 mod postgres;
 mod raw_block;
 mod stream;
 mod text;
+#[cfg(any(feature = "kafka", feature = "postgres"))]
 mod tls_roots;
 
+pub use catalog_table::{CatalogTable, ForeignKey};
 pub use discover::discover;
 pub use fetch_ahead::fetch_ahead;
 pub use file::{Content, FileVersion, LocalFile, ReadListener, SourceFile, changed_while_read};
 pub use ledger::{ContentId, FileLedger, FileProgress, TextOffset};
 pub use position::SourcePosition;
-pub use postgres::{CatalogTable, ForeignKey, TableCopy, catalog_tables};
+pub use postgres::{TableCopy, catalog_tables};
 pub use raw_block::{AvroSchema, Columns, CommitStamp, Datum, Message, Payload, RawBlock, WalChange};
 pub use stream::{Access, LiveSource, StartedCopy, Subscriber};
 pub use text::TextReader;
 
+#[cfg(not(feature = "kafka"))]
+use self::left_out::kafka;
+#[cfg(not(feature = "postgres"))]
+use self::left_out::postgres;
 use crate::config::{Config, Feed, Source};
 use crate::error::Result;
 

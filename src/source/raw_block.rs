@@ -25,6 +25,7 @@ pub enum Payload {
     /// Rows in the text format of PostgreSQL's COPY. Those of a slot's initial snapshot have a stamp.
     CopyRows { columns: Columns, text: Vec<u8>, rows_before: i64, stamp: Option<CommitStamp> },
     /// Changes to one table, from PostgreSQL's write-ahead log.
+    #[cfg(feature = "postgres")]
     WalChanges { columns: Columns, changes: Vec<WalChange> },
     /// Rows of a Delta table, with the three columns of its change feed at the end.
     DeltaChanges(RecordBatch),

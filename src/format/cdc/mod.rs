@@ -6,7 +6,7 @@
 //! - JSON events implement [`RecordParser`](super::json_records::RecordParser): Debezium, Maxwell, Canal,
 //!   GoldenGate and wal2json.
 //! - Plain rows with [`audit_columns`] are parsed like any others first: DMS, SQL Server and IIDR.
-//! - [`postgres`] and [`delta`] take what a live source has read.
+//! - [`postgres`], `pgoutput` and [`delta`] take what a live source has read.
 
 mod audit_columns;
 mod canal;
@@ -16,6 +16,8 @@ mod dms;
 mod goldengate;
 mod iidr;
 mod maxwell;
+#[cfg(feature = "postgres")]
+pub mod pgoutput;
 pub mod postgres;
 mod sql_server;
 mod sql_types;

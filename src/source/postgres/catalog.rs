@@ -6,24 +6,7 @@ use std::path::Path;
 use super::database::Database;
 use crate::config::Postgres;
 use crate::error::Result;
-
-pub struct CatalogTable {
-    pub name: String,
-    /// With its schema, and quoted where SQL needs that.
-    pub sql_name: String,
-    pub key: Vec<String>,
-    pub columns: Vec<String>,
-    /// Why a slot cannot follow it, if it cannot.
-    pub obstacle: Option<String>,
-    pub foreign_keys: Vec<ForeignKey>,
-}
-
-pub struct ForeignKey {
-    pub columns: Vec<String>,
-    /// The [`sql_name`](CatalogTable::sql_name) of the table that it refers to.
-    pub target: String,
-    pub target_columns: Vec<String>,
-}
+use crate::source::{CatalogTable, ForeignKey};
 
 /// The tables of the database's users. Relative paths in the `url` start at `folder`.
 pub fn catalog_tables(url: &str, folder: &Path) -> Result<Vec<CatalogTable>> {

@@ -13,7 +13,7 @@ mod database;
 mod poll;
 mod slot;
 
-pub use catalog::{CatalogTable, ForeignKey, catalog_tables};
+pub use catalog::catalog_tables;
 pub use copy::TableCopy;
 pub use poll::Poll;
 pub use slot::Slot;

@@ -1,0 +1,19 @@
+//! A table as its database's catalog describes it.
+
+pub struct CatalogTable {
+    pub name: String,
+    /// With its schema, and quoted where SQL needs that.
+    pub sql_name: String,
+    pub key: Vec<String>,
+    pub columns: Vec<String>,
+    /// Why a slot cannot follow it, if it cannot.
+    pub obstacle: Option<String>,
+    pub foreign_keys: Vec<ForeignKey>,
+}
+
+pub struct ForeignKey {
+    pub columns: Vec<String>,
+    /// The [`sql_name`](CatalogTable::sql_name) of the table that it refers to.
+    pub target: String,
+    pub target_columns: Vec<String>,
+}
