@@ -77,6 +77,7 @@ pub enum Format {
     Json,
     Jsonl,
     Markdown,
+    Arrow,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -151,6 +152,9 @@ pub enum Command {
         /// Use a journal or a PostgreSQL slot that another project has used so far, as after moving this one
         #[arg(long)]
         take_over: bool,
+        /// Fail unless one of the feeds reads standard input, which would otherwise be ignored
+        #[arg(long, conflicts_with = "follow")]
+        stdin: bool,
         /// Keep loading until SIGTERM or Ctrl-C
         #[arg(long, conflicts_with_all = ["dry_run", "as_of"])]
         follow: bool,
@@ -173,7 +177,7 @@ pub enum Command {
         /// Read the statements from a file
         #[arg(short, long)]
         file: Option<PathBuf>,
-        /// Write the last result to a .parquet, .csv, .json, .jsonl or .md file, or a .delta table
+        /// Write the last result to a .parquet, .csv, .json, .jsonl, .md or .arrows file, or a .delta table
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
         /// Run on the cluster whose scheduler is here, such as df://host:50050
@@ -282,7 +286,7 @@ pub enum Command {
         /// The _load of the last changes that were taken, 0 for all rows, or a time
         #[arg(long, value_name = "LOAD")]
         since: String,
-        /// Write them to a .parquet, .csv, .json, .jsonl or .md file, or a .delta table
+        /// Write them to a .parquet, .csv, .json, .jsonl, .md or .arrows file, or a .delta table
         #[arg(short, long, value_name = "FILE")]
         output: Option<PathBuf>,
     },
@@ -368,6 +372,11 @@ pub enum Command {
 }
 
 impl Command {
+    /// Whether its result goes to a file, and not to standard output.
+    pub fn has_output_file(&self) -> bool {
+        matches!(self, Self::Query { output: Some(_), .. } | Self::Changes { output: Some(_), .. })
+    }
+
     pub fn cluster_url(&self) -> Option<&str> {
         match self {
             Self::Load { cluster, .. } | Self::Rebuild { cluster, .. } | Self::Query { cluster, .. } => {

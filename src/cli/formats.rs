@@ -1,4 +1,4 @@
-//! Writes a result in the formats for programs: CSV, JSON, JSON Lines and Markdown.
+//! Writes a result in the formats for programs: CSV, JSON, JSON Lines, Markdown and Arrow.
 //!
 //! A result may be larger than the memory, so it is written as it comes. Its batches are encoded in
 //! parallel, one for each thread at a time. The format for people is in `table`.
@@ -12,6 +12,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::args::Format;
+use super::arrow_stream;
 use crate::model::arrays::column_names;
 use crate::model::text::{ColumnFormatter, markdown_cell};
 use crate::{Result, Rows};
@@ -25,6 +26,9 @@ pub enum Formulas {
 }
 
 pub fn write(rows: Rows, format: Format, formulas: Formulas, out: &mut impl Write) -> Result<()> {
+    if format == Format::Arrow {
+        return arrow_stream::write(rows, out);
+    }
     write_header(&column_names(&rows.schema()), format, formulas, out)?;
     let mut has_rows = false;
     for batches in &rows.chunks(rayon::current_num_threads()) {
@@ -62,7 +66,7 @@ fn write_header(names: &[String], format: Format, formulas: Formulas, out: &mut 
             writeln!(out, "| {cells} |\n|{}", " --- |".repeat(names.len()))?;
         }
         Format::Json => write!(out, "[")?,
-        Format::Jsonl | Format::Table => {}
+        Format::Jsonl | Format::Table | Format::Arrow => {}
     }
     Ok(())
 }
@@ -72,7 +76,7 @@ fn encode(batch: &RecordBatch, format: Format, formulas: Formulas) -> Result<Vec
         Format::Csv => encode_csv(batch, formulas),
         Format::Markdown => encode_markdown(batch),
         Format::Json => encode_json(batch, ",\n", ""),
-        Format::Jsonl | Format::Table => encode_json(batch, "", "\n"),
+        Format::Jsonl | Format::Table | Format::Arrow => encode_json(batch, "", "\n"),
     }
 }
 

@@ -5,6 +5,7 @@
 //! exit code is 0 for success, 2 for a mistake in the arguments or the configuration, and else 1.
 
 mod args;
+mod arrow_stream;
 mod audit;
 mod cases;
 mod cluster;
@@ -76,6 +77,9 @@ fn panic_error(payload: &(dyn Any + Send)) -> Error {
 
 fn run(arguments: &Arguments) -> Result<u8> {
     let mut output = Output::new(arguments);
+    if !arguments.command.has_output_file() {
+        output.check_format()?;
+    }
     set_thread_count(arguments)?;
     let result = run_command(arguments, &mut output).and_then(|code| {
         output.flush()?;
@@ -121,11 +125,15 @@ fn run_command(arguments: &Arguments, output: &mut Output) -> Result<u8> {
             trust_order,
             resync,
             take_over,
+            stdin,
             follow,
             interval,
             ..
         } => {
             let project = if *take_over { project()?.with_take_over() } else { project()? };
+            if *stdin {
+                project.require_standard_input_feed(names)?;
+            }
             let options = LoadOptions {
                 names: names.clone(),
                 dry_run: *dry_run,

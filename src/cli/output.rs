@@ -11,7 +11,7 @@ use super::pager::Pager;
 use super::table;
 use super::terminal::Terminal;
 use crate::model::text::printable;
-use crate::{Result, Rows};
+use crate::{Error, Result, Rows};
 
 pub struct Output {
     pub format: Format,
@@ -50,8 +50,18 @@ impl Output {
         self.is_closed
     }
 
+    /// Fails if the format is binary and would go to a terminal.
+    pub fn check_format(&self) -> Result<()> {
+        if self.format == Format::Arrow && self.stdout.get_ref().is_terminal() {
+            return Err(Error::usage("the arrow format is binary, so it is not written to a terminal")
+                .with_hint("pipe it to a program, redirect it to a file, or choose another format"));
+        }
+        Ok(())
+    }
+
     /// Prints a result in the chosen format, and flushes it.
     pub fn rows(&mut self, rows: impl Into<Rows>) -> Result<()> {
+        self.check_format()?;
         let rows = rows.into();
         match self.format {
             Format::Table => table::write_rows(rows, self.terminal, self)?,

@@ -21,7 +21,8 @@ const ROW_GROUP_ROWS: usize = 128 << 10;
 
 enum FileFormat {
     Parquet,
-    Text(Format),
+    /// As it would go to standard output.
+    Printed(Format),
 }
 
 pub fn to_file(project: &Project, rows: Rows, path: &Path, output: &Output) -> Result<()> {
@@ -62,8 +63,8 @@ fn write_atomically(rows: Rows, path: &Path, output: &Output) -> Result<()> {
     let mut writer = BufWriter::new(temporary.as_file());
     match format {
         FileFormat::Parquet => write_parquet(rows, &mut writer)?,
-        FileFormat::Text(Format::Table) => table::write_rows(rows, Terminal::default(), &mut writer)?,
-        FileFormat::Text(format) => formats::write(rows, format, output.formulas, &mut writer)?,
+        FileFormat::Printed(Format::Table) => table::write_rows(rows, Terminal::default(), &mut writer)?,
+        FileFormat::Printed(format) => formats::write(rows, format, output.formulas, &mut writer)?,
     }
     writer.flush()?;
     drop(writer);
@@ -75,13 +76,14 @@ fn file_format(path: &Path, output: &Output) -> Result<FileFormat> {
     let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
     match extension.as_str() {
         "parquet" => Ok(FileFormat::Parquet),
-        _ if output.is_format_explicit => Ok(FileFormat::Text(output.format)),
-        "csv" => Ok(FileFormat::Text(Format::Csv)),
-        "json" => Ok(FileFormat::Text(Format::Json)),
-        "jsonl" | "ndjson" => Ok(FileFormat::Text(Format::Jsonl)),
-        "md" => Ok(FileFormat::Text(Format::Markdown)),
+        _ if output.is_format_explicit => Ok(FileFormat::Printed(output.format)),
+        "csv" => Ok(FileFormat::Printed(Format::Csv)),
+        "json" => Ok(FileFormat::Printed(Format::Json)),
+        "jsonl" | "ndjson" => Ok(FileFormat::Printed(Format::Jsonl)),
+        "md" => Ok(FileFormat::Printed(Format::Markdown)),
+        "arrows" => Ok(FileFormat::Printed(Format::Arrow)),
         _ => Err(Error::usage(format!("the name {} does not say which format to write", path.display()))
-            .with_hint("end it in .parquet, .csv, .json, .jsonl, .md or .delta, or give --format")),
+            .with_hint("end it in .parquet, .csv, .json, .jsonl, .md, .arrows or .delta, or give --format")),
     }
 }
 

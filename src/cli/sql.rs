@@ -1,6 +1,7 @@
 //! `scd query`: runs SQL from an argument, a file or standard input, or starts the shell if there is none.
 //!
-//! Each statement's result is printed, except that `--output` takes the last one.
+//! Each statement's result is printed, except that `--output` takes the last one. An Arrow stream has room
+//! for only one result, which is the last.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Read};
@@ -8,6 +9,7 @@ use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytes;
 
+use super::args::Format;
 use super::output::Output;
 use super::{save, shell};
 use crate::{Error, Project, Result};
@@ -34,11 +36,13 @@ pub fn query(
             .with_hint("give it as an argument, with -f FILE, or on standard input"));
     }
     for (index, rows) in results.enumerate() {
-        let rows = rows?;
+        let mut rows = rows?;
         let is_last = index + 1 == statement_count;
         if is_last && let Some(path) = target {
             save::to_file(project, rows, path, output)?;
-        } else if !rows.schema().fields().is_empty() {
+        } else if output.format == Format::Arrow && !is_last {
+            rows.try_for_each(|batch| batch.map(drop))?;
+        } else if output.format == Format::Arrow || !rows.schema().fields().is_empty() {
             output.rows(rows)?;
         }
     }

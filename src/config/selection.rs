@@ -39,4 +39,30 @@ impl Config {
         }
         Ok(selections)
     }
+
+    /// The one of the `selections` whose `path` is "-". Two would each get a part of the input, and are refused.
+    pub fn standard_input_feed<'a>(&self, selections: &'a [FeedSelection]) -> Result<Option<&'a str>> {
+        let reads_standard_input = |name: &&str| {
+            self.feeds[*name].path.as_ref().is_some_and(|path| path.expand().is_ok_and(|path| path == "-"))
+        };
+        let mut feeds =
+            selections.iter().map(|selection| selection.feed.as_str()).filter(reads_standard_input);
+        let Some(first) = feeds.next() else { return Ok(None) };
+        match feeds.next() {
+            None => Ok(Some(first)),
+            Some(second) => {
+                Err(Error::usage(format!("the feeds `{first}` and `{second}` both read standard input"))
+                    .with_hint(format!("load one at a time by its name, as in `scd load {first}`")))
+            }
+        }
+    }
+
+    /// Fails unless a load of `names` reads standard input, so that rows which are meant for it are not ignored.
+    pub fn require_standard_input_feed(&self, names: &[String]) -> Result<()> {
+        if self.standard_input_feed(&self.select(names)?)?.is_some() {
+            return Ok(());
+        }
+        Err(Error::usage("rows were given, but none of the feeds to load takes them")
+            .with_hint("name a feed that has path = \"-\""))
+    }
 }

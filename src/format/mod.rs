@@ -4,8 +4,8 @@
 //!
 //! 1. **Split.** [`split`] cuts a file into blocks of whole records, so that every core can decode one.
 //! 2. **Parse.** A block becomes [`Records`](records::Records): its values as Arrow columns. Plain rows
-//!    are parsed by [`csv`], [`json_records`] or [`parquet`], and change events by their format's
-//!    module in [`cdc`]. Avro files, and Parquet files with nested rows, are first translated to JSON,
+//!    are parsed by [`csv`], [`json_records`] or [`parquet`], or come as Arrow [`batches`], and change
+//!    events by their format's module in [`cdc`]. Avro files, and Parquet or Arrow with nested rows, are first translated to JSON,
 //!    and a [`workbook`] to CSV. The feed's `unwrap` and `where` act in this step.
 //! 3. **Normalize.** [`normalize`] applies the feed's options in one way for every format, and gives
 //!    each change its operation, time and sequence.
@@ -14,6 +14,7 @@
 
 mod arrow_json;
 mod avro;
+mod batches;
 mod cdc;
 mod collector;
 mod column;
@@ -31,6 +32,7 @@ mod long_list;
 mod members;
 mod messages;
 mod normalize;
+mod pandas_index;
 mod parquet;
 mod parquet_sizes;
 mod parse;

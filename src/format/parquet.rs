@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Schema};
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
@@ -27,8 +27,8 @@ use crate::source::LocalFile;
 use crate::storage::reader_metadata;
 
 /// About how many values a slice holds.
-const SLICE_VALUES: usize = 2 << 20;
-const SLICE_BYTES: usize = 32 << 20;
+pub(super) const SLICE_VALUES: usize = 2 << 20;
+pub(super) const SLICE_BYTES: usize = 32 << 20;
 
 /// Some rows of one row group.
 pub struct Slice {
@@ -112,13 +112,7 @@ impl Slice {
         {
             return types;
         }
-        let types = column_types(&DataType::Struct(self.metadata.schema().fields().clone()), decoder);
-        // A number or text may stand for a date or decimal, which `types` then says as it does for JSON.
-        let is_overruled = |(name, column_type): &&(String, ColumnType)| {
-            matches!(column_type, ColumnType::Integer(_) | ColumnType::Text)
-                && decoder.declared(&decoder.name_of(name)).is_some()
-        };
-        types.iter().filter(|column| !is_overruled(column)).cloned().collect()
+        nested_column_types(self.metadata.schema(), decoder)
     }
 
     pub fn read_batches(&self, batch_rows: usize) -> Result<Vec<RecordBatch>> {
@@ -133,6 +127,17 @@ impl Slice {
             .with_batch_size(batch_rows);
         Ok(reader.build()?.collect::<Result<_, _>>()?)
     }
+}
+
+/// The types of the rows that lie within records of this `schema`.
+pub fn nested_column_types(schema: &Schema, decoder: &Decoder) -> ColumnTypes {
+    let types = column_types(&DataType::Struct(schema.fields().clone()), decoder);
+    // A number or text may stand for a date or decimal, which `types` then says as it does for JSON.
+    let is_overruled = |(name, column_type): &&(String, ColumnType)| {
+        matches!(column_type, ColumnType::Integer(_) | ColumnType::Text)
+            && decoder.declared(&decoder.name_of(name)).is_some()
+    };
+    types.iter().filter(|column| !is_overruled(column)).cloned().collect()
 }
 
 /// Rows that come as Arrow already, under the feed's names and in types that Delta can store.

@@ -2,6 +2,8 @@
 
 use std::str::Utf8Error;
 
+use arrow::array::RecordBatch;
+
 use super::collector::{Collector, MissingField, RecordKind};
 use super::context::DecodeContext;
 use super::filter::Pass;
@@ -12,12 +14,12 @@ use super::messages::JsonMessages;
 use super::records::{ParsedBlock, Problem, UnreadableRecord};
 use super::row_schema::ColumnTypes;
 use super::split::{Block, Body};
-use super::{arrow_json, cdc, csv, parquet};
+use super::{arrow_json, batches, cdc, csv, parquet};
 use crate::error::Result;
 use crate::model::arrays::column_names;
 use crate::source::Payload;
 
-/// How many rows of a Parquet file are held as JSON at once.
+/// How many rows of Parquet or Arrow are held as JSON at once.
 const TRANSLATED_ROWS: usize = 16 << 10;
 
 #[derive(Clone, Copy)]
@@ -26,7 +28,7 @@ enum JsonInput<'a> {
         text: &'a str,
         first_line: i64,
     },
-    /// The records of an Avro or Parquet file, one to a line.
+    /// The records of Avro, Parquet or Arrow, one to a line.
     Translated {
         text: &'a str,
         first_row: i64,
@@ -50,9 +52,11 @@ impl DecodeContext<'_> {
                 });
             }
             Body::Parquet(slice) if self.decoder.has_nested_rows() => {
-                self.parse_nested_parquet(block, slice)?
+                let types = slice.column_types(self.decoder);
+                self.parse_nested(block, slice.read_batches(TRANSLATED_ROWS)?, slice.rows_before, &types)?
             }
             Body::Parquet(slice) => self.filter_typed(block, ParsedBlock::of(slice.read(self)?))?,
+            Body::Arrow(slice) => self.parse_arrow(block, slice)?,
             Body::Avro(slice) => {
                 let text = &slice.to_json_lines()?;
                 let input =
@@ -64,11 +68,30 @@ impl DecodeContext<'_> {
         Ok((parsed, None))
     }
 
-    fn parse_nested_parquet(&self, block: &Block, slice: &parquet::Slice) -> Result<ParsedBlock> {
-        let types = &slice.column_types(self.decoder);
+    fn parse_arrow(&self, block: &Block, slice: &batches::Slice) -> Result<ParsedBlock> {
+        let rows = slice.read()?;
+        let count = rows.num_rows();
+        if self.decoder.has_nested_rows() {
+            let types = parquet::nested_column_types(rows.schema_ref(), self.decoder);
+            let starts = (0..count).step_by(TRANSLATED_ROWS);
+            let parts = starts.map(|start| rows.slice(start, TRANSLATED_ROWS.min(count - start)));
+            return self.parse_nested(block, parts.collect(), slice.rows_before, &types);
+        }
+        let lines = (slice.rows_before as i64 + 1..).take(count).collect();
+        self.filter_typed(block, ParsedBlock::of(vec![parquet::records_of(&rows, lines, self)?]))
+    }
+
+    /// For typed records whose rows lie within them, such as change events.
+    fn parse_nested(
+        &self,
+        block: &Block,
+        batches: Vec<RecordBatch>,
+        rows_before: usize,
+        types: &ColumnTypes,
+    ) -> Result<ParsedBlock> {
         let mut parsed = ParsedBlock::default();
-        let mut first_row = slice.rows_before as i64 + 1;
-        for batch in slice.read_batches(TRANSLATED_ROWS)? {
+        let mut first_row = rows_before as i64 + 1;
+        for batch in batches {
             let text = &arrow_json::to_json_lines(&batch)?;
             parsed.append(self.parse_json(block, JsonInput::Translated { text, first_row, types })?);
             first_row += batch.num_rows() as i64;

@@ -8,10 +8,11 @@ use super::decoder::Decoder;
 use super::folders::{FolderColumn, folder_columns};
 use super::text_file::{Stretch, TextFile, holds_no_nested_rows};
 use super::workbook::Sheet;
-use super::{avro, csv, parquet};
-use crate::error::Result;
+use super::{avro, batches, csv, parquet};
+use crate::error::{Error, Result};
 use crate::source::{
-    Content, FileProgress, Payload, RawBlock, ReadListener, SourceFile, TextReader, changed_while_read,
+    BatchReader, Content, FileProgress, Payload, RawBlock, ReadListener, SourceFile, TextReader, arrow_ipc,
+    changed_while_read,
 };
 
 /// Small enough to stay in a core's cache while it is decoded.
@@ -22,6 +23,7 @@ pub(super) enum Body {
     Csv(Arc<csv::Header>, Vec<u8>),
     Parquet(Box<parquet::Slice>),
     Avro(avro::Slice),
+    Arrow(batches::Slice),
     Live(Payload),
 }
 
@@ -44,7 +46,7 @@ impl Block {
         match &self.body {
             Body::Csv(header, _) if header.is_sheet => "row",
             Body::Json(_) | Body::Csv(..) => "line",
-            Body::Parquet(_) | Body::Avro(_) | Body::Live(Payload::CopyRows { .. }) => "row",
+            Body::Parquet(_) | Body::Avro(_) | Body::Arrow(_) | Body::Live(Payload::CopyRows { .. }) => "row",
             Body::Live(Payload::Messages { .. }) => "offset",
             #[cfg(feature = "postgres")]
             Body::Live(Payload::WalChanges { .. }) => "commit",
@@ -79,6 +81,7 @@ pub enum Container {
     Csv,
     Parquet,
     Avro,
+    Arrow,
 }
 
 /// How much of a file to read.
@@ -94,8 +97,15 @@ enum Reader {
     Text(Box<TextFile>),
     Parquet(std::vec::IntoIter<parquet::Slice>),
     Avro(std::vec::IntoIter<avro::Slice>),
+    Arrow(Box<batches::Slices>),
     /// `None` if the workbook has no rows.
     Workbook(Option<Sheet>),
+}
+
+impl Reader {
+    fn of_batches(batches: BatchReader) -> Result<Self> {
+        Ok(Self::Arrow(Box::new(batches::Slices::new(batches)?)))
+    }
 }
 
 pub struct FileSplitter {
@@ -133,15 +143,23 @@ impl FileSplitter {
         let mut progress = FileProgress { version: file.version.clone(), ..FileProgress::default() };
         let folders = folder_columns(&file.relative, decoder);
         let content = file.open(encoding, on_read.clone())?;
-        if let Content::Parquet(local) | Content::Avro(local) | Content::Workbook(local) = &content {
+        if let Some(local) = content.local_file() {
             progress.read.digest = local.digest()?;
         }
         let reader = match content {
             Content::Text(input) => {
-                Reader::Text(Box::new(TextFile::open(TextReader::new(input), &file, decoder, &folders)?))
+                let mut text = TextReader::new(input);
+                if matches!(extent, FileExtent::Whole) && file.is_standard_input() && text.peek(1)?.is_empty()
+                {
+                    return Err(nothing_came());
+                }
+                Reader::Text(Box::new(TextFile::open(text, &file, decoder, &folders)?))
             }
             Content::Parquet(local) => Reader::Parquet(parquet::slices(&local)?.into_iter()),
             Content::Avro(local) => Reader::Avro(avro::slices(&local, decoder)?.into_iter()),
+            Content::ArrowFile(local) => Reader::of_batches(local.read(arrow_ipc::read_file)?)?,
+            Content::ArrowStream(local) => Reader::of_batches(local.read(arrow_ipc::read_stream)?)?,
+            Content::Batches(batches) => Reader::of_batches(batches)?,
             Content::Workbook(_) if decoder.has_nested_rows() => {
                 return Err(holds_no_nested_rows("a workbook", decoder));
             }
@@ -220,6 +238,7 @@ impl FileSplitter {
             Reader::Text(_) => Container::Json,
             Reader::Parquet(_) => Container::Parquet,
             Reader::Avro(_) => Container::Avro,
+            Reader::Arrow(_) => Container::Arrow,
             Reader::Workbook(_) => Container::Csv,
         }
     }
@@ -238,6 +257,9 @@ impl FileSplitter {
                 let Some(slice) = slices.next() else { return Ok(None) };
                 (self.on_read)(slice.stored_bytes);
                 return Ok(Some(block_of(Body::Avro(slice))));
+            }
+            Reader::Arrow(slices) => {
+                return Ok(slices.next_slice()?.map(|slice| block_of(Body::Arrow(slice))));
             }
             Reader::Workbook(None) => return Ok(None),
             Reader::Workbook(Some(sheet)) => {
@@ -275,11 +297,14 @@ impl FileSplitter {
     /// that was read is no longer the file's.
     pub fn finish(self) -> Result<FileProgress> {
         // The other kinds of file check that at each read.
-        if matches!(self.reader, Reader::Text(_))
+        if matches!(self.reader, Reader::Text(_) | Reader::Arrow(_))
             && let Some(newer) = self.file.newer_version()?
             && !(self.takes_appends && self.has_only_grown(&newer)?)
         {
             return Err(changed_while_read());
+        }
+        if matches!(self.reader, Reader::Arrow(_)) && self.file.is_on_disk() {
+            (self.on_read)(self.file.version.size);
         }
         Ok(self.progress)
     }
@@ -290,4 +315,11 @@ impl FileSplitter {
             _ => Ok(false),
         }
     }
+}
+
+/// A program that fails at once writes nothing, which must not pass for an empty table even with `--allow-deletes`.
+fn nothing_came() -> Error {
+    Error::input("it is empty").with_hint(
+        "check that the program that writes it succeeds; for a table without rows, send a CSV header",
+    )
 }

@@ -24,6 +24,7 @@ const STOP_CHECKS: Duration = Duration::from_millis(20);
 
 /// Loads the selected feeds and dimensions up to where their sources stand now.
 pub fn load(context: &LoadContext, mut selections: Vec<FeedSelection>) -> Result<LoadReport> {
+    context.command.config.standard_input_feed(&selections)?;
     let mut dependents = Dependents::take_from(context, &mut selections);
     let mut feeds =
         on_threads(context, selections, |context, limit, mut group| limit.run(|| group.load_round(context)))?;

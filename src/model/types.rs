@@ -249,7 +249,10 @@ pub fn storable(data_type: &DataType) -> DataType {
         Timestamp(_, Some(_)) => timestamp(),
         Timestamp(_, None) => Timestamp(TimeUnit::Microsecond, None),
         Dictionary(_, values) => storable(values),
-        List(item) | LargeList(item) | FixedSizeList(item, _) => list_of(inner(item.data_type())),
+        RunEndEncoded(_, values) => storable(values.data_type()),
+        List(item) | LargeList(item) | ListView(item) | LargeListView(item) | FixedSizeList(item, _) => {
+            list_of(inner(item.data_type()))
+        }
         Struct(fields) => {
             Struct(fields.iter().map(|part| field(part.name(), inner(part.data_type()))).collect())
         }

@@ -109,6 +109,10 @@ impl Project {
         load::load(&self.load_context(options), self.config.select(&options.names)?)
     }
 
+    pub(crate) fn require_standard_input_feed(&self, names: &[String]) -> Result<()> {
+        self.config.require_standard_input_feed(names)
+    }
+
     /// Loads once in each `interval` until `stop` is set, and then finishes its commits.
     ///
     /// `on_round` hears of each feed after each round. One that fails is tried again, with back-off.

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::arrow_ipc::{self, BatchReader};
 use crate::error::{Error, Result};
 use crate::storage::Location;
 
@@ -26,10 +27,9 @@ const ZIP_START: &[u8] = b"PK\x03\x04";
 /// Enough to tell every kind of file by.
 const START_BYTES: u64 = 10;
 /// Kinds of files that are recognised only to be refused: how each starts, what it is, and what to do.
-const UNREADABLE_KINDS: [(&[u8], &str, &str); 7] = [
+const UNREADABLE_KINDS: [(&[u8], &str, &str); 6] = [
     (b"\xD0\xCF\x11\xE0", "an .xls workbook, or one with a password", "save it as .xlsx without a password"),
     (b"ORC\x0A\x06", "an ORC file", "write it as Parquet"),
-    (b"ARROW1\0", "an Arrow file", "write it as Parquet"),
     (b"\xFD7zXZ\0", "compressed with xz", "unpack it, or use gzip or zstd"),
     (b"BZh91AY&SY", "compressed with bzip2", "unpack it, or use gzip or zstd"),
     (b"\x04\x22\x4D\x18", "compressed with LZ4", "unpack it, or use gzip or zstd"),
@@ -82,6 +82,24 @@ pub enum Content {
     Avro(LocalFile),
     /// Any ZIP archive, since only its parts tell whether it is an `.xlsx` file.
     Workbook(LocalFile),
+    ArrowFile(LocalFile),
+    ArrowStream(LocalFile),
+    /// Rows that can be had only once, such as an Arrow stream on standard input.
+    Batches(BatchReader),
+}
+
+impl Content {
+    /// `None` for what is read only from its start to its end.
+    pub fn local_file(&self) -> Option<&LocalFile> {
+        match self {
+            Self::Text(_) | Self::Batches(_) => None,
+            Self::Parquet(file)
+            | Self::Avro(file)
+            | Self::Workbook(file)
+            | Self::ArrowFile(file)
+            | Self::ArrowStream(file) => Some(file),
+        }
+    }
 }
 
 /// For a file with this `start` that is no text, and is read at any place: what to make of it.
@@ -92,6 +110,10 @@ fn binary_content(start: &[u8]) -> Option<fn(LocalFile) -> Content> {
         Some(Content::Avro)
     } else if start.starts_with(ZIP_START) {
         Some(Content::Workbook)
+    } else if start.starts_with(arrow_ipc::FILE_START) {
+        Some(Content::ArrowFile)
+    } else if start.starts_with(arrow_ipc::STREAM_START) {
+        Some(Content::ArrowStream)
     } else {
         None
     }
@@ -164,7 +186,7 @@ impl SourceFile {
     pub fn digest(&self, encoding: Option<&'static Encoding>) -> Result<u64> {
         match self.open(encoding, Arc::new(|_| ()))? {
             Content::Text(text) => digest_of(text),
-            Content::Parquet(file) | Content::Avro(file) | Content::Workbook(file) => file.digest(),
+            binary => binary.local_file().map_or(Ok(0), LocalFile::digest),
         }
     }
 
@@ -188,6 +210,9 @@ impl SourceFile {
         let mut bytes = Read::chain(io::Cursor::new(start.clone()), bytes);
         if let Some((_, kind, remedy)) = UNREADABLE_KINDS.iter().find(|(mark, ..)| start.starts_with(mark)) {
             return Err(Error::input(format!("this is {kind}, which cannot be read")).with_hint(*remedy));
+        }
+        if self.is_standard_input() && start.starts_with(arrow_ipc::STREAM_START) {
+            return Ok(Content::Batches(arrow_ipc::read_stream(bytes)?));
         }
         if let Some(content) = binary_content(&start) {
             let mut copy = NamedTempFile::new()?;

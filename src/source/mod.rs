@@ -3,6 +3,7 @@
 //! Files are found by [`discover`] and remembered in a [`FileLedger`]. Kafka, PostgreSQL and Delta
 //! tables are each a [`LiveSource`], which has a [`SourcePosition`] to read on from.
 
+pub mod arrow_ipc;
 mod catalog_table;
 mod delta;
 mod discover;
@@ -22,6 +23,7 @@ mod text;
 #[cfg(any(feature = "kafka", feature = "postgres"))]
 mod tls_roots;
 
+pub use arrow_ipc::BatchReader;
 pub use catalog_table::{CatalogTable, ForeignKey};
 pub use discover::discover;
 pub use fetch_ahead::fetch_ahead;

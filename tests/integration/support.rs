@@ -175,9 +175,9 @@ impl Scratch {
         command
     }
 
-    pub fn finish(&self, command: &mut Command, input: &str) -> Ran {
+    pub fn finish(&self, command: &mut Command, input: impl AsRef<[u8]>) -> Ran {
         let mut child = command.spawn().unwrap();
-        child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+        child.stdin.take().unwrap().write_all(input.as_ref()).unwrap();
         let output = child.wait_with_output().unwrap();
         let folder = self.folder.path().canonicalize().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap().replace(folder.to_str().unwrap(), "[project]");

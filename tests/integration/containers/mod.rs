@@ -1,5 +1,6 @@
 //! The same changes give the same table in JSON, Parquet and Avro, and a workbook that of its CSV.
 
+mod arrow_ipc;
 mod avro;
 mod parquet;
 mod workbook;

@@ -24,14 +24,14 @@ pub fn parquet_of_json(lines: &str) -> Vec<u8> {
     parquet_file(&rows_of_json(lines), None)
 }
 
-fn rows_of_json(lines: &str) -> RecordBatch {
+pub(super) fn rows_of_json(lines: &str) -> RecordBatch {
     let (schema, _) = arrow::json::reader::infer_json_schema(lines.as_bytes(), None).unwrap();
     let mut reader = arrow::json::ReaderBuilder::new(Arc::new(schema)).build(lines.as_bytes()).unwrap();
     reader.next().unwrap().unwrap()
 }
 
 /// In each, shop 1 opens in Oslo and moves to Bern, and then closes, on the first three days of March 2024.
-const EVENTS: [(&str, &str); 7] = [
+pub(super) const EVENTS: [(&str, &str); 7] = [
     (
         "format = 'debezium'",
         r#"{"op":"d","before":{"id":1},"source":{"lsn":30,"ts_ms":1709424000000}}
