@@ -1,4 +1,4 @@
-//! Other engines on the tables. Each test runs one file of Python tests in `tests/engines`.
+//! Other engines on the tables, and the Python module. Each test runs one file in `tests/engines` or `tests/python`.
 
 use std::process::Command;
 
@@ -10,7 +10,7 @@ fn pytest(file: &str) {
     let output = Command::new(python)
         .args(["-m", "pytest", "--quiet", "--tb=short", "-p", "no:cacheprovider", "--basetemp"])
         .arg(scratch.path("projects"))
-        .arg(repository("tests/engines").join(file))
+        .arg(repository("tests").join(file))
         .env("SCD", env!("CARGO_BIN_EXE_scd"))
         .current_dir(scratch.path(""))
         .output()
@@ -22,53 +22,71 @@ fn pytest(file: &str) {
 #[test]
 #[ignore = "needs the Python packages that tests/run installs"]
 fn other_engines_read_and_maintain_the_tables() {
-    pytest("test_readers.py");
+    pytest("engines/test_readers.py");
 }
 
 #[test]
 #[ignore = "needs Spark and Java, which tests/run installs"]
 fn spark_reads_every_type() {
-    pytest("test_spark.py");
+    pytest("engines/test_spark.py");
 }
 
 #[test]
 #[ignore = "needs the Python packages that tests/run installs"]
 fn encodings_are_safe_and_int96_is_read_in_full() {
-    pytest("test_parquet.py");
+    pytest("engines/test_parquet.py");
 }
 
 #[test]
 #[ignore = "needs the Python packages that tests/run installs"]
 fn what_another_engine_set_is_honoured_or_refused() {
-    pytest("test_metadata.py");
+    pytest("engines/test_metadata.py");
 }
 
 #[test]
 #[ignore = "needs the Python packages that tests/run installs"]
 fn the_change_feed_has_only_what_changed() {
-    pytest("test_change_feed.py");
+    pytest("engines/test_change_feed.py");
 }
 
 #[test]
 #[ignore = "needs the Python packages that tests/run installs"]
 fn history_is_truthful_and_retention_is_kept() {
-    pytest("test_log.py");
+    pytest("engines/test_log.py");
 }
 
 #[test]
 #[ignore = "needs the Python packages that tests/run installs"]
 fn other_engines_read_deletion_vectors() {
-    pytest("test_deletion_vectors.py");
+    pytest("engines/test_deletion_vectors.py");
 }
 
 #[test]
 #[ignore = "needs the Python packages that tests/run installs"]
 fn random_queries_agree_with_duckdb() {
-    pytest("test_queries.py");
+    pytest("engines/test_queries.py");
 }
 
 #[test]
 #[ignore = "needs the Python that tests/run installs"]
 fn the_shell_completes_pages_and_survives_ctrl_c() {
-    pytest("test_shell.py");
+    pytest("engines/test_shell.py");
+}
+
+#[test]
+#[ignore = "needs the Python packages that tests/run installs"]
+fn frames_pass_to_and_from_polars_pandas_and_duckdb() {
+    pytest("python/test_frames.py");
+}
+
+#[test]
+#[ignore = "needs the Python packages that tests/run installs"]
+fn calls_keep_text_raise_errors_and_leave_no_process() {
+    pytest("python/test_project.py");
+}
+
+#[test]
+#[ignore = "needs the Python packages that tests/run installs"]
+fn the_dagster_example_and_the_manual_run() {
+    pytest("python/test_examples.py");
 }
