@@ -203,7 +203,8 @@ pub fn holds_no_nested_rows(container: &str, decoder: &Decoder) -> Error {
     } else {
         "`unwrap`".into()
     };
-    Error::input(format!("this is {container}, and {option} reads only JSON, Parquet, Arrow and Avro")).with_hint(
-        "narrow `path` to those files; plain rows need a feed with format = \"rows\", and no `unwrap`",
-    )
+    Error::input(format!("this is {container}, and {option} reads only JSON, Parquet, Arrow and Avro"))
+        .with_hint(
+            "narrow `path` to those files; plain rows need a feed with format = \"rows\", and no `unwrap`",
+        )
 }
