@@ -7,6 +7,8 @@ import pyarrow as pa
 
 # The binary holds one batch at a time, and a frame often comes as a single batch.
 BATCH_BYTES = 8 << 20
+# A batch that is itself a slice seems to have all the bytes of its whole.
+LEAST_ROWS = 1024
 
 
 class Frame(Protocol):
@@ -21,7 +23,7 @@ def write_stream(batches: pa.RecordBatchReader, pipe: IO[bytes]) -> None:
     # Not a `with` block, which would mark the stream as whole even after a failure.
     writer = pa.ipc.new_stream(pipe, schema)
     for batch in batches:
-        step = max(1, batch.num_rows * BATCH_BYTES // max(1, batch.nbytes))
+        step = max(LEAST_ROWS, batch.num_rows * BATCH_BYTES // max(1, batch.get_total_buffer_size()))
         for start in range(0, batch.num_rows, step):
             try:
                 writer.write_batch(batch.slice(start, step).cast(schema))

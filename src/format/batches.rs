@@ -12,7 +12,7 @@ use arrow::datatypes::{DataType, TimeUnit};
 use super::pandas_index::PandasIndex;
 use super::parquet::{SLICE_BYTES, SLICE_VALUES};
 use super::records::too_many_columns;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::arrays::batch_of;
 use crate::model::change::MAX_COLUMNS;
 use crate::model::row_sizes::value_bytes;
@@ -40,6 +40,14 @@ impl Slices {
         let schema = reader.schema();
         if schema.fields().len() > MAX_COLUMNS {
             return Err(too_many_columns());
+        }
+        let fields = schema.flattened_fields();
+        if let Some(union) = fields.iter().find(|field| matches!(field.data_type(), DataType::Union(..))) {
+            return Err(Error::input(format!(
+                "`{}` is a union, which a Delta table cannot hold",
+                union.name()
+            ))
+            .with_hint("cast it to text or to a struct before it is sent"));
         }
         Ok(Self { reader, index: PandasIndex::of(&schema), waiting: VecDeque::new(), rows_read: 0 })
     }

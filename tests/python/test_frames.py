@@ -135,6 +135,13 @@ def test_duckdb_types(project, views):
     ]
 
 
+def test_a_union_is_refused(project):
+    with pytest.raises(delta_scd.InputError, match="`either` is a union"):
+        project.load(data=duckdb.sql("SELECT 1 AS id, union_value(number := 7) AS either"))
+    project.load(data=duckdb.sql("SELECT 1 AS id, union_value(number := 7)::TEXT AS either"))
+    assert current(project) == [{"id": 1, "either": "7"}]
+
+
 def test_change_events_in_a_frame(make_project):
     project = make_project("format = 'debezium'")
     events = [
