@@ -1,6 +1,7 @@
 //! One error type, sorted by what the caller can do about it.
 
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +35,9 @@ pub enum ErrorKind {
 }
 
 /// A failure, with a hint at the next step where there is one.
+///
+/// Its message is complete by itself. If it began as another library's error, such as [`std::io::Error`],
+/// [`source`](std::error::Error::source) gives that one, for the caller to downcast.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Error(Box<Details>);
 
@@ -43,11 +47,14 @@ struct Details {
     kind: ErrorKind,
     message: String,
     hint: Option<String>,
+    /// It does not travel between the processes of a cluster.
+    #[serde(skip)]
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new(Details { kind, message: message.into(), hint: None }))
+        Self(Box::new(Details { kind, message: message.into(), hint: None, source: None }))
     }
 
     pub(crate) fn usage(message: impl Into<String>) -> Self {
@@ -75,6 +82,12 @@ impl Error {
 
     pub(crate) fn with_hint(mut self, hint: impl Into<String>) -> Self {
         self.0.hint = Some(hint.into());
+        self
+    }
+
+    /// Callers can print the `source`, so it must hold no secret.
+    pub(crate) fn caused_by(mut self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        self.0.source = Some(source.into().into());
         self
     }
 
@@ -135,13 +148,17 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}
 
 macro_rules! storage_errors {
     ($($source:ty),*) => {$(
         impl From<$source> for Error {
             fn from(error: $source) -> Self {
-                Self::storage(error.to_string())
+                Self::storage(error.to_string()).caused_by(error)
             }
         }
     )*};
@@ -166,12 +183,13 @@ impl From<datafusion::error::DataFusionError> for Error {
             return original.clone();
         }
         let message = error.find_root().strip_backtrace();
-        match message.split_once(&format!("Generic {CHECKED_STORE} error: ")) {
+        let explained = match message.split_once(&format!("Generic {CHECKED_STORE} error: ")) {
             Some((_, damage)) => {
                 Self::new(ErrorKind::Damaged, damage).with_hint("`scd verify` says what to do")
             }
             None => Self::new(ErrorKind::Query, message),
-        }
+        };
+        explained.caused_by(error)
     }
 }
 

@@ -12,6 +12,7 @@ use super::sample_table::SampleTable;
 use super::trial::{Trial, try_out};
 use crate::error::{Error, Result};
 use crate::source::discover;
+use crate::storage::Stores;
 
 /// What the user knows of a sample. The default leaves everything to be found out.
 #[derive(Debug, Clone, Default)]
@@ -61,7 +62,7 @@ pub fn init(sample: &Path, options: &InitOptions, folder: &Path) -> Result<Propo
 
 fn propose_for_files(sample: &Path, options: &InitOptions, folder: &Path) -> Result<Proposal> {
     let path = sample_path(sample, folder)?;
-    let files = discover(&path.as_str().into(), folder)?;
+    let files = discover(&path.as_str().into(), folder, &Stores::default())?;
     if files.iter().any(|file| file.is_standard_input()) {
         return Err(
             Error::usage("the sample cannot be standard input").with_hint("save some of it to a file")

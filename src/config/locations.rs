@@ -6,8 +6,13 @@ use crate::model::names::is_glob;
 use crate::storage::Location;
 
 impl Config {
+    /// `text` is a URL, or a path from the configuration's folder.
+    pub fn location(&self, text: &str) -> Result<Location> {
+        Location::parse(text, &self.folder, &self.stores)
+    }
+
     pub(super) fn warehouse(&self) -> Result<Location> {
-        Location::parse(&self.warehouse.expand()?, &self.folder)
+        self.location(&self.warehouse.expand()?)
     }
 
     pub fn journal_location(&self, feed: &str) -> Result<Location> {
@@ -19,7 +24,7 @@ impl Config {
     pub fn dimension_location(&self, name: &str) -> Result<Location> {
         let (name, dimension) = self.dimension(name)?;
         let location = match &dimension.location {
-            Some(location) => Location::parse(&location.expand()?, &self.folder)?,
+            Some(location) => self.location(&location.expand()?)?,
             None => self.warehouse()?.child(name),
         };
         Ok(location.with_damage_hint(format!("`scd rebuild {name}` writes the table anew from its journal")))
@@ -56,6 +61,6 @@ impl Config {
     fn folder_of(&self, path: &Template) -> Option<Location> {
         let path = path.expand().ok().filter(|path| path != "-")?;
         let parts: Vec<_> = path.split('/').take_while(|part| !is_glob(part)).collect();
-        Location::parse(&parts.join("/"), &self.folder).ok()
+        self.location(&parts.join("/")).ok()
     }
 }

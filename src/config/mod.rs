@@ -25,6 +25,7 @@ pub use source::Source;
 use crate::error::{Error, Result};
 use crate::model::arrays::same_name;
 pub use crate::model::template::Template;
+use crate::storage::Stores;
 
 const REFERENCE: &str = "docs/configuration.md lists every option";
 
@@ -32,6 +33,8 @@ const REFERENCE: &str = "docs/configuration.md lists every option";
 pub struct Config {
     /// Where relative paths start.
     pub folder: PathBuf,
+    /// How URLs are reached.
+    pub stores: Stores,
     pub warehouse: Template,
     pub feeds: IndexMap<String, Feed>,
     /// The [fact tables](fact) are among them, and come last.
@@ -70,10 +73,11 @@ impl Config {
         let read = std::fs::File::open(path)
             .and_then(|file| encoding_rs_io::DecodeReaderBytes::new(file).read_to_string(&mut text));
         read.map_err(|error| {
-            Error::usage(format!("cannot read {}: {error}", path.display())).with_hint(match error.kind() {
+            let hint = match error.kind() {
                 std::io::ErrorKind::InvalidData => "save it as UTF-8",
                 _ => "name the file with --config, or write one with `scd init SAMPLE`",
-            })
+            };
+            Error::usage(format!("cannot read {}: {error}", path.display())).with_hint(hint).caused_by(error)
         })?;
         let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
         Self::parse(&text, folder).map_err(|error| error.at(path.display()))
@@ -89,6 +93,7 @@ impl Config {
             default_renames.into_iter().flat_map(toml::Table::keys).cloned().collect();
         let mut config = Self {
             folder,
+            stores: Stores::default(),
             warehouse: document.warehouse.unwrap_or_else(|| Template::from("warehouse")),
             feeds: with_defaults(document.feeds, &document.defaults.feed, |feed, written| Feed {
                 written,

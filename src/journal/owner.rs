@@ -80,7 +80,7 @@ impl Journal {
 /// The relative path that leads from the folder `start` to `target`.
 fn path_from(start: &Path, target: &Path) -> PathBuf {
     let target =
-        Location::parse("", target).ok().and_then(|location| location.local_path()).unwrap_or(target.into());
+        Location::of_folder(target).ok().and_then(|location| location.local_path()).unwrap_or(target.into());
     let shared = start.components().zip(target.components()).take_while(|(a, b)| a == b).count();
     let up = start.components().skip(shared).map(|_| std::path::Component::ParentDir);
     up.chain(target.components().skip(shared)).collect()

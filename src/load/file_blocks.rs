@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use super::decode::{BlockSource, Demand, NextBlock};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::format::{Container, Decoder, FileExtent, FileSplitter};
 use crate::source::{FileLedger, FileProgress, ReadListener, SourceFile, fetch_ahead};
 
@@ -112,5 +112,6 @@ impl BlockSource for FileBlocks<'_> {
 
 fn as_input_error(error: Error, file: &SourceFile) -> Error {
     let hint = error.hint().unwrap_or("if the file is still being written, load again when it is complete");
-    Error::input(error.message()).with_hint(hint).at(&file.name)
+    let hint = hint.to_owned();
+    error.of_kind(ErrorKind::Input).with_hint(hint).at(&file.name)
 }

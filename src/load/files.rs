@@ -78,9 +78,11 @@ struct Backlog<'a> {
 impl<'a> Backlog<'a> {
     fn find(context: &LoadContext, tables: &FeedTables<'a>, report: &mut FeedReport) -> Result<Self> {
         let feed = tables.feed();
-        let folder = &context.command.config.folder;
+        let config = context.command.config;
         let journal = &tables.journal;
-        let list = || feed.path.as_ref().map_or(Ok(Vec::new()), |path| discover(path, folder));
+        let list = || {
+            feed.path.as_ref().map_or(Ok(Vec::new()), |path| discover(path, &config.folder, &config.stores))
+        };
         let (mut ledger, listed) = with_waiting_threads(journal.location(), 2, || {
             let (ledger, listed) = rayon::join(|| journal.ledger(), list);
             Ok((ledger?, listed?))
@@ -111,7 +113,7 @@ impl<'a> Backlog<'a> {
         if let Some(options) = &feed.bootstrap
             && state.is_none_or(|state| !state.is_bootstrapped)
         {
-            let files = discover(&options.path, folder)?;
+            let files = discover(&options.path, &config.folder, &config.stores)?;
             // One that was retracted stays out until it changes.
             let was_retracted = state.is_some_and(|state| state.bootstrap_time.is_some());
             if !was_retracted

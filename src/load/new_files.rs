@@ -200,7 +200,7 @@ fn has_same_version_on_disk(original: &Original, file: &SourceFile) -> bool {
 /// How many files the next load would read.
 pub fn count_new_files(config: &Config, feed: &Feed, mut ledger: FileLedger) -> Result<usize> {
     let Some(path) = &feed.path else { return Ok(0) };
-    let mut listed = discover(path, &config.folder)?;
+    let mut listed = discover(path, &config.folder, &config.stores)?;
     listed.retain(|file| !file.is_standard_input());
     Ok(find_new_files(&listed, &mut ledger, feed, TimeSource::of(feed)?)?.files.len())
 }

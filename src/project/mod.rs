@@ -18,12 +18,13 @@ use crate::error::{Error, Result};
 use crate::load::{self, Follow, LoadContext, LoadOptions, RemoteDecoder};
 use crate::model::budget::MemoryBudget;
 use crate::query::{self, NoiseReport, RemoteQueries};
+use crate::storage::Stores;
 use crate::warehouse::{CommandContext, FactTables, FeedReport, LoadReport, Progress, Stage, WriteMode};
 
 /// The feeds and dimensions of one `scd.toml`.
 ///
-/// Every method blocks, and spreads its work over rayon's global thread pool. From async code, call
-/// them within `spawn_blocking`.
+/// Every method blocks, and spreads its work over rayon's global thread pool. Async code may call them on
+/// any tokio runtime; within `spawn_blocking`, that runtime's other tasks go on meanwhile.
 #[derive(Clone)]
 pub struct Project {
     config: Config,
@@ -75,6 +76,19 @@ impl Project {
     #[must_use]
     pub fn with_memory(self, bytes: usize) -> Self {
         Self { budget: MemoryBudget { memory: bytes }, ..self }
+    }
+
+    /// Sets the credentials and settings of every object store that this project opens. An option is named
+    /// like its environment variable, in any case, and wins over it. A name that no store knows is an error.
+    ///
+    /// The options stay in this process: those of a cluster use their own environment.
+    pub fn with_storage_options(
+        mut self,
+        options: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+    ) -> Result<Self> {
+        let options = options.into_iter().map(|(name, value)| (name.into(), value.into()));
+        self.config.stores = Stores::with_options(options)?;
+        Ok(self)
     }
 
     /// Runs queries, rebuilds, and loads of files on the Ballista cluster whose scheduler is at `url`.

@@ -90,7 +90,7 @@ impl Project {
 
     /// Writes `rows` as a Delta table in a folder or at a URL. It replaces only a table that it has written.
     pub fn save_table(&self, rows: Rows, location: &str) -> Result<()> {
-        query::save_table(rows, &Location::parse(location, Path::new("."))?, self.budget)
+        query::save_table(rows, &Location::parse(location, Path::new("."), &self.config.stores)?, self.budget)
     }
 
     fn local_session(&self) -> Result<Session> {

@@ -251,7 +251,7 @@ impl Catalog {
 
     fn delta(&self, location: &Location) -> Result<Option<Provider>> {
         if let Some(remote) = &self.remote {
-            return block_on(load_delta(location))?.map(|table| remote.table(&table, location)).transpose();
+            return load_delta(location)?.map(|table| remote.table(&table, location)).transpose();
         }
         let scan = async |table: DeltaTable| -> Result<Provider> {
             let context = (self.new_context)()?;
@@ -259,12 +259,12 @@ impl Catalog {
             let scan = table.table_provider().with_session(Arc::new(context.state())).build().await?;
             Ok(Arc::new(scan) as Provider)
         };
-        block_on(load_delta(location))?.map(|table| block_on(scan(table))).transpose()
+        load_delta(location)?.map(|table| block_on(scan(table))).transpose()
     }
 
     /// A Delta table, or a file or folder of Parquet or CSV.
     fn other_table(&self, path: &Template) -> Result<Provider> {
-        let location = Location::parse(&path.expand()?, &self.config.folder)?;
+        let location = self.config.location(&path.expand()?)?;
         let is_file = location.find("")?.is_some();
         if let Some(table) = if is_file { None } else { self.delta(&location)? } {
             return Ok(table);

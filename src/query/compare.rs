@@ -133,7 +133,7 @@ fn read_extract(
         Batch::on(&context, feed, journal.snapshot().without_changes(), InputKind::Comparison(axis))?;
     LatestExtract::prepare(&mut batch)?;
     if let Some(path) = path {
-        let files = discover(&path.into(), &std::env::current_dir()?)?;
+        let files = discover(&path.into(), &std::env::current_dir()?, &config.stores)?;
         batch.read_files(FileRead { files: &files, ledger: None })?;
         if batch.records_read() == 0 {
             return Err(Error::input(format!("{path} has no rows"))

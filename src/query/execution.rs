@@ -155,9 +155,10 @@ fn out_of_memory() -> Error {
 /// Adds a hint to the errors that have a usual remedy.
 pub fn explained(error: DataFusionError) -> Error {
     match error.find_root() {
-        DataFusionError::ResourcesExhausted(_) => out_of_memory(),
+        DataFusionError::ResourcesExhausted(_) => out_of_memory().caused_by(error),
         DataFusionError::SQL(syntax, _) => Error::new(ErrorKind::Query, syntax.to_string())
-            .with_hint("put text in 'single quotes' and unusual names in \"double quotes\""),
+            .with_hint("put text in 'single quotes' and unusual names in \"double quotes\"")
+            .caused_by(error),
         root if is_beyond_nanoseconds(&root.message()) => Error::from(error).with_hint(
             "nanoseconds reach from 1677 to 2262; cast each time in the expression to TIMESTAMP(6)",
         ),

@@ -9,7 +9,7 @@ use super::file::{FileAddress, FileVersion, SourceFile};
 use crate::config::Template;
 use crate::error::{Error, Result};
 use crate::model::names::is_glob;
-use crate::storage::{Location, is_own_file};
+use crate::storage::{Location, Stores, is_own_file};
 
 /// The ends of the names of files that other programs are still writing, or keep for themselves.
 const TEMPORARY: [&str; 12] = [
@@ -28,7 +28,7 @@ const TEMPORARY: [&str; 12] = [
 ];
 
 /// The files at `path` in natural name order. A relative path starts at `base`.
-pub fn discover(path: &Template, base: &Path) -> Result<Vec<SourceFile>> {
+pub fn discover(path: &Template, base: &Path, stores: &Stores) -> Result<Vec<SourceFile>> {
     let pattern = path.expand()?;
     if pattern == "-" {
         return Ok(vec![SourceFile::standard_input()]);
@@ -40,7 +40,7 @@ pub fn discover(path: &Template, base: &Path) -> Result<Vec<SourceFile>> {
     let (root, glob) = parts.split_at(first_glob.unwrap_or(parts.len()));
     let root = root.join("/");
     let is_remote = root.contains("://") && !root.starts_with("file://");
-    let listed = if is_remote { list_store(&root, base) } else { list_disk(&root, base) };
+    let listed = if is_remote { list_store(&root, base, stores) } else { list_disk(&root, base) };
     let mut files = listed.map_err(|error| error.at(format!("cannot read \"{path}\"")))?;
     if !glob.is_empty() {
         let glob = GlobBuilder::new(glob.join("/").trim_end_matches('/')).literal_separator(true).build();
@@ -98,8 +98,8 @@ fn list_disk(root: &str, base: &Path) -> Result<Vec<SourceFile>> {
     Ok(files)
 }
 
-fn list_store(root: &str, base: &Path) -> Result<Vec<SourceFile>> {
-    let location = Location::parse(root, base)?;
+fn list_store(root: &str, base: &Path, stores: &Stores) -> Result<Vec<SourceFile>> {
+    let location = Location::parse(root, base, stores)?;
     let single = if root.ends_with('/') { None } else { location.find("")? };
     let objects = match single {
         Some(object) => vec![object],

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 use std::path::{Component, Path as FilePath, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
@@ -20,8 +20,8 @@ use url::{Position, Url};
 
 use super::local;
 use super::reader_store::ReaderStore;
-use super::runtime::block_on;
-use super::stores::Client;
+use super::runtime::{block_on, block_on_this_thread};
+use super::stores::{Client, Stores};
 use crate::error::{Error, ErrorKind, Result};
 
 const REQUESTS_AT_ONCE: usize = 32;
@@ -57,7 +57,7 @@ pub struct ListedFile {
 
 impl Location {
     /// `text` is a URL, or a path that starts at `base` if it is relative.
-    pub fn parse(text: &str, base: &FilePath) -> Result<Self> {
+    pub fn parse(text: &str, base: &FilePath, stores: &Stores) -> Result<Self> {
         let unusable = |what: &dyn std::fmt::Display| {
             Error::usage(format!("cannot use the location: {what}")).with_hint(
                 "give a folder, or a URL such as s3://bucket/folder, gs://bucket or az://container",
@@ -77,9 +77,14 @@ impl Location {
             url.set_path(&format!("{}/", url.path()));
         }
         let (scheme, prefix) = ObjectStoreScheme::parse(&url).map_err(|error| unusable(&error))?;
-        let client = Client::new(&scheme, &url)?;
+        let client = stores.client(&scheme, &url)?;
         let client = client.ok_or_else(|| unusable(&format_args!("{}:// is not supported", url.scheme())))?;
         Ok(Self { url, client, prefix, damage_hint: None, dry_run: None })
+    }
+
+    /// A folder on the local disk.
+    pub fn of_folder(folder: &FilePath) -> Result<Self> {
+        Self::parse("", folder, &Stores::default())
     }
 
     pub fn child(&self, name: &str) -> Self {
@@ -98,7 +103,7 @@ impl Location {
     /// Nothing here is deleted, and a table's commits change only its value in memory.
     pub fn for_dry_run(self) -> Result<Self> {
         let folder = tempfile::tempdir()?;
-        let location = Self::parse("", folder.path())?;
+        let location = Self::of_folder(folder.path())?;
         Ok(Self { dry_run: Some(Arc::new(DryRunFolder { folder, location })), ..self })
     }
 
@@ -162,13 +167,8 @@ impl Location {
         }
     }
 
-    /// Outside a runtime, local reads happen on this thread and not on another that it would wait for.
-    fn wait_for<T>(&self, request: impl Future<Output = T>) -> T {
-        if self.is_remote() {
-            return block_on(request);
-        }
-        // Within a task, tokio may ask the request to yield to a scheduler that this call is blocking.
-        futures::executor::block_on(tokio::task::unconstrained(request))
+    fn wait_for<T: Send>(&self, request: impl Future<Output = T> + Send) -> T {
+        if self.is_remote() { block_on(request) } else { block_on_this_thread(request) }
     }
 
     fn get(&self, name: &str, options: GetOptions) -> object_store::Result<Bytes> {
@@ -340,7 +340,8 @@ impl TryFrom<String> for Location {
     type Error = Error;
 
     fn try_from(url: String) -> Result<Self> {
-        Self::parse(&url, FilePath::new(""))
+        static OF_ENVIRONMENT: LazyLock<Stores> = LazyLock::new(Stores::default);
+        Self::parse(&url, FilePath::new(""), &OF_ENVIRONMENT)
     }
 }
 

@@ -4,6 +4,7 @@
 //! with its writer's state. Its data files are written by a [`FileWriter`] and read as a [`DataFile`],
 //! and what does not fit into the state lies in [`sidecar`] files.
 
+mod aws;
 mod deletion_vector;
 mod delta;
 mod file_name;
@@ -12,6 +13,7 @@ mod location;
 mod parquet;
 mod reader_store;
 mod runtime;
+mod settings;
 pub mod sidecar;
 mod stores;
 mod upload;
@@ -25,5 +27,6 @@ pub use self::parquet::{
     ColumnSource, DataFile, FileWriter, LoggedStats, RowSelection, ValueBounds, reader_metadata,
 };
 pub use self::runtime::block_on;
+pub use self::stores::Stores;
 pub use self::upload::{FileRef, Uploads};
 pub use self::waiting::with_waiting_threads;

@@ -1,9 +1,10 @@
-//! The client for each kind of URL, with credentials from the environment.
+//! The client for each kind of URL, with settings from the storage options and the environment.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use object_store::aws::{AmazonS3, AmazonS3Builder};
+use object_store::aws::AmazonS3;
 use object_store::azure::{AzureAuthorizer, AzureConfigKey, MicrosoftAzure, MicrosoftAzureBuilder};
 use object_store::client::{HttpRequest, HttpRequestBody};
 use object_store::gcp::GoogleCloudStorageBuilder;
@@ -13,7 +14,9 @@ use object_store::{BackoffConfig, ObjectStore, ObjectStoreScheme, RetryConfig};
 use reqwest::{Method, StatusCode};
 use url::Url;
 
+use super::aws::S3Builders;
 use super::local::DurableDisk;
+use super::settings::StorageOptions;
 use crate::error::{Error, Result, with_causes};
 
 const DELETE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -24,9 +27,44 @@ pub struct Client {
     pub single_deletes: Option<Arc<SingleDeletes>>,
 }
 
-impl Client {
+/// The object stores of one project. Its clones share their clients, and so their connections and credentials.
+#[derive(Clone, Default)]
+pub struct Stores(Arc<SharedStores>);
+
+#[derive(Default)]
+struct SharedStores {
+    options: StorageOptions,
+    s3: S3Builders,
+    clients: Mutex<HashMap<Url, Client>>,
+}
+
+impl std::fmt::Debug for Stores {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Stores").finish_non_exhaustive()
+    }
+}
+
+impl Stores {
+    pub fn with_options(options: impl IntoIterator<Item = (String, String)>) -> Result<Self> {
+        let options = StorageOptions::new(options)?;
+        Ok(Self(Arc::new(SharedStores { options, ..SharedStores::default() })))
+    }
+
     /// `None` for a scheme that is not supported.
-    pub fn new(scheme: &ObjectStoreScheme, url: &Url) -> Result<Option<Self>> {
+    pub(super) fn client(&self, scheme: &ObjectStoreScheme, url: &Url) -> Result<Option<Client>> {
+        if *scheme == ObjectStoreScheme::Local {
+            return Ok(Some(Client { store: Arc::new(DurableDisk::default()), single_deletes: None }));
+        }
+        let clients = || self.0.clients.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(client) = clients().get(url) {
+            return Ok(Some(client.clone()));
+        }
+        let Some(client) = self.new_remote_client(scheme, url)? else { return Ok(None) };
+        Ok(Some(clients().entry(url.clone()).or_insert(client).clone()))
+    }
+
+    fn new_remote_client(&self, scheme: &ObjectStoreScheme, url: &Url) -> Result<Option<Client>> {
+        let options = &self.0.options;
         // A site that refuses connections uses up the retries within 20 seconds. The time allows for
         // three requests that stall until their own limit of 30 seconds.
         let retry = RetryConfig {
@@ -35,23 +73,26 @@ impl Client {
             backoff: BackoffConfig { max_backoff: Duration::from_secs(4), ..BackoffConfig::default() },
         };
         let client = match scheme {
-            ObjectStoreScheme::Local => {
-                Self { store: Arc::new(DurableDisk::default()), single_deletes: None }
-            }
             ObjectStoreScheme::AmazonS3 => {
-                let store = AmazonS3Builder::from_env().with_retry(retry).with_url(url.as_str()).build()?;
-                let store = Arc::new(store);
-                Self { store: store.clone(), single_deletes: Some(Arc::new(SingleDeletes::S3(store))) }
+                let builder = self.0.s3.builder(options)?.with_retry(retry).with_url(url.as_str());
+                let store = Arc::new(builder.build()?);
+                Client { store: store.clone(), single_deletes: Some(Arc::new(SingleDeletes::S3(store))) }
             }
             ObjectStoreScheme::GoogleCloudStorage => {
-                let builder = GoogleCloudStorageBuilder::from_env().with_retry(retry).with_url(url.as_str());
-                Self { store: Arc::new(builder.build()?), single_deletes: None }
+                let mut builder = GoogleCloudStorageBuilder::new().with_retry(retry).with_url(url.as_str());
+                for (key, value) in options.over_environment() {
+                    builder = builder.with_config(key, value);
+                }
+                Client { store: Arc::new(builder.build()?), single_deletes: None }
             }
             ObjectStoreScheme::MicrosoftAzure => {
-                let builder = MicrosoftAzureBuilder::from_env().with_retry(retry).with_url(url.as_str());
+                let mut builder = MicrosoftAzureBuilder::new().with_retry(retry).with_url(url.as_str());
+                for (key, value) in options.over_environment() {
+                    builder = builder.with_config(key, value);
+                }
                 let container = AzureContainer::of(url, &builder);
                 let store = Arc::new(builder.build()?);
-                Self {
+                Client {
                     store: store.clone(),
                     single_deletes: Some(Arc::new(SingleDeletes::Azure(store, container))),
                 }
@@ -91,7 +132,8 @@ impl SingleDeletes {
         };
         // The URL holds a signature, so it stays out of the message.
         let response = request.timeout(DELETE_TIMEOUT).send().await;
-        let status = response.map_err(|error| failed(with_causes(&error.without_url())))?.status();
+        let response = response.map_err(reqwest::Error::without_url);
+        let status = response.map_err(|error| failed(with_causes(&error)).caused_by(error))?.status();
         if status.is_success() || status == StatusCode::NOT_FOUND {
             return Ok(());
         }

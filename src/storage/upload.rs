@@ -12,7 +12,7 @@ use tokio::task::JoinHandle;
 use super::DeletionVector;
 use super::file_name::new_name;
 use super::location::Location;
-use super::runtime::runtime;
+use super::runtime::{block_on_this_thread, runtime};
 use crate::error::{Error, Result};
 
 /// How much may wait in memory for its turn. A small file counts for the least.
@@ -72,7 +72,7 @@ impl Uploads {
     pub(super) fn start_named(&self, name: String, bytes: Bytes) -> Result<FileRef> {
         let file = FileRef::new(&name, bytes.len() as u64);
         let kibibytes = (bytes.len() >> 10).clamp(LEAST_FILE_KIB, MOST_WAITING_KIB) as u32;
-        let permit = futures::executor::block_on(self.room.clone().acquire_many_owned(kibibytes));
+        let permit = block_on_this_thread(self.room.clone().acquire_many_owned(kibibytes));
         let permit = permit.map_err(|error| Error::storage(error.to_string()))?;
         let location = self.location.clone();
         lock(&self.names).push(name.clone());
@@ -93,7 +93,7 @@ impl Uploads {
     /// Waits until every file so far is durable.
     pub fn wait(&self) -> Result<()> {
         let running = std::mem::take(&mut *lock(&self.running));
-        for finished in futures::executor::block_on(futures::future::join_all(running)) {
+        for finished in block_on_this_thread(futures::future::join_all(running)) {
             finished??;
         }
         Ok(())

@@ -23,7 +23,7 @@ use crate::config::{Config, Feed, Template};
 use crate::error::{Error, Result};
 use crate::model::arrays::same_name;
 use crate::model::sql_template::{fill, quote};
-use crate::storage::{Location, block_on};
+use crate::storage::block_on;
 
 /// One scan covers at most this many versions, so that a long backlog can commit between scans.
 const VERSIONS_PER_SCAN: u64 = 100;
@@ -43,7 +43,7 @@ pub struct ChangeFeed {
 
 impl ChangeFeed {
     pub fn open(config: &Config, url: &Template, subscriber: &Subscriber) -> Result<Self> {
-        let location = Location::parse(&url.expand()?, &config.folder)?;
+        let location = config.location(&url.expand()?)?;
         let position = match subscriber.resume_position() {
             None => None,
             Some(SourcePosition::Delta(position)) => Some(position.clone()),

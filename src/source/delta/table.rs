@@ -25,7 +25,7 @@ pub struct SourceTable {
 impl SourceTable {
     /// `None` if there is no table at that location.
     pub fn open(location: Location) -> Result<Option<Self>> {
-        let Some(latest) = block_on(load_delta(&location))? else { return Ok(None) };
+        let Some(latest) = load_delta(&location)? else { return Ok(None) };
         let latest_entry = block_on(latest.log_store().read_commit_entry(latest.version().unwrap_or(0)))?;
         Ok(Some(Self { location, latest, latest_entry }))
     }

@@ -76,7 +76,7 @@ impl TopicClient {
     /// The offsets that each partition holds, from its low watermark to its high one.
     pub fn offset_ranges(&self) -> Result<BTreeMap<i32, Range<i64>>> {
         let metadata = self.consumer.fetch_metadata(Some(&self.topic), self.timeout);
-        let metadata = metadata.map_err(|error| self.read_failed(error))?;
+        let metadata = metadata.map_err(|error| self.read_failed(&error).caused_by(error))?;
         let mut ranges = BTreeMap::new();
         for topic in metadata.topics() {
             if let Some(code) = topic.error() {
@@ -84,7 +84,7 @@ impl TopicClient {
             }
             for partition in topic.partitions() {
                 let watermarks = self.consumer.fetch_watermarks(&self.topic, partition.id(), self.timeout);
-                let (low, high) = watermarks.map_err(|error| self.read_failed(error))?;
+                let (low, high) = watermarks.map_err(|error| self.read_failed(&error).caused_by(error))?;
                 ranges.insert(partition.id(), low..high);
             }
         }
@@ -93,11 +93,13 @@ impl TopicClient {
 
     /// Starts to fetch each of these partitions from its offset.
     pub fn assign(&self, offsets: &BTreeMap<i32, i64>) -> Result<()> {
-        self.consumer.assign(&self.partition_list(offsets)?).map_err(|error| self.read_failed(error))
+        self.consumer
+            .assign(&self.partition_list(offsets)?)
+            .map_err(|error| self.read_failed(&error).caused_by(error))
     }
 
     pub fn unassign(&self) -> Result<()> {
-        self.consumer.unassign().map_err(|error| self.read_failed(error))
+        self.consumer.unassign().map_err(|error| self.read_failed(&error).caused_by(error))
     }
 
     pub fn poll(&self) -> Option<KafkaResult<BorrowedMessage<'_>>> {
@@ -106,7 +108,8 @@ impl TopicClient {
 
     /// The offset after the last one that the consumer has passed in the partition, if it has passed any.
     pub fn position(&self, partition: i32) -> Result<Option<i64>> {
-        let positions = self.consumer.position().map_err(|error| self.read_failed(error))?;
+        let positions =
+            self.consumer.position().map_err(|error| self.read_failed(&error).caused_by(error))?;
         match positions.find_partition(&self.topic, partition).map(|found| found.offset()) {
             Some(Offset::Offset(offset)) => Ok(Some(offset)),
             _ => Ok(None),
@@ -143,7 +146,7 @@ impl TopicClient {
         let mut list = TopicPartitionList::new();
         for (&partition, &offset) in offsets {
             list.add_partition_offset(&self.topic, partition, Offset::Offset(offset))
-                .map_err(|error| self.read_failed(error))?;
+                .map_err(|error| self.read_failed(&error).caused_by(error))?;
         }
         Ok(list)
     }

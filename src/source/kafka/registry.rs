@@ -114,8 +114,10 @@ impl SchemaRegistry {
     fn get(&self, path: &[&str]) -> Result<Registered> {
         let mut url = self.url.clone();
         url.path_segments_mut().map_err(|()| failed("its URL has no host"))?.pop_if_empty().extend(path);
-        let body = block_on(async { self.client.get(url).send().await?.error_for_status()?.bytes().await });
-        let body = body.map_err(|error| failed(with_causes(&error.without_url())))?;
+        let request = self.client.get(url);
+        let body = block_on(async { request.send().await?.error_for_status()?.bytes().await });
+        let body = body.map_err(reqwest::Error::without_url);
+        let body = body.map_err(|error| failed(with_causes(&error)).caused_by(error))?;
         serde_json::from_slice(&body).map_err(failed)
     }
 }

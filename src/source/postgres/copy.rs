@@ -45,7 +45,7 @@ impl CopyReader {
     /// The next block, with only the part of each row that `keep` returns, if any.
     pub fn next_filtered_block(
         &mut self,
-        mut keep: impl FnMut(&[u8]) -> Option<&[u8]>,
+        mut keep: impl FnMut(&[u8]) -> Option<&[u8]> + Send,
     ) -> Result<Option<RawBlock>> {
         if self.is_done {
             return Ok(None);

@@ -104,12 +104,12 @@ impl Database {
     }
 
     /// Runs `request` in the open transaction, or else in one of its own.
-    fn run<T>(&self, request: impl AsyncFnOnce(&Client) -> Result<T, tokio_postgres::Error>) -> Result<T> {
+    fn run<T>(&self, request: impl FnOnce(&Client) -> Result<T, tokio_postgres::Error>) -> Result<T> {
         if self.is_in_transaction.get() {
-            return Ok(block_on(request(&self.client.borrow()))?);
+            return Ok(request(&self.client.borrow())?);
         }
         self.begin()?;
-        let outcome = block_on(request(&self.client.borrow()));
+        let outcome = request(&self.client.borrow());
         let ended = self.end();
         let value = outcome?;
         ended?;
@@ -117,19 +117,19 @@ impl Database {
     }
 
     pub fn execute(&self, sql: &str) -> Result<()> {
-        self.run(async |client| client.batch_execute(sql).await)
+        self.run(|client| block_on(client.batch_execute(sql)))
     }
 
     pub fn rows(&self, sql: &str, parameters: &[Parameter]) -> Result<Vec<Row>> {
-        self.run(async |client| client.query_typed(sql, parameters).await)
+        self.run(|client| block_on(client.query_typed(sql, parameters)))
     }
 
     pub fn row(&self, sql: &str, parameters: &[Parameter]) -> Result<Option<Row>> {
-        self.run(async |client| client.query_typed_opt(sql, parameters).await)
+        self.run(|client| block_on(client.query_typed_opt(sql, parameters)))
     }
 
     pub fn value<T: FromSqlOwned>(&self, sql: &str, parameters: &[Parameter]) -> Result<T> {
-        self.run(async |client| client.query_typed_one(sql, parameters).await?.try_get(0))
+        self.run(|client| block_on(client.query_typed_one(sql, parameters))?.try_get(0))
     }
 
     /// Starts to stream a query's rows in the text format of COPY. A transaction must be open.
@@ -177,7 +177,7 @@ impl Database {
     fn column_names(&self, query: &str) -> Result<Vec<String>> {
         let no_rows = format!("SELECT * FROM ({query}) AS described LIMIT 0");
         let mut names = Vec::new();
-        for message in self.run(async |client| client.simple_query(&no_rows).await)? {
+        for message in self.run(|client| block_on(client.simple_query(&no_rows)))? {
             if let SimpleQueryMessage::RowDescription(columns) = message {
                 names.extend(columns.iter().map(|column| column.name().to_owned()));
             }
@@ -202,7 +202,7 @@ impl Database {
             numerics.push(if oid == Type::NUMERIC.oid() { alias } else { "NULL" });
         }
         let sql = format!("SELECT {} FROM {row_of_nulls}", numerics.join(", "));
-        let row = self.run(async |client| client.query_typed_one(&sql, &[]).await)?;
+        let row = self.run(|client| block_on(client.query_typed_one(&sql, &[])))?;
         let columns = row.columns().iter().zip(oids);
         Ok(columns.map(|(column, oid)| TypeId { oid, modifier: column.type_modifier() }).collect())
     }
@@ -227,11 +227,12 @@ impl From<tokio_postgres::Error> for Error {
     fn from(error: tokio_postgres::Error) -> Self {
         let Some(server_error) = error.as_db_error() else {
             return Self::storage(format!("PostgreSQL: {}", with_causes(&error)))
-                .with_hint("check that the server is up, and load again");
+                .with_hint("check that the server is up, and load again")
+                .caused_by(error);
         };
         let hint =
             server_error.hint().unwrap_or("check the feed's `postgres` and `table`, and the user's rights");
-        Self::storage(format!("PostgreSQL: {}", server_error.message())).with_hint(hint)
+        Self::storage(format!("PostgreSQL: {}", server_error.message())).with_hint(hint).caused_by(error)
     }
 }
 
@@ -246,6 +247,6 @@ impl From<PgWireError> for Error {
                 "this pooler cannot pass the log on; give `url` the server's own address, or use PgBouncer 1.23 or later"
             }
             _ => "reading the log takes ALTER ROLE ... REPLICATION, two free slots and two WAL senders",
-        })
+        }).caused_by(error)
     }
 }

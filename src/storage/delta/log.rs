@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 
 use chrono::{DateTime, Utc};
+use deltalake::logstore::LogStoreRef;
 use deltalake::{DeltaTable, DeltaTableError};
 use futures::TryStreamExt;
-use object_store::ObjectStoreExt;
+use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
@@ -28,25 +29,42 @@ pub fn checkpoint_name(version: u64) -> String {
 }
 
 /// The Delta table at `location`, if there is one, for delta-rs to read any version of.
-pub async fn load_delta(location: &Location) -> Result<Option<DeltaTable>> {
+pub fn load_delta(location: &Location) -> Result<Option<DeltaTable>> {
     if location.local_path().is_some_and(|path| !path.join(FOLDER).exists()) {
         return Ok(None);
     }
-    let mut last_checkpoint = None;
+    let load = || load_from(location.log_store());
+    // delta-rs finds the last checkpoint by itself, so that is worth a request only after a failure.
+    load().or_else(|_| read_despite_trimming(location, |_| load()))
+}
+
+/// `None` if there is no table.
+pub fn load_from(log_store: LogStoreRef) -> Result<Option<DeltaTable>> {
+    let mut table = DeltaTable::new(log_store);
+    match block_on(table.load()) {
+        Ok(()) => Ok(Some(table)),
+        Err(DeltaTableError::NotATable(_)) => Ok(None),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// What `_last_checkpoint` says.
+#[derive(Deserialize)]
+struct CheckpointHint {
+    version: u64,
+}
+
+/// Calls `read` with the version of the last checkpoint, or 0. Another command may delete the files that it
+/// has listed, but writes a checkpoint before that. So it is tried again for as long as there is a new one.
+pub fn read_despite_trimming<T>(location: &Location, read: impl Fn(u64) -> Result<T>) -> Result<T> {
+    let mut failed_checkpoint = None;
     loop {
-        let mut table = DeltaTable::new(location.log_store());
-        let error = match table.load().await {
-            Ok(()) => return Ok(Some(table)),
-            Err(DeltaTableError::NotATable(_)) => return Ok(None),
-            Err(error) => Error::from(error),
-        };
-        // Another command may have deleted the files that were listed. It writes a checkpoint before that.
-        let newest = async { location.store().get(&location.path_of(LAST_CHECKPOINT)).await?.bytes().await };
-        let newest = newest.await.ok();
-        if newest.is_some() && newest != last_checkpoint {
-            last_checkpoint = newest;
-        } else {
-            return Err(cannot_open(location, error));
+        let hint = location.read(LAST_CHECKPOINT).map_err(|error| cannot_open(location, error))?;
+        let hint = hint.and_then(|bytes| serde_json::from_slice::<CheckpointHint>(&bytes).ok());
+        let checkpoint = hint.map_or(0, |hint| hint.version);
+        match read(checkpoint) {
+            Err(_) if failed_checkpoint != Some(checkpoint) => failed_checkpoint = Some(checkpoint),
+            outcome => return outcome.map_err(|error| cannot_open(location, error)),
         }
     }
 }

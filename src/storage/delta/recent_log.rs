@@ -6,15 +6,15 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use deltalake::DeltaTable;
 use deltalake::logstore::{StorageConfig, default_logstore};
-use deltalake::{DeltaTable, DeltaTableError};
 use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
-use serde::Deserialize;
 use url::Url;
 
 use super::log::{self, LAST_CHECKPOINT, LogListing};
 use crate::error::{Error, Result};
+use crate::storage::runtime::block_on_this_thread;
 use crate::storage::{Location, block_on};
 
 pub struct RecentLog {
@@ -23,26 +23,10 @@ pub struct RecentLog {
     files: Arc<InMemory>,
 }
 
-/// What `_last_checkpoint` says.
-#[derive(Deserialize)]
-struct CheckpointHint {
-    version: u64,
-}
-
 impl RecentLog {
     /// `None` if there is no table.
     pub fn fetch(location: &Location) -> Result<Option<Self>> {
-        let mut earlier_hint = None;
-        loop {
-            let hint = location.read(LAST_CHECKPOINT).map_err(|error| log::cannot_open(location, error))?;
-            let hint = hint.and_then(|bytes| serde_json::from_slice::<CheckpointHint>(&bytes).ok());
-            let hint = hint.map_or(0, |hint| hint.version);
-            match Self::fetch_from(location, hint) {
-                // Another command may have deleted the files that were listed. It writes a checkpoint before that.
-                Err(_) if earlier_hint != Some(hint) => earlier_hint = Some(hint),
-                fetched => return fetched.map_err(|error| log::cannot_open(location, error)),
-            }
-        }
+        log::read_despite_trimming(location, |checkpoint| Self::fetch_from(location, checkpoint))
     }
 
     fn fetch_from(location: &Location, hinted_checkpoint: u64) -> Result<Option<Self>> {
@@ -54,16 +38,11 @@ impl RecentLog {
         let files = Arc::new(InMemory::new());
         for (name, bytes) in names.iter().zip(location.read_all(&names)?) {
             let bytes = bytes.ok_or_else(|| Error::storage(format!("{name} went while it was read")))?;
-            futures::executor::block_on(files.put(&(*name).into(), bytes.into()))?;
+            block_on_this_thread(files.put(&(*name).into(), bytes.into()))?;
         }
         let url = Url::parse("memory:///").map_err(|error| Error::storage(error.to_string()))?;
         let store = default_logstore(files.clone(), files.clone(), &url, &StorageConfig::default());
-        let mut table = DeltaTable::new(store);
-        match block_on(table.load()) {
-            Ok(()) => Ok(Some(Self { table, files })),
-            Err(DeltaTableError::NotATable(_)) => Ok(None),
-            Err(error) => Err(error.into()),
-        }
+        Ok(log::load_from(store)?.map(|table| Self { table, files }))
     }
 
     /// Has delta-rs make a checkpoint of the latest version, unless there is one, and writes it to the table.

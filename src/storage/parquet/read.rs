@@ -102,7 +102,7 @@ impl DataFile {
         }
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
         let metadata = without_panic(|| reader_metadata(reader.finish()?, options));
-        let metadata = metadata.map_err(|error| bytes.damaged(error))?;
+        let metadata = metadata.map_err(|error| bytes.damaged(&error).caused_by(error))?;
         // An engine that rewrites a file may carry the footer's entries over, where they no longer hold.
         let checksums = tail.map(|_| ChunkChecksums::of(metadata.metadata())).unwrap_or_default();
         Ok(Self { bytes, metadata, checksums: Arc::new(checksums), marked: Arc::default() })
@@ -339,7 +339,7 @@ impl DataFile {
                 .with_row_selection_policy(RowSelectionPolicy::Selectors);
         }
         let parts = without_panic(|| builder.build()?.map(|batch| Ok(batch?.column(0).clone())).collect());
-        let parts: Vec<ArrayRef> = parts.map_err(|error| self.bytes.damaged(error))?;
+        let parts: Vec<ArrayRef> = parts.map_err(|error| self.bytes.damaged(&error).caused_by(error))?;
         if parts.iter().map(|part| part.len()).sum::<usize>() != expected {
             return Err(self.bytes.damaged("a column does not have as many rows as its footer says"));
         }
