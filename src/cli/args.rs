@@ -86,6 +86,19 @@ pub enum LogFormat {
     Json,
 }
 
+#[derive(Debug, clap::Args)]
+pub struct StatusOptions {
+    /// Exit with 1 if a feed is failing or stale, or a table is behind, blocked or not loaded
+    #[arg(long)]
+    pub check: bool,
+    /// Write Prometheus metrics instead, to standard output or in place of FILE
+    #[arg(long, value_name = "FILE")]
+    pub prometheus: Option<Option<PathBuf>>,
+    /// Show only the recent loads
+    #[arg(long, conflicts_with_all = ["check", "prometheus"])]
+    pub loads: bool,
+}
+
 #[derive(Debug, Subcommand)]
 pub enum ClusterProcess {
     /// Hand out the cluster's tasks
@@ -272,12 +285,8 @@ pub enum Command {
     Noise { dimension: String },
 
     /// Show positions, lag, sizes and recent loads
-    #[command(after_help = "Example:\n  scd status --format json")]
-    Status {
-        /// Show only the recent loads
-        #[arg(long)]
-        loads: bool,
-    },
+    #[command(after_help = "Examples:\n  scd status --format json\n  scd status --check")]
+    Status(StatusOptions),
 
     /// Show the rows that a dimension has gained, changed and lost since a load
     #[command(after_help = "Example:\n  scd changes dim_customer --since 1200 --output changes.parquet")]

@@ -18,6 +18,7 @@ mod noise;
 mod output;
 mod pager;
 mod progress;
+mod prometheus;
 mod reports;
 mod save;
 mod shell;
@@ -183,8 +184,7 @@ fn run_command(arguments: &Arguments, output: &mut Output) -> Result<u8> {
             trend::print(output, project()?.trend(dimension, &options)?)?
         }
         Command::Noise { dimension } => noise::print(output, dimension, &project()?.noise(dimension)?)?,
-        Command::Status { loads: true } => output.rows(project()?.recent_loads()?)?,
-        Command::Status { loads: false } => status::print(output, &project()?)?,
+        Command::Status(options) => return status::run(output, &project()?, options),
         Command::Changes { dimension, since, output: target } => {
             let project = project()?;
             let (rows, last_load) = project.changes(dimension, since)?;

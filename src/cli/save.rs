@@ -56,18 +56,24 @@ fn check_is_outside_tables(path: &Path) -> Result<()> {
 
 fn write_atomically(rows: Rows, path: &Path, output: &Output) -> Result<()> {
     let format = file_format(path, output)?;
+    replace_file(path, |file| {
+        let mut writer = BufWriter::new(file);
+        match format {
+            FileFormat::Parquet => write_parquet(rows, &mut writer)?,
+            FileFormat::Printed(Format::Table) => table::write_rows(rows, Terminal::default(), &mut writer)?,
+            FileFormat::Printed(format) => formats::write(rows, format, output.formulas, &mut writer)?,
+        }
+        Ok(writer.flush()?)
+    })
+}
+
+/// Has `write` fill a temporary file, which then takes the place of `path`.
+pub fn replace_file(path: &Path, write: impl FnOnce(&File) -> Result<()>) -> Result<()> {
     let folder = std::path::absolute(path)?.parent().unwrap_or(path).to_owned();
     std::fs::create_dir_all(&folder)?;
     let temporary =
         tempfile::Builder::new().prefix(".scd-").make_in(folder, |path| File::create_new(path))?;
-    let mut writer = BufWriter::new(temporary.as_file());
-    match format {
-        FileFormat::Parquet => write_parquet(rows, &mut writer)?,
-        FileFormat::Printed(Format::Table) => table::write_rows(rows, Terminal::default(), &mut writer)?,
-        FileFormat::Printed(format) => formats::write(rows, format, output.formulas, &mut writer)?,
-    }
-    writer.flush()?;
-    drop(writer);
+    write(temporary.as_file())?;
     temporary.persist(path).map_err(|failure| failure.error)?;
     Ok(())
 }

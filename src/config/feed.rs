@@ -62,6 +62,9 @@ pub struct Feed {
     pub epochs: Vec<toml::Value>,
     #[serde(with = "humantime_serde")]
     pub retain: Option<std::time::Duration>,
+    /// How old its latest load with changes may be before `scd status --check` fails.
+    #[serde(with = "humantime_serde")]
+    pub fresh_within: Option<std::time::Duration>,
     pub owned_by: Option<Owner>,
     pub on_delete: OnDelete,
     /// The old names in the `rename` of `[defaults.feed]`, which may be meant for other feeds.

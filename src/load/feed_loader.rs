@@ -15,6 +15,8 @@ pub struct FeedLoader<'a> {
     report: FeedReport,
     /// The dimensions that the user has been told are falling behind.
     announced_pauses: HashSet<String>,
+    /// Whether `scd status` takes the feed for failing, until it hears otherwise.
+    is_known_to_fail: bool,
 }
 
 enum Status<'a> {
@@ -31,6 +33,7 @@ impl<'a> FeedLoader<'a> {
             selection,
             status: Status::Closed,
             announced_pauses: HashSet::new(),
+            is_known_to_fail: false,
         }
     }
 
@@ -60,7 +63,7 @@ impl<'a> FeedLoader<'a> {
             return;
         }
         self.report.error = None;
-        match FeedTables::open(&context.command, &mut self.report, Intent::Continue) {
+        match self.open_tables(context) {
             Ok(tables) => self.status = Status::Open(Box::new(tables)),
             Err(error) => self.fail(error),
         }
@@ -71,6 +74,16 @@ impl<'a> FeedLoader<'a> {
         if self.needs_new_configuration() {
             self.status = Status::Failed;
         }
+    }
+
+    /// The list of failures is read meanwhile, so that it adds no wait for an object store.
+    fn open_tables(&mut self, context: &LoadContext<'a>) -> Result<FeedTables<'a>> {
+        let journal = context.command.config.journal_location(&self.selection.feed)?;
+        std::thread::scope(|scope| {
+            std::thread::Builder::new()
+                .spawn_scoped(scope, || self.is_known_to_fail = Failure::is_feed_stopped(&journal))?;
+            FeedTables::open(&context.command, &mut self.report, Intent::Continue)
+        })
     }
 
     /// Whether there is no point in reading on. Files can wait while every dimension waits for a rebuild.
@@ -119,14 +132,24 @@ impl<'a> FeedLoader<'a> {
                 }
             }
         }
-        if let Some((name, error)) = self.report.errors().next() {
-            let failure = Failure::new(context.command.now(), error.clone().at(name).message().into());
-            // The failure itself is reported either way, and may well be that nothing can be written.
-            let _ = context
-                .command
-                .journal_location(&self.selection.feed)
-                .and_then(|journal| failure.record(&journal));
-        }
+        // A failure is reported either way, and may well be that nothing can be written.
+        let _ = self.record_outcome(context);
         std::mem::replace(&mut self.report, FeedReport::new(&self.selection))
+    }
+
+    fn record_outcome(&mut self, context: &LoadContext) -> Result<()> {
+        let journal = || context.command.journal_location(&self.selection.feed);
+        let now = context.command.now();
+        if let Some(error) = &self.report.error {
+            return Failure::of_feed(now, &self.report.name, error).record(&journal()?);
+        }
+        if let Some((name, error)) = self.report.errors().next() {
+            return Failure::of_dimension(now, name, error).record(&journal()?);
+        }
+        if self.is_known_to_fail && self.tables().is_some() {
+            Failure::record_recovery(&journal()?)?;
+            self.is_known_to_fail = false;
+        }
+        Ok(())
     }
 }

@@ -184,9 +184,14 @@ impl Project {
         query::noise(&self.config, self.budget, dimension)
     }
 
-    /// The position, lag and size of each feed and dimension.
+    /// The state, position, lag and size of each feed and dimension. `scd status --check` passes if the
+    /// column `healthy` is true in every row.
     pub fn status(&self) -> Result<RecordBatch> {
-        query::status(&self.config)
+        query::status_batch(&self.table_statuses())
+    }
+
+    pub(crate) fn table_statuses(&self) -> Vec<query::TableStatus> {
+        query::status(&self.config, self.context(false).now())
     }
 
     /// The last few loads of each feed, and its last failures.

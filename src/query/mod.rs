@@ -40,6 +40,6 @@ pub use save_table::save_table;
 #[cfg(feature = "cluster")]
 pub use scan::{Request, ScanExec, StoredTable};
 pub use session::Session;
-pub use status::{recent_loads, status};
+pub use status::{State, TableStatus, recent_loads, status, status_batch};
 pub use trend::{PERIOD, TrendOptions, trend};
 pub use verify::{Check, verify, verify_joined};

@@ -63,7 +63,32 @@ pub fn connect(
 pub struct Lag {
     /// `None` where only a load can tell.
     pub amount: Option<i64>,
-    pub unit: &'static str,
+    pub unit: LagUnit,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum LagUnit {
+    Files,
+    Messages,
+    /// Of the database's whole log.
+    Bytes,
+    Rows,
+    Versions,
+    /// Those of a journal that a dimension lacks.
+    Changes,
+}
+
+impl LagUnit {
+    pub fn plural(self) -> &'static str {
+        match self {
+            Self::Files => "files",
+            Self::Messages => "messages",
+            Self::Bytes => "bytes",
+            Self::Rows => "rows",
+            Self::Versions => "versions",
+            Self::Changes => "changes",
+        }
+    }
 }
 
 /// Of a live source. Which files are new is for `load` to say.
@@ -71,12 +96,16 @@ pub fn lag(config: &Config, feed: &Feed, position: Option<SourcePosition>) -> Re
     let subscriber =
         Subscriber { name: "", feed, position, starts_afresh: false, resyncs: false, has_changes: false };
     let (amount, unit) = match feed.source()? {
-        Source::Files(_) => (None, "file"),
-        Source::Kafka(options) => (Some(kafka::Topic::open(options, &subscriber)?.lag()?), "message"),
-        Source::Slot(options) => (postgres::Slot::lag(config, options, &subscriber)?, "log byte"),
-        Source::Poll(options) => (Some(postgres::Poll::open(config, options, &subscriber)?.lag()?), "row"),
-        Source::Table(_) => (None, "row"),
-        Source::Delta(url) => (Some(delta::ChangeFeed::open(config, url, &subscriber)?.lag()), "version"),
+        Source::Files(_) => (None, LagUnit::Files),
+        Source::Kafka(options) => (Some(kafka::Topic::open(options, &subscriber)?.lag()?), LagUnit::Messages),
+        Source::Slot(options) => (postgres::Slot::lag(config, options, &subscriber)?, LagUnit::Bytes),
+        Source::Poll(options) => {
+            (Some(postgres::Poll::open(config, options, &subscriber)?.lag()?), LagUnit::Rows)
+        }
+        Source::Table(_) => (None, LagUnit::Rows),
+        Source::Delta(url) => {
+            (Some(delta::ChangeFeed::open(config, url, &subscriber)?.lag()), LagUnit::Versions)
+        }
     };
     Ok(Lag { amount, unit })
 }

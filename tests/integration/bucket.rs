@@ -1,6 +1,6 @@
 //! A project's folder served on loopback as an S3 bucket, which refuses the requests that a test chooses.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
@@ -13,7 +13,7 @@ type Refusal = Box<dyn FnMut(&Request) -> bool + Send>;
 
 pub struct Bucket<'a> {
     scratch: &'a Scratch,
-    endpoint: String,
+    pub endpoint: String,
     refuses: Arc<Mutex<Refusal>>,
 }
 
@@ -36,6 +36,17 @@ impl<'a> Bucket<'a> {
         *self.refuses.lock().unwrap() = Box::new(refuses);
     }
 
+    /// From now on, notes who has [signed](signer_of) the requests.
+    pub fn signers(&self) -> Arc<Mutex<BTreeSet<String>>> {
+        let signers = Arc::new(Mutex::new(BTreeSet::new()));
+        let noted = signers.clone();
+        self.refuse(move |request| {
+            noted.lock().unwrap().insert(signer_of(request));
+            false
+        });
+        signers
+    }
+
     pub fn run(&self, arguments: &[&str]) -> Ran {
         let mut command = self.scratch.command(arguments);
         command.args(["--config", "bucket.toml"]).envs([
@@ -46,6 +57,14 @@ impl<'a> Bucket<'a> {
         ]);
         self.scratch.finish(&mut command, "")
     }
+}
+
+/// The key and the region of a request's signature, and its session token if it has one.
+pub fn signer_of(request: &Request) -> String {
+    let (_, scope) = request.header("authorization").unwrap().split_once("Credential=").unwrap();
+    let parts: Vec<_> = scope.split('/').collect();
+    let token = request.header("x-amz-security-token").map(|token| format!(" {token}")).unwrap_or_default();
+    format!("{} {}{token}", parts[0], parts[2])
 }
 
 fn answer(folder: &Path, request: &Request) -> Response {

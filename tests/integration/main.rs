@@ -1,6 +1,7 @@
 //! One test binary, since each further one would link DataFusion again.
 
 mod asking;
+mod aws_profiles;
 mod bucket;
 #[cfg(feature = "cluster")]
 mod cluster;
@@ -21,6 +22,7 @@ mod hints;
 mod http;
 mod init;
 mod joins;
+mod library;
 mod live;
 mod memory;
 mod migration;
@@ -33,6 +35,7 @@ mod retention;
 mod scans;
 mod secrets;
 mod shape;
+mod status;
 mod storage;
 mod stories;
 mod support;

@@ -90,10 +90,11 @@ impl ProfileCredentials {
             .build();
         // The SDK's error is left behind, since it may hold a response with credentials.
         provider.provide_credentials().await.map_err(|error| {
+            let reason = with_causes(&error);
+            let remedy = if reason.contains("SSO") { "; `aws sso login` may help" } else { "" };
             Error::storage(format!(
-                "the AWS profile `{}` gives no credentials: {}",
-                self.profile,
-                with_causes(&error)
+                "the AWS profile `{}` gives no credentials: {reason}{remedy}",
+                self.profile
             ))
         })
     }

@@ -59,12 +59,12 @@ fn a_feed_that_fails_leaves_the_dimension_as_it_was() {
     scratch.write("in/segments/2.csv", "id,label,at\nu,New,never\n");
     assert_has(&scratch.run(&["load"]).stderr, "since the feed `segments` has failed");
     assert_eq!(versions(&scratch), ["ann,Small,1", "bob,Topmost,1"]);
-    assert_has(&csv(&scratch, &["status"]), "dim,behind customers,2,1,");
+    assert_has(&csv(&scratch, &["status"]), "dim,blocked,false,2,1,changes,[customers],");
 
     scratch.edit("in/segments/2.csv", "never", "2026-03-05");
     scratch.ok(&["load", "dim"]);
     assert_eq!(versions(&scratch), ["ann,Small,1", "ann,New,5", "bob,Topmost,1"]);
-    assert_has(&csv(&scratch, &["status"]), "dim,up to date");
+    assert_has(&csv(&scratch, &["status"]), "dim,ok,true,");
 }
 
 #[test]
@@ -72,7 +72,7 @@ fn it_waits_for_a_feed_that_has_had_no_change() {
     let scratch = shop("");
     scratch.write("in/segments/1.csv", "id,label,at\n");
     assert_has(&scratch.run(&["load"]).stderr, "dim waits for the first changes of segments");
-    assert_has(&csv(&scratch, &["status"]), "waits for the first changes of segments");
+    assert_has(&scratch.ok(&["status"]), "waits for the first changes of segments");
     scratch.write("in/segments/2.csv", RENAMED);
     scratch.ok(&["load"]);
     assert_eq!(versions(&scratch), ["ann,,1", "ann,Slight,4", "bob,,1"]);
