@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::batch::Batch;
 use super::file_blocks::{FileRead, FinishedFiles};
 use crate::error::Result;
+use crate::source::GivenBatches;
 use crate::warehouse::CommandContext;
 
 /// A backlog that is followed commits about this often, or once in each interval if that is longer.
@@ -41,6 +42,8 @@ pub struct LoadContext<'a> {
     /// `None` for a single round.
     pub follow: Option<Follow<'a>>,
     pub remote_decoder: Option<&'a dyn RemoteDecoder>,
+    /// What a feed reads in place of standard input.
+    pub batches: Option<GivenBatches>,
 }
 
 #[derive(Clone, Copy)]
@@ -53,7 +56,7 @@ pub struct Follow<'a> {
 impl<'a> LoadContext<'a> {
     /// For a single round on this machine.
     pub fn new(command: CommandContext<'a>, options: &'a LoadOptions) -> Self {
-        Self { command, options, follow: None, remote_decoder: None }
+        Self { command, options, follow: None, remote_decoder: None, batches: None }
     }
 
     /// A feed that is loaded only because it shares a slot with those named is not read again.

@@ -87,6 +87,12 @@ impl<'a> Backlog<'a> {
             let (ledger, listed) = rayon::join(|| journal.ledger(), list);
             Ok((ledger?, listed?))
         })?;
+        let listed = match &context.batches {
+            Some(batches) if listed.iter().any(SourceFile::is_standard_input) => {
+                vec![SourceFile::of_batches(batches.clone())]
+            }
+            _ => listed,
+        };
         // An object store has no folders, so a mistyped one looks like an empty one.
         if let Some(path) = &feed.path
             && listed.is_empty()

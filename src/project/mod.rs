@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use arrow::array::RecordBatch;
+use arrow::array::{RecordBatch, RecordBatchReader};
 use chrono::{DateTime, Utc};
 
 use crate::authoring::{self, CaseReport, InitOptions, Proposal};
@@ -18,6 +18,7 @@ use crate::error::{Error, Result};
 use crate::load::{self, Follow, LoadContext, LoadOptions, RemoteDecoder};
 use crate::model::budget::MemoryBudget;
 use crate::query::{self, NoiseReport, RemoteQueries};
+use crate::source::GivenBatches;
 use crate::storage::Stores;
 use crate::warehouse::{CommandContext, FactTables, FeedReport, LoadReport, Progress, Stage, WriteMode};
 
@@ -121,6 +122,24 @@ impl Project {
     /// see [`LoadReport::into_result`].
     pub fn load(&self, options: &LoadOptions) -> Result<LoadReport> {
         load::load(&self.load_context(options), self.config.select(&options.names)?)
+    }
+
+    /// The same, with `batches` as the input of the one feed among those to load whose `path` is "-".
+    ///
+    /// They are read on this thread, as the load needs them. If their reader fails, none of them are loaded.
+    pub fn load_batches(&self, batches: impl RecordBatchReader, options: &LoadOptions) -> Result<LoadReport> {
+        self.require_standard_input_feed(&options.names)?;
+        let selections = self.config.select(&options.names)?;
+        let (sender, given) = GivenBatches::channel(batches.schema());
+        let context = LoadContext { batches: Some(given), ..self.load_context(options) };
+        std::thread::scope(|scope| {
+            // The context ends with the load, and so tells the sender if the load ends early.
+            let load = move || load::load(&context, selections);
+            let thread =
+                std::thread::Builder::new().stack_size(load::STACK_BYTES).spawn_scoped(scope, load)?;
+            sender.send_all(batches);
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
     }
 
     pub(crate) fn require_standard_input_feed(&self, names: &[String]) -> Result<()> {

@@ -51,14 +51,17 @@ fn check_footer(file: &mut File) -> Result<(), ArrowError> {
 
 /// Runs one step of a [`BatchReader`]. Arrow's readers panic on some damage, and on types that they do not know.
 pub fn read_checked<T>(read: impl FnOnce() -> Result<T, ArrowError>) -> Result<T> {
-    let reason = match std::panic::catch_unwind(std::panic::AssertUnwindSafe(read)) {
-        Ok(Ok(value)) => return Ok(value),
-        Ok(Err(ArrowError::IoError(reason, _))) => reason,
-        Ok(Err(error)) => error.to_string(),
-        Err(_) => "it is damaged, or has a type that is not Arrow's own".into(),
+    let unreadable = |reason: &dyn std::fmt::Display| {
+        Error::input(format!("cannot read the Arrow data: {reason}")).with_hint(
+            "check that the program that writes it succeeds and closes its writer, and load it again",
+        )
     };
-    Err(Error::input(format!("cannot read the Arrow data: {reason}"))
-        .with_hint("check that the program that writes it succeeds and closes its writer, and load it again"))
+    match std::panic::catch_unwind(std::panic::AssertUnwindSafe(read)) {
+        Ok(Ok(value)) => Ok(value),
+        Ok(Err(ArrowError::IoError(reason, error))) => Err(unreadable(&reason).caused_by(error)),
+        Ok(Err(error)) => Err(unreadable(&error).caused_by(error)),
+        Err(_) => Err(unreadable(&"it is damaged, or has a type that is not Arrow's own")),
+    }
 }
 
 /// Passes a stream on as it is, and fails unless it ends with its end marker.

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::GivenBatches;
 use super::arrow_ipc::{self, BatchReader};
 use crate::error::{Error, Result};
 use crate::storage::Location;
@@ -57,8 +58,15 @@ impl FileVersion {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) enum FileAddress {
     Disk(PathBuf),
-    Store { location: Location, name: String, e_tag: Option<String> },
+    Store {
+        location: Location,
+        name: String,
+        e_tag: Option<String>,
+    },
     StandardInput,
+    /// They take the place of standard input, and like it never go to a cluster.
+    #[serde(skip)]
+    Given(GivenBatches),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -160,8 +168,14 @@ impl SourceFile {
         Self::new(name.into(), name.into(), FileVersion::default(), FileAddress::StandardInput)
     }
 
+    pub fn of_batches(batches: GivenBatches) -> Self {
+        let name = "record batches";
+        Self::new(name.into(), name.into(), FileVersion::default(), FileAddress::Given(batches))
+    }
+
+    /// Or the batches that take its place.
     pub fn is_standard_input(&self) -> bool {
-        matches!(self.address, FileAddress::StandardInput)
+        matches!(self.address, FileAddress::StandardInput | FileAddress::Given(_))
     }
 
     pub fn is_on_disk(&self) -> bool {
@@ -191,6 +205,9 @@ impl SourceFile {
     }
 
     pub fn open(&self, encoding: Option<&'static Encoding>, on_read: ReadListener) -> Result<Content> {
+        if let FileAddress::Given(batches) = &self.address {
+            return Ok(Content::Batches(batches.take_reader()?));
+        }
         let mut stored = BufReader::new(Counted { inner: self.stored_bytes()?, on_read });
         let start = stored.fill_buf()?;
         if let FileAddress::Disk(path) = &self.address
@@ -246,6 +263,7 @@ impl SourceFile {
                 fetched: Bytes::new(),
             }),
             FileAddress::StandardInput => Box::new(io::stdin()),
+            FileAddress::Given(_) => return Err(Error::input("record batches cannot be read as a file")),
         })
     }
 }

@@ -9,6 +9,7 @@ mod delta;
 mod discover;
 mod fetch_ahead;
 mod file;
+mod given_batches;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod ledger;
@@ -28,6 +29,7 @@ pub use catalog_table::{CatalogTable, ForeignKey};
 pub use discover::discover;
 pub use fetch_ahead::fetch_ahead;
 pub use file::{Content, FileVersion, LocalFile, ReadListener, SourceFile, changed_while_read};
+pub use given_batches::GivenBatches;
 pub use ledger::{ContentId, FileLedger, FileProgress, TextOffset};
 pub use position::SourcePosition;
 pub use postgres::{TableCopy, catalog_tables};

@@ -1,5 +1,6 @@
 //! What a program that embeds the library relies on.
 
+mod batches;
 mod errors;
 mod runtimes;
 mod storage_options;
