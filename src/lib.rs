@@ -88,6 +88,10 @@ mod project;
 #[doc(hidden)]
 pub mod cli;
 
+#[cfg(doctest)]
+#[doc = include_str!("../docs/library.md")]
+struct ExamplesInTheManual;
+
 /// The version of Arrow that results come in.
 pub use arrow;
 pub use authoring::{CaseReport, InitOptions, Proposal, Trial, Verdict};

@@ -285,7 +285,7 @@ pub enum Command {
     Noise { dimension: String },
 
     /// Show positions, lag, sizes and recent loads
-    #[command(after_help = "Examples:\n  scd status --format json\n  scd status --check")]
+    #[command(after_help = "Example:\n  scd status --check --format json")]
     Status(StatusOptions),
 
     /// Show the rows that a dimension has gained, changed and lost since a load

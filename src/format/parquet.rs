@@ -50,7 +50,7 @@ fn unreadable(error: impl std::fmt::Display) -> Error {
 /// The Parquet reader panics on some damaged files.
 fn without_panic<T>(read: impl FnOnce() -> Result<T, ParquetError>) -> Result<T> {
     match std::panic::catch_unwind(std::panic::AssertUnwindSafe(read)) {
-        Ok(result) => result.map_err(unreadable),
+        Ok(result) => result.map_err(|error| unreadable(&error).caused_by(error)),
         Err(_) => Err(unreadable("it is damaged")),
     }
 }

@@ -3,8 +3,9 @@
 //! The caller's reader stays on the caller's thread, so it may borrow and need not be `Send`. Its batches
 //! go to the load one at a time.
 
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use arrow::array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
 use arrow::datatypes::SchemaRef;
@@ -12,6 +13,8 @@ use arrow::error::ArrowError;
 
 use super::BatchReader;
 use crate::error::{Error, Result};
+
+const YIELD_AFTER: Duration = Duration::from_millis(1);
 
 /// `None` marks the end. A channel that merely closes, as when the reader panics, has brought only a part.
 type Message = Option<Result<RecordBatch, ArrowError>>;
@@ -33,9 +36,21 @@ impl GivenBatches {
     pub(super) fn take_reader(&self) -> Result<BatchReader> {
         let receiver = self.receiver.lock().unwrap_or_else(PoisonError::into_inner).take();
         let receiver = receiver.ok_or_else(|| Error::input("the batches cannot be read a second time"))?;
-        let stopped = || ArrowError::ExternalError("its reader stopped before the end".into());
-        let batches = std::iter::from_fn(move || receiver.recv().unwrap_or_else(|_| Some(Err(stopped()))));
+        let batches = std::iter::from_fn(move || receive(&receiver));
         Ok(Box::new(RecordBatchIterator::new(batches.fuse(), self.schema.clone())))
+    }
+}
+
+fn receive(receiver: &Receiver<Message>) -> Message {
+    loop {
+        match receiver.recv_timeout(YIELD_AFTER) {
+            Ok(message) => return message,
+            // Every thread of rayon's may be waiting for this batch, while the reader needs one to make it.
+            Err(RecvTimeoutError::Timeout) => rayon::yield_now(),
+            Err(RecvTimeoutError::Disconnected) => {
+                return Some(Err(ArrowError::ExternalError("its reader stopped before the end".into())));
+            }
+        };
     }
 }
 

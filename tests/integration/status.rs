@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::bucket::Bucket;
 use crate::support::{Scratch, assert_has, assert_snapshot, wait_until};
 
 fn loaded(feed: &str, dimension: &str) -> Scratch {
@@ -96,12 +97,27 @@ fn a_dimension_is_behind_until_a_load_and_blocked_until_a_rebuild() {
 
 #[test]
 fn a_dimension_that_a_load_could_not_write_is_blocked() {
-    let mut scratch = loaded("", "properties = { 'delta.appendOnly' = true }");
+    let mut scratch = Scratch::new("sequence = 'seq'", "");
+    scratch.write("in/1.csv", "id,v,seq\n1,a,1\n");
+    assert_eq!(Bucket::serve(&scratch, "warehouse").run(&["load"]).code, 0);
     scratch.now = "2030-01-02T00:00:00Z".into();
     scratch.write("in/2.csv", "id,v,seq\n1,b,2\n");
-    assert_ne!(scratch.run(&["load"]).code, 0);
+    let bucket = Bucket::serve(&scratch, "warehouse");
+    bucket.refuse(|request| request.method == "PUT" && request.path.contains("/dim/"));
+    assert_eq!(bucket.run(&["load"]).code, 1);
     assert_states(&scratch, &["ok", "blocked"]);
-    assert_has(status(&scratch)[1]["error"].as_str().unwrap(), "appendOnly");
+    assert_has(status(&scratch)[1]["error"].as_str().unwrap(), "403");
+}
+
+#[test]
+fn a_dimension_that_an_erasure_has_not_reached_is_behind() {
+    let scratch = loaded("", "");
+    scratch.edit("scd.toml", "[dimensions.dim]", "[dimensions.other]");
+    scratch.ok(&["forget", "source", "1", "--yes"]);
+    scratch.edit("scd.toml", "[dimensions.other]", "[dimensions.dim]");
+    assert_states(&scratch, &["ok", "behind"]);
+    scratch.ok(&["load"]);
+    assert_states(&scratch, &["ok", "ok"]);
 }
 
 #[test]
@@ -156,6 +172,11 @@ fn a_fact_table_names_the_dimension_that_it_waits_for() {
     scratch.fails(1, &["load"]);
     assert_states(&scratch, &["ok", "ok", "failing", "behind"]);
     assert_eq!(status(&scratch)[3]["waits_for"], json!(["dim"]));
+
+    scratch.edit("sales/2.csv", "never", "2024-02-02");
+    scratch.ok(&["load"]);
+    scratch.ok(&["forget", "source", "1", "--yes"]);
+    assert_states(&scratch, &["ok", "ok", "ok", "ok"]);
 }
 
 #[test]

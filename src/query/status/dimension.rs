@@ -47,9 +47,11 @@ pub(super) fn status(config: &Config, name: &str, feed: &Feed, journal: &Journal
     // A fact table can be behind its dimensions as well as its journal.
     let dimensions = Dimensions::open(config, &state.rules, MemoryBudget { memory: 0 })?;
     status.waits_for = dimensions.ahead_of(state).into_iter().cloned().collect();
-    // After a retraction the journal may have changed, and yet not have grown.
-    let has_old_revision = journal.state().is_some_and(|journal| journal.revision != state.revision);
-    if lag > 0 || has_old_revision || !status.waits_for.is_empty() {
+    // A retraction or an erasure changes the journal, and yet adds no change to it.
+    let lacks_rewrite = journal.state().is_some_and(|journal| {
+        journal.revision != state.revision || journal.erasures.count != state.erasures
+    });
+    if lag > 0 || lacks_rewrite || !status.waits_for.is_empty() {
         status.state = State::Behind;
     }
     Ok(status)

@@ -59,7 +59,7 @@ fn a_feed_that_fails_leaves_the_dimension_as_it_was() {
     scratch.write("in/segments/2.csv", "id,label,at\nu,New,never\n");
     assert_has(&scratch.run(&["load"]).stderr, "since the feed `segments` has failed");
     assert_eq!(versions(&scratch), ["ann,Small,1", "bob,Topmost,1"]);
-    assert_has(&csv(&scratch, &["status"]), "dim,blocked,false,2,1,changes,[customers],");
+    assert_has(&csv(&scratch, &["status"]), "dim,behind,false,2,1,changes,[customers],");
 
     scratch.edit("in/segments/2.csv", "never", "2026-03-05");
     scratch.ok(&["load", "dim"]);

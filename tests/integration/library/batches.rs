@@ -65,6 +65,14 @@ fn a_reader_that_fails_or_panics_loads_nothing() {
 }
 
 #[test]
+fn a_reader_may_use_the_threads_that_the_load_uses() {
+    let scratch = extracts();
+    let batches = (0..20).map(|number| Ok(rayon::join(|| rows(number..number + 1, "a"), || ()).0));
+    load_as_of(&scratch.project(), "2024-01-01", batches).unwrap();
+    assert_eq!(query(&scratch.project(), COUNT), [json!({"n": 20})]);
+}
+
+#[test]
 fn a_bad_row_ends_an_endless_reader() {
     let scratch = Scratch::new("path = '-'\nformat = 'extract'\ntypes = { v = 'int' }", "");
     let endless = std::iter::repeat_with(|| Ok(rows(0..1000, "no number")));
