@@ -31,7 +31,12 @@ SELECT
                 AND entry.refclassid = 'pg_publication'::regclass AND entry.refobjid = publication.oid
             ORDER BY 1
         )
-    ) AS membership
+    ) AS membership,
+    -- Until its first checkpoint, a promoted standby shows its new timeline only in the second of these.
+    greatest(
+        (SELECT timeline_id FROM pg_control_checkpoint()),
+        (SELECT min_recovery_end_timeline FROM pg_control_recovery())
+    ) AS timeline
 FROM pg_publication AS publication
 JOIN pg_class AS class ON class.oid = $2
 LEFT JOIN pg_publication_tables AS listed

@@ -8,7 +8,7 @@ use super::database::propose_for_database;
 use super::feed_path::{feed_name, feed_path, sample_path};
 use super::propose::{propose, read_sample};
 use super::render::render;
-use super::sample_table::SampleTable;
+use super::sample_table::{SampleTable, deliveries_of};
 use super::trial::{Trial, try_out};
 use crate::error::{Error, Result};
 use crate::source::discover;
@@ -77,6 +77,10 @@ fn propose_for_files(sample: &Path, options: &InitOptions, folder: &Path) -> Res
 
     let is_one_of_series = sample.is_file() && draft.history.is_none();
     let config = render(&name, &if is_one_of_series { feed_path(&path) } else { path.clone() }, &draft);
-    let trial = try_out(&config, folder, &path, &table, options);
+    let deliveries: Vec<_> = deliveries_of(&rows, &files).into_values().collect();
+    // The trial can then use the sample's memory, which is far faster than to get more.
+    drop(table);
+    drop(rows);
+    let trial = try_out(&config, folder, &path, &deliveries, options);
     Ok(Proposal { config, doubts: draft.doubts, trial: Some(trial) })
 }

@@ -46,6 +46,25 @@ impl Delivery<'_> {
     }
 }
 
+/// The deliveries among the `files` that the `sample` was read from, by their names.
+pub fn deliveries_of<'f>(sample: &FileSample, files: &'f [SourceFile]) -> IndexMap<&'f str, Delivery<'f>> {
+    let mut deliveries = IndexMap::new();
+    for (index, file) in files.iter().enumerate() {
+        let name = extract_of(&file.relative);
+        let delivery = deliveries.entry(name).or_insert_with(|| Delivery {
+            name,
+            time: extract_time_in_name(name, &sample.feed).and_then(Result::ok),
+            files: Vec::new(),
+            is_sampled: index <= sample.whole_files,
+            is_whole: true,
+        });
+        delivery.files.push(file);
+        delivery.is_whole &= index < sample.whole_files;
+    }
+    deliveries.sort_by_key(|_, delivery| delivery.time);
+    deliveries
+}
+
 impl<'a> SampleTable<'a> {
     /// `files` are those that the sample was read from.
     pub fn new(sample: &'a FileSample, files: &'a [SourceFile]) -> Result<Self> {
@@ -57,21 +76,7 @@ impl<'a> SampleTable<'a> {
             columns.push(SampleColumn::new(sample, name, renames.get(name).unwrap_or(name))?);
         }
 
-        let mut deliveries = IndexMap::new();
-        for (index, file) in files.iter().enumerate() {
-            let name = extract_of(&file.relative);
-            let delivery = deliveries.entry(name).or_insert_with(|| Delivery {
-                name,
-                time: extract_time_in_name(name, &sample.feed).and_then(Result::ok),
-                files: Vec::new(),
-                is_sampled: index <= sample.whole_files,
-                is_whole: true,
-            });
-            delivery.files.push(file);
-            delivery.is_whole &= index < sample.whole_files;
-        }
-        deliveries.sort_by_key(|_, delivery| delivery.time);
-
+        let deliveries = deliveries_of(sample, files);
         let mut delivery_of_row = Vec::new();
         for batch in &sample.batches {
             let delivery =

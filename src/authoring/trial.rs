@@ -5,7 +5,7 @@ use std::path::Path;
 use itertools::Itertools;
 
 use super::init::InitOptions;
-use super::sample_table::SampleTable;
+use super::sample_table::Delivery;
 use crate::config::{Config, Format, Template};
 use crate::error::Result;
 use crate::load::{self, LoadContext, LoadOptions};
@@ -42,7 +42,7 @@ pub fn try_out(
     text: &str,
     folder: &Path,
     sample_path: &str,
-    table: &SampleTable,
+    deliveries: &[Delivery],
     options: &InitOptions,
 ) -> Result<Trial> {
     let warehouse = tempfile::tempdir()?;
@@ -53,10 +53,9 @@ pub fn try_out(
     let mut files_left_out = 0;
     if feed.bootstrap.is_none() {
         let limit = if feed.format() == Format::Extract { MAX_EXTRACTS } else { usize::MAX };
-        let sampled = table.deliveries.iter().filter(|delivery| delivery.is_sampled).take(limit);
+        let sampled = deliveries.iter().filter(|delivery| delivery.is_sampled).take(limit);
         let files: Vec<_> = sampled.flat_map(|delivery| delivery.files.iter().copied()).collect();
-        files_left_out =
-            table.deliveries.iter().map(|delivery| delivery.files.len()).sum::<usize>() - files.len();
+        files_left_out = deliveries.iter().map(|delivery| delivery.files.len()).sum::<usize>() - files.len();
         feed.path = Some(if files_left_out == 0 { sample_path.into() } else { glob_of(&files) });
     }
 

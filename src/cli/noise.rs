@@ -33,6 +33,10 @@ pub fn print(output: &mut Output, dimension: &str, report: &NoiseReport) -> Resu
             "\nIf no one needs their history, put this in [dimensions.{dimension}] and run `scd rebuild`:\nnoise = [{names}]"
         )?;
     }
+    if !report.named_in_columns.is_empty() {
+        let names = report.named_in_columns.iter().map(|name| quoted(name)).join(", ");
+        writeln!(output, "Also take {names} out of `columns`.")?;
+    }
     Ok(())
 }
 

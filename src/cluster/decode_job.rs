@@ -15,7 +15,7 @@ use super::journal_job::{StagedBlock, StagedRuns, stage};
 use crate::config::Feed;
 use crate::error::{Error, Result};
 use crate::format::{Decoder, InputKind};
-use crate::journal::{AdmissionCheck, JournalSnapshot, SortedBlock};
+use crate::journal::{AdmissionCheck, JournalSnapshot, MostSkew, SortedBlock};
 use crate::load::{
     Batch, BlockDecoder, BlockSource, Demand, Destination, FileBlocks, FileRead, FinishedFiles, NextBlock,
     PreparedBlock, RemoteDecoder, RowFingerprinter, UnchangedRowFilter, decode_into,
@@ -52,7 +52,7 @@ pub struct DecodeSpec {
     journal: JournalSnapshot,
     schema: SchemaRef,
     loaded_at: i64,
-    most_skew: Option<i64>,
+    most_skew: Option<MostSkew>,
     tasks: Vec<Task>,
 }
 

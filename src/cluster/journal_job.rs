@@ -17,8 +17,8 @@ use super::Cluster;
 use super::job::{JobKind, TaskSpec};
 use crate::error::Result;
 use crate::journal::{
-    AdmissionCheck, AdmittedBlock, Appender, BlockPlacement, JournalFile, JournalSnapshot, Run, SortedBlock,
-    write_file,
+    AdmissionCheck, AdmittedBlock, Appender, BlockPlacement, JournalFile, JournalSnapshot, MostSkew, Run,
+    SortedBlock, write_file,
 };
 use crate::model::budget::MemoryBudget;
 use crate::model::change::Truncate;
@@ -86,7 +86,7 @@ pub struct JournalSpec {
     journal: JournalSnapshot,
     schema: SchemaRef,
     key: Vec<String>,
-    most_skew: Option<i64>,
+    most_skew: Option<MostSkew>,
     /// The client's, so that files have the size that it would give them.
     budget: MemoryBudget,
     runs: StagedRuns,
@@ -103,7 +103,7 @@ impl Cluster {
         &self,
         runs: StagedRuns,
         appender: &mut Appender,
-        most_skew: Option<i64>,
+        most_skew: Option<MostSkew>,
         budget: MemoryBudget,
     ) -> Result<()> {
         let spec = JournalSpec {

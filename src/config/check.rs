@@ -250,6 +250,14 @@ impl Feed {
                     "write table = \"public.customers\"",
                 )
             }
+            Source::Slot(_) | Source::Poll(_) | Source::Table(_) | Source::Delta(_)
+                if self.unwrap.is_some() =>
+            {
+                refuse(
+                    "`unwrap` is for files and Kafka",
+                    "remove it, and take values out of a column by their paths, as in derive = { name = \"body.name\" }",
+                )
+            }
             Source::Poll(_) if format != Format::Rows => {
                 refuse("polling reads plain rows", "remove `format`")
             }

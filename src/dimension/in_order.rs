@@ -125,7 +125,7 @@ impl MergedChanges {
             }
             for row in 0..changes.len() {
                 let key = part.keys.value(row);
-                let sequence = changes.sequences.value(row);
+                let sequence = changes.lowest_sequence_affected(row);
                 let time = changes.times.value(row);
                 if is_keyless(key) || !merged_up_to.is_not_passed_by(sequence, time) {
                     continue;

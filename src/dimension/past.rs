@@ -94,7 +94,7 @@ impl MergedChanges {
         for part in since.iter().chain(&new) {
             let changes = ChangeColumns::of(&part.batch)?;
             let is_late = |&row: &usize| {
-                merged_up_to.is_not_passed_by(changes.sequences.value(row), changes.times.value(row))
+                merged_up_to.is_not_passed_by(changes.lowest_sequence_affected(row), changes.times.value(row))
             };
             still_late.extend((0..part.len()).filter(is_late).map(|row| part.keys.value(row)));
         }
@@ -119,7 +119,8 @@ impl MergedChanges {
             let changes = ChangeColumns::of(&part.batch)?;
             for row in 0..part.len() {
                 let passed = watermarks.partition_point(|watermark| {
-                    !watermark.is_not_passed_by(changes.sequences.value(row), changes.times.value(row))
+                    !watermark
+                        .is_not_passed_by(changes.lowest_sequence_affected(row), changes.times.value(row))
                 });
                 positions.extend(segments.get(passed).map(|first_later| first_later.stats().ids.min - 1));
             }

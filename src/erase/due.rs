@@ -31,7 +31,9 @@ pub fn deleted_keys(journal: &JournalSnapshot, searched_until: i64, horizon: i64
         let deletes = (0..rows.len()).filter(|&row| changes.op(row) == Op::Delete);
         Ok(deletes.map(|row| OrderedBytes::from(rows.keys.value(row))).collect())
     })?;
-    let rows = changes_of(journal, &keys, &ChangeColumns::COLUMNS)?;
+    let mut columns = ChangeColumns::COLUMNS.to_vec();
+    columns.extend(ChangeOrder::optional_columns(journal.schema()));
+    let rows = changes_of(journal, &keys, &columns)?;
     let changes = ChangeColumns::of(&rows.batch)?;
     let deletes = (0..rows.len()).filter(|&row| changes.op(row) == Op::Delete);
     let key_changes =

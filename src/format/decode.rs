@@ -23,6 +23,8 @@ pub struct DecodedBlock {
     pub rejects: Vec<Reject>,
     /// How many records failed the feed's `where`.
     pub passed_over: u64,
+    /// How many had an empty list where `unwrap` looks for rows.
+    pub empty_lists: u64,
     /// The columns that were read and are not stored, such as those that `exclude` dropped.
     pub excluded: Vec<String>,
     /// The source tables that records named, and whether the feed takes each.
@@ -43,6 +45,7 @@ impl DecodeContext<'_> {
         let mut decoded = DecodedBlock {
             tables: parsed.tables,
             passed_over: parsed.passed_over,
+            empty_lists: parsed.empty_lists,
             excluded: parsed.filter_columns,
             ..DecodedBlock::default()
         };

@@ -73,6 +73,10 @@ pub struct Decoder {
     pub(super) filter: Option<RecordFilter>,
     /// See [`Self::for_passed_over`].
     pub(super) passed_over: Option<Box<Decoder>>,
+    /// See [`Self::for_empty_lists`].
+    pub(super) empty_lists: Option<Box<Decoder>>,
+    /// Whether this is that decoder.
+    pub(super) takes_only_empty_lists: bool,
     pub(super) unwrap: Option<String>,
     pub(super) sheet: Option<String>,
     /// Every name that the feed's options read. One may be a path, or a member around an unwrapped row.
@@ -117,10 +121,11 @@ pub(super) struct Expectation {
 impl Decoder {
     pub fn new(feed: &Feed, reading: InputKind) -> Result<Self> {
         let passed_over = Self::for_passed_over(feed, &reading)?.map(Box::new);
-        Ok(Self { passed_over, ..Self::of_records(feed, reading)? })
+        let empty_lists = Self::for_empty_lists(feed, &reading)?.map(Box::new);
+        Ok(Self { passed_over, empty_lists, ..Self::of_records(feed, reading)? })
     }
 
-    /// One that does not look at the records which `where` passes over.
+    /// One that does not look at the records which give no row.
     pub(super) fn of_records(feed: &Feed, reading: InputKind) -> Result<Self> {
         // A bootstrap is plain rows, whatever the format of the changes after it.
         let format = if reading.is_changes() { feed.format() } else { Format::Rows };
@@ -142,6 +147,8 @@ impl Decoder {
             actor: Feed::expression("actor", feed.actor.as_ref())?,
             filter: RecordFilter::of(feed, format)?,
             passed_over: None,
+            empty_lists: None,
+            takes_only_empty_lists: false,
             unwrap: feed.unwrap.clone(),
             sheet: feed.sheet.clone(),
             read_names: Vec::new(),

@@ -67,7 +67,7 @@ impl<'a> JsonMessages<'a> {
                 // The tombstone that follows a delete says nothing new.
                 Ok(_) if key == just_deleted => Ok(()),
                 Ok(json_key) => {
-                    let tombstone = Tombstone { topic: self.topic, key: &json_key.text, time: original.time };
+                    let tombstone = Tombstone { topic: self.topic, key: &json_key.text };
                     parse_tombstone(&tombstone, json_key, out)
                 }
             };

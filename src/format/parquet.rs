@@ -156,7 +156,7 @@ pub fn records_of(batch: &RecordBatch, lines: Vec<i64>, context: &DecodeContext)
         fields.find(|(index, field)| find_column(values.schema_ref(), field.name()) != Some(*index))
     {
         return Err(Error::input(format!("the column `{}` is there twice", twice.name()))
-            .with_hint("names ignore letter case; `rename` one"));
+            .with_hint("names ignore letter case; have the writer leave one out, or give it another name"));
     }
     Ok(Records::plain(values, lines, bad))
 }

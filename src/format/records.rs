@@ -27,6 +27,8 @@ pub struct ParsedBlock {
     pub tables: Vec<(String, bool)>,
     /// How many records failed the feed's `where`.
     pub passed_over: u64,
+    /// How many had an empty list where `unwrap` looks for rows.
+    pub empty_lists: u64,
     /// The columns that `where` has read. It may be that only those records had them.
     pub filter_columns: Vec<String>,
 }
@@ -41,6 +43,7 @@ impl ParsedBlock {
         self.unreadable.extend(later.unreadable);
         self.tables.extend(later.tables);
         self.passed_over += later.passed_over;
+        self.empty_lists += later.empty_lists;
         self.filter_columns.extend(later.filter_columns);
     }
 }
@@ -104,6 +107,9 @@ impl Records {
             if let Some(actors) = &mut envelope.actors {
                 *actors = filter(actors, is_kept)?.as_string().clone();
             }
+            for (_, values) in &mut envelope.order_columns {
+                *values = filter(values, is_kept)?;
+            }
         }
         Ok(())
     }
@@ -135,6 +141,8 @@ pub struct Envelope {
     /// A JSON array of the columns that the record did not send.
     pub unsent: StringArray,
     pub actors: Option<StringArray>,
+    /// Further metadata columns, by which the rules tell a repeated change from a new one.
+    pub order_columns: Vec<(&'static str, ArrayRef)>,
 }
 
 /// A record that did not even become a row.

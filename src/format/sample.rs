@@ -11,6 +11,7 @@ use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow::compute::{filter_record_batch, nullif};
 use arrow::datatypes::Schema;
 use itertools::Itertools;
+use rayon::prelude::*;
 
 use super::context::DecodeContext;
 use super::convert::Converter;
@@ -155,14 +156,21 @@ impl FileSample {
         let mut splitter =
             FileSplitter::open(file, FileExtent::Appended(None), context.decoder, Arc::new(|_| ()))
                 .map_err(|error| error.at(&file.name))?;
-        while let Some(block) = splitter.next_block()? {
-            if self.value_count >= MAX_VALUES {
-                return Ok(false);
+        loop {
+            let blocks = std::iter::from_fn(|| splitter.next_block().transpose());
+            let blocks: Vec<_> = blocks.take(2 * rayon::current_num_threads()).try_collect()?;
+            if blocks.is_empty() {
+                return Ok(true);
             }
-            let (parsed, _) = context.parse(&block).map_err(|error| error.at(&file.name))?;
-            self.add_block(&block, parsed)?;
+            let parsed: Vec<_> = blocks.par_iter().map(|block| context.parse(block)).collect();
+            for (block, parsed) in blocks.iter().zip(parsed) {
+                if self.value_count >= MAX_VALUES {
+                    return Ok(false);
+                }
+                let (parsed, _) = parsed.map_err(|error| error.at(&file.name))?;
+                self.add_block(block, parsed)?;
+            }
         }
-        Ok(true)
     }
 
     fn add_block(&mut self, block: &Block, parsed: ParsedBlock) -> Result<()> {

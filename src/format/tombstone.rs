@@ -18,11 +18,10 @@ pub struct Tombstone<'a> {
     pub topic: &'a str,
     /// JSON, or a single value as plain text.
     pub key: &'a str,
-    pub time: Option<i64>,
 }
 
 impl<'a> Tombstone<'a> {
-    /// Adds the delete, unless its key is the one that was `just_deleted`.
+    /// Adds the delete at its message's time, unless its key is the one that was `just_deleted`.
     pub fn push_delete(&self, just_deleted: &Fields, out: &mut Collector) -> Result<(), Problem> {
         let marks_deletes_in_a_column =
             matches!(out.decoder().format, Format::Dms | Format::SqlServer | Format::Iidr);
@@ -38,7 +37,7 @@ impl<'a> Tombstone<'a> {
         if key.iter().all(|(name, value)| get_field(just_deleted, name) == Some(value)) {
             return Ok(());
         }
-        out.push(&ChangeMetadata { op: Op::Delete, time: self.time, sequence: Some(&[]) }, &key)
+        out.push(&ChangeMetadata { op: Op::Delete, time: None, sequence: Some(&[]) }, &key)
     }
 
     fn key_fields(&self, out: &mut Collector) -> Result<Fields<'a>, Problem> {

@@ -34,7 +34,17 @@ impl<'a> RecordParser<'a> for Unwrap<'a> {
         })?;
         self.note_outer_members(out);
 
-        let Some(content) = self.find(&self.path) else {
+        let content = self.find(&self.path);
+        let has_empty_list = content.is_some_and(is_empty_list);
+        out.empty_lists += u64::from(has_empty_list);
+        if out.decoder().takes_only_empty_lists {
+            return if has_empty_list {
+                out.push(&ChangeMetadata::PLAIN_ROW, &Fields::new())
+            } else {
+                Ok(())
+            };
+        }
+        let Some(content) = content else {
             if !out.decoder().reading.is_regular() {
                 // A dump of the table has no reason to be wrapped as the feed is.
                 return self.parser.parse(&mut JsonCursor::new(record), out);
@@ -122,6 +132,12 @@ fn parse_quoted(quoted: &str, out: &mut Collector) -> Result<(), Problem> {
         parser.parse(&mut json, out)?;
     }
     json.finish()
+}
+
+/// Whether the JSON text is `[]`, also in a string.
+fn is_empty_list(json: &str) -> bool {
+    let inside = json.trim_matches('"').strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+    inside.is_some_and(|inside| inside.trim_start().is_empty())
 }
 
 fn not_a_row() -> Error {

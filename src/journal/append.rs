@@ -9,6 +9,7 @@ use rayon::prelude::*;
 
 use super::admission::AdmissionCheck;
 use super::columns::{AdmittedBlock, BlockPlacement, JournalColumns};
+use super::extract_files::{ExtractFile, ScopeAtTime};
 use super::files::{Run, write_file_with_stats};
 use super::key_sizes::check_key_sizes;
 use super::rewrite::rewrite_files;
@@ -165,6 +166,16 @@ impl Appender {
 
     pub fn set_scope_of_extract(&mut self, time: i64, hashes: BTreeSet<u64>) -> Result<()> {
         self.state.extract_scopes.insert(time, sidecar::write_numbers(&self.uploads, hashes.into_iter())?);
+        Ok(())
+    }
+
+    pub fn add_extract_file(
+        &mut self,
+        origin: &str,
+        loaded_at: i64,
+        scopes: &BTreeSet<ScopeAtTime>,
+    ) -> Result<()> {
+        self.state.extract_files.push(ExtractFile::write(origin, loaded_at, scopes, &self.uploads)?);
         Ok(())
     }
 

@@ -13,6 +13,7 @@ mod archive;
 mod columns;
 mod compact;
 mod erase;
+mod extract_files;
 mod failures;
 mod files;
 mod forgotten;
@@ -31,12 +32,13 @@ mod state;
 
 use arrow::datatypes::SchemaRef;
 
-pub use self::admission::AdmissionCheck;
+pub use self::admission::{AdmissionCheck, MostSkew};
 pub use self::append::{Appender, PendingAppend};
 pub use self::columns::place_of;
 #[cfg(feature = "cluster")]
 pub use self::columns::{AdmittedBlock, BlockPlacement};
 pub use self::erase::ErasurePlan;
+pub use self::extract_files::{ExtractFile, ScopeAtTime};
 pub use self::failures::Failure;
 #[cfg(feature = "cluster")]
 pub use self::files::{Run, write_file};
@@ -44,7 +46,7 @@ pub use self::forgotten::{ErasedUntil, Erasure, ForgottenKeys, Reach};
 pub use self::joined::{FeedPosition, JoinedState, JoinedWriter};
 pub use self::owner::Owner;
 pub use self::rejects::{REJECT_EXTRACT, REJECT_KEY, rejects_batch, rejects_schema};
-pub use self::retract::Delivery;
+pub use self::retract::{Delivery, ExtractsLeft, NewIds};
 pub use self::snapshot::{JournalSnapshot, Segment};
 pub use self::sorted_block::SortedBlock;
 pub use self::state::{FileStats, JournalFile, JournalState, RecentLoad};

@@ -1,20 +1,18 @@
 //! Takes changes back out of a journal: all that came from one file, or the one from a half-written line.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+use std::sync::{Mutex, PoisonError};
 
-use arrow::array::{Array, AsArray, BinaryArray, BooleanArray, Int64Array, StringArray};
+use arrow::array::{AsArray, BooleanArray};
 use arrow::compute::filter_record_batch;
 
 use super::{Journal, JournalSnapshot};
 use crate::error::Result;
-use crate::model::arrays::{column, from_integers, integers, with_column};
+use crate::model::arrays::{column, integers};
 use crate::model::budget::MemoryBudget;
-use crate::model::change::{CHANGE_ID, ChangeColumns, LINE, LOADED_AT, ORIGIN, Op, SEQUENCE, TIME};
-use crate::model::order::sequence_at;
-use crate::model::sorted::{SortedBatch, key_groups};
-use crate::rules::ChangeOrder;
+use crate::model::change::{CHANGE_ID, ChangeColumns, LINE, LOADED_AT, ORIGIN, Op, TIME};
+use crate::model::sorted::SortedBatch;
 use crate::source::FileLedger;
 use crate::storage::{Operation, sidecar};
 
@@ -30,8 +28,27 @@ impl Delivery<'_> {
         name.strip_prefix(self.origin).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 
-    fn has_change(self, origin: &str, loaded_at: i64) -> bool {
+    pub fn has_change(self, origin: &str, loaded_at: i64) -> bool {
         loaded_at >= self.since && self.has_file(origin)
+    }
+
+    /// The `rows` that came from elsewhere.
+    pub fn others_among(self, rows: &SortedBatch) -> Result<SortedBatch> {
+        let origins = column(&rows.batch, ORIGIN)?.as_string::<i32>();
+        let load_times = integers(column(&rows.batch, LOADED_AT)?)?;
+        rows.filter(|row| !self.has_change(origins.value(row), load_times.value(row)))
+    }
+}
+
+/// The time of each extract that a delivery had a part in, with the scopes that remain there. With none, the extract goes.
+pub type ExtractsLeft = BTreeMap<i64, BTreeSet<u64>>;
+
+/// Hands out ids for the changes that a retraction adds.
+pub struct NewIds(AtomicI64);
+
+impl NewIds {
+    pub fn next(&self) -> i64 {
+        self.0.fetch_add(1, Ordering::Relaxed) + 1
     }
 }
 
@@ -68,24 +85,20 @@ impl JournalSnapshot {
 }
 
 impl Journal {
-    /// Takes a delivery back out. For a feed of extracts, `extracts` are the times of those in it.
+    /// Takes a delivery back out. `edit` gets all the changes of some keys, and returns those that they have without it.
     pub fn retract(
         &mut self,
         delivery: Delivery,
-        extracts: &BTreeSet<i64>,
+        extracts_left: &ExtractsLeft,
         budget: MemoryBudget,
+        edit: impl Fn(&SortedBatch, &NewIds) -> Result<SortedBatch> + Sync,
     ) -> Result<()> {
         let changes = self.snapshot();
-        let mut extracts_left = changes.state().extracts.clone();
-        extracts_left.retain(|time, _| !extracts.contains(time));
+        let new_ids = NewIds(changes.state().last_change_id.into());
         let truncates_left = Mutex::new(Vec::new());
         let has_bootstrap = AtomicBool::new(false);
         let mut commit = self.rewrite(Operation::Delete("retract"), &changes, budget, |rows| {
-            let rows = if extracts.is_empty() {
-                without_delivery(&rows, delivery)?
-            } else {
-                without_extracts(&rows, delivery, extracts, &extracts_left)?
-            };
+            let rows = edit(&rows, &new_ids)?;
             let left = ChangeColumns::of(&rows.batch)?;
             truncates_left.lock().unwrap_or_else(PoisonError::into_inner).extend(left.truncates());
             if (0..left.len()).any(|row| left.op(row) == Op::Bootstrap) {
@@ -94,7 +107,16 @@ impl Journal {
             Ok(rows)
         })?;
         let state = &mut commit.state;
-        state.extracts = extracts_left;
+        for (time, scopes) in extracts_left {
+            if scopes.is_empty() {
+                state.extracts.remove(time);
+                state.extract_scopes.remove(time);
+            } else if let Some(name) = state.extract_scopes.get_mut(time) {
+                *name = sidecar::write_numbers(&commit.uploads, scopes.iter().copied())?;
+            }
+        }
+        state.extract_files.retain(|file| !delivery.has_change(&file.origin, file.loaded_at));
+        state.last_change_id = new_ids.0.into_inner();
         state.is_bootstrapped &= has_bootstrap.into_inner();
         state.truncates = truncates_left.into_inner().unwrap_or_else(PoisonError::into_inner);
         state.revision += 1;
@@ -146,51 +168,4 @@ impl Journal {
         commit.state.set_ledger(ledger, &commit.uploads)?;
         self.table.commit(commit)
     }
-}
-
-fn without_delivery(rows: &SortedBatch, delivery: Delivery) -> Result<SortedBatch> {
-    let origins = column(&rows.batch, ORIGIN)?.as_string::<i32>();
-    let load_times = integers(column(&rows.batch, LOADED_AT)?)?;
-    rows.filter(|row| !delivery.has_change(origins.value(row), load_times.value(row)))
-}
-
-/// The journal has only an extract's differences from the one before. So where the next extract that
-/// is `left` agreed with one that is `gone`, that change moves on to it.
-fn without_extracts(
-    rows: &SortedBatch,
-    delivery: Delivery,
-    gone: &BTreeSet<i64>,
-    left: &BTreeMap<i64, usize>,
-) -> Result<SortedBatch> {
-    let changes = ChangeColumns::of(&rows.batch)?;
-    let order = ChangeOrder::of(&rows.batch)?;
-    let is_gone = |row: usize| {
-        let time = changes.times.value(row);
-        gone.contains(&time) && *changes.sequences.value(row) == *sequence_at(time)
-    };
-    // `None` for a change that goes.
-    let mut times: Vec<_> = changes.times.iter().collect();
-    for key_rows in key_groups(&rows.keys).filter(|key_rows| key_rows.clone().any(is_gone)) {
-        let sorted = order.sorted(key_rows);
-        for (index, change) in sorted.iter().enumerate().filter(|(_, change)| is_gone(change.row)) {
-            let next_extract = left.range(change.time..).next().map(|(time, _)| *time);
-            let next_change = sorted.get(index + 1);
-            times[change.row] = next_extract.filter(|time| next_change.is_none_or(|next| next.time > *time));
-        }
-    }
-    let sequences = (0..rows.len()).map(|row| match times[row] {
-        Some(time) if is_gone(row) => sequence_at(time),
-        _ => changes.sequences.value(row).to_vec(),
-    });
-    let old_origins = column(&rows.batch, ORIGIN)?.as_string::<i32>();
-    let next_origin = format!("the extract after {}", delivery.origin);
-    let origins = (0..rows.len()).map(|row| match old_origins.value(row) {
-        origin if is_gone(row) || delivery.has_change(origin, changes.loaded_at.value(row)) => &next_origin,
-        origin => origin,
-    });
-    let mut batch = with_column(&rows.batch, SEQUENCE, Arc::new(BinaryArray::from_iter_values(sequences)))?;
-    batch = with_column(&batch, ORIGIN, Arc::new(StringArray::from_iter_values(origins)))?;
-    let times = Int64Array::from(times);
-    batch = with_column(&batch, TIME, from_integers(times.clone(), column(&batch, TIME)?.data_type())?)?;
-    SortedBatch { batch, keys: rows.keys.clone() }.filter(|row| times.is_valid(row))
 }

@@ -10,6 +10,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::columns::place_of;
+use super::extract_files::{ExtractFile, ScopeAtTime};
 use super::state::{FileStats, JournalFile, JournalState};
 use crate::error::Result;
 use crate::model::arrays::{column, integers};
@@ -324,6 +325,10 @@ impl JournalSnapshot {
             .get(&time)
             .map(|name| sidecar::read_numbers(&self.location, name))
             .transpose()
+    }
+
+    pub fn scopes_in_file(&self, file: &ExtractFile) -> Result<Vec<ScopeAtTime>> {
+        file.read(&self.location)
     }
 
     /// The id of the last change that had been loaded by `time`.

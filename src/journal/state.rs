@@ -6,6 +6,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::archive::Archive;
+use super::extract_files::ExtractFile;
 use super::joined::JoinedState;
 use super::key_sizes::{LargeKey, is_uneven, large_keys};
 use super::owner::Owner;
@@ -55,13 +56,18 @@ pub struct JournalState {
     /// For each of those that had a `scope`: the sidecar with the hashes of its values there.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub extract_scopes: BTreeMap<i64, String>,
-    /// Where the log's state lacks the earlier entries of those three lists.
+    /// With `scope` or `extract_by`: the files that held the extracts, in the order of their loads.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub extract_files: Vec<ExtractFile>,
+    /// Where the log's state lacks the earlier entries of those four lists.
     #[serde(skip_serializing_if = "Archive::is_empty")]
     pub archived_truncates: Archive,
     #[serde(skip_serializing_if = "Archive::is_empty")]
     pub archived_extracts: Archive,
     #[serde(skip_serializing_if = "Archive::is_empty")]
     pub archived_scopes: Archive,
+    #[serde(skip_serializing_if = "Archive::is_empty")]
+    pub archived_extract_files: Archive,
     /// The source table that the records named, if they did.
     pub source_table: Option<String>,
     /// The source's columns that `exclude` has dropped.
@@ -85,9 +91,15 @@ pub struct JournalState {
 impl HasSidecars for JournalState {
     fn sidecars_mut(&mut self) -> Vec<&mut String> {
         let tables = self.rejects.iter_mut().chain(&mut self.erasures.keys).map(|file| &mut file.name);
-        let scopes = self.extract_scopes.values_mut();
+        let scopes_of_files = self.extract_files.iter_mut().map(|file| &mut file.sidecar);
+        let scopes = self.extract_scopes.values_mut().chain(scopes_of_files);
         let ledger = self.ledger.iter_mut().chain(&mut self.ledger_updates);
-        let archives = [&mut self.archived_truncates, &mut self.archived_extracts, &mut self.archived_scopes];
+        let archives = [
+            &mut self.archived_truncates,
+            &mut self.archived_extracts,
+            &mut self.archived_scopes,
+            &mut self.archived_extract_files,
+        ];
         let archives = archives.into_iter().flat_map(Archive::sidecars_mut);
         tables.chain(ledger).chain(&mut self.polled_rows).chain(scopes).chain(archives).collect()
     }
@@ -97,10 +109,12 @@ impl HasSidecars for JournalState {
         stored.truncates = stored.archived_truncates.store(stored.truncates, uploads)?;
         stored.extracts = stored.archived_extracts.store(stored.extracts, uploads)?;
         stored.extract_scopes = stored.archived_scopes.store(stored.extract_scopes, uploads)?;
+        stored.extract_files = stored.archived_extract_files.store(stored.extract_files, uploads)?;
         let text = serde_json::to_string(&stored)?;
         self.archived_truncates = stored.archived_truncates;
         self.archived_extracts = stored.archived_extracts;
         self.archived_scopes = stored.archived_scopes;
+        self.archived_extract_files = stored.archived_extract_files;
         Ok(text)
     }
 
@@ -108,6 +122,7 @@ impl HasSidecars for JournalState {
         self.truncates = self.archived_truncates.read(self.truncates, location)?;
         self.extracts = self.archived_extracts.read(self.extracts, location)?;
         self.extract_scopes = self.archived_scopes.read(self.extract_scopes, location)?;
+        self.extract_files = self.archived_extract_files.read(self.extract_files, location)?;
         Ok(self)
     }
 }

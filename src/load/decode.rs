@@ -71,6 +71,7 @@ pub struct PreparedBlock {
     pub records: usize,
     /// See [`UnchangedRowFilter::scopes_of`].
     pub scopes: Vec<(i64, u64)>,
+    pub origin: Arc<str>,
     pub is_open_line: bool,
     pub may_grow: bool,
 }
@@ -98,10 +99,8 @@ impl BlockDecoder {
         let records = diagnostics.changes.iter().map(RecordBatch::num_rows).sum();
         let mut sorted = Vec::new();
         let mut scopes = Vec::new();
-        if let Some(filter) = &self.unchanged_rows
-            && diagnostics.passed_over > 0
-        {
-            for rows in context.passed_over_rows(block)? {
+        if let Some(filter) = &self.unchanged_rows {
+            for rows in context.records_without_rows(block, &diagnostics)? {
                 scopes.extend(filter.scopes_of(&rows)?);
             }
         }
@@ -121,6 +120,7 @@ impl BlockDecoder {
             diagnostics,
             records,
             scopes,
+            origin: block.origin.clone(),
             is_open_line: block.is_open_line,
             may_grow: block.may_grow,
         })

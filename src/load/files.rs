@@ -106,8 +106,12 @@ impl<'a> Backlog<'a> {
                 Error::usage("standard input cannot be followed").with_hint("load it without --follow")
             );
         }
+        let leftover = reload::find_leftover(&listed, &ledger, feed);
         let mut new = find_new_files(&listed, &mut ledger, feed, TimeSource::of(feed)?)?;
         if reload::begin(&new.files, &mut ledger, feed)? {
+            if let Some(name) = leftover {
+                return Err(reload::leftover_error(&name));
+            }
             new = find_new_files(&listed, &mut ledger, feed, TimeSource::of(feed)?)?;
         }
         if feed.format() == Format::Extract {

@@ -34,7 +34,7 @@ pub use self::context::{Follow, LoadContext, LoadOptions, RemoteDecoder};
 pub use self::decode::{
     BlockDecoder, BlockSource, Demand, Destination, NextBlock, PreparedBlock, decode_into,
 };
-pub use self::extract::{LatestExtract, extract_of, time_in_name as extract_time_in_name};
+pub use self::extract::{LatestExtract, Withdrawal, extract_of, time_in_name as extract_time_in_name};
 #[cfg(feature = "cluster")]
 pub use self::extract::{RowFingerprinter, UnchangedRowFilter};
 pub use self::file_blocks::FileRead;

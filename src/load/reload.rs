@@ -18,6 +18,25 @@ use crate::model::order::{encode_rows, push_epoch};
 use crate::model::types::timestamp;
 use crate::source::{FileLedger, SourceFile};
 
+/// A file of an earlier epoch's full load that nothing has written since, if its rows have no time to show that.
+pub fn find_leftover(listed: &[SourceFile], ledger: &FileLedger, feed: &Feed) -> Option<String> {
+    if feed.time.is_some() {
+        return None;
+    }
+    let is_left_over = |file: &&SourceFile| {
+        let Some(earlier) = ledger.get(&file.name) else { return false };
+        earlier.epochs < feed.epochs.len() && earlier.version == file.version
+    };
+    let mut full_load = listed.iter().filter(|file| feed.format().is_full_load(&file.name));
+    full_load.find(is_left_over).map(|file| file.name.clone())
+}
+
+/// Its rows would count as a part of the reload, and bring back keys that were deleted since.
+pub fn leftover_error(name: &str) -> Error {
+    Error::input(format!("{name} is from before DMS reloaded the table"))
+        .with_hint("remove it if the reload has fewer files, or else load again once DMS has written it")
+}
+
 /// Whether the `new` files show a reload. If so, the `ledger` forgets the last full load, since a part of
 /// this one may have the very same bytes.
 pub fn begin(new: &[SourceFile], ledger: &mut FileLedger, feed: &Feed) -> Result<bool> {

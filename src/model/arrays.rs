@@ -72,3 +72,8 @@ pub fn with_column(batch: &RecordBatch, name: &str, values: ArrayRef) -> Result<
     columns[batch.schema_ref().index_of(name)?] = values;
     Ok(RecordBatch::try_new(batch.schema(), columns)?)
 }
+
+/// As [`integers`], for a column that the batch may lack.
+pub fn optional_integers(batch: &RecordBatch, name: &str) -> Result<Option<Int64Array>> {
+    batch.column_by_name(name).map(|array| integers(array)).transpose()
+}

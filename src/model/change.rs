@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::arrays::{column, field, integers};
 use super::gather::repeated;
-use super::order::OrderedBytes;
+use super::order::{OrderedBytes, commit_of};
 use super::types::timestamp;
 use crate::error::Result;
 
@@ -56,6 +56,12 @@ pub const END: &str = "_scd_end";
 pub const END_NOT_SENT: i64 = super::time::EARLIEST;
 /// Only with `keep_ids`: the `scd_id` that a row of the history gives, in place of its change id.
 pub const KEPT_ID: &str = "_scd_kept_id";
+
+/// Only where changes of one key may share a position: a hash of the row that a delete, key change or message
+/// came with. It tells a change that is sent again from another of its kind.
+pub const IMAGE: &str = "_scd_image";
+/// Only for a Kafka message whose change has a time of its own: the message's time.
+pub const SENT_AT: &str = "_scd_sent_at";
 
 /// Only after `retain` has thinned the journal: set where the changes right after this one were dropped.
 pub const THINNED: &str = "_scd_thinned";
@@ -206,6 +212,13 @@ impl ChangeColumns {
 
     pub fn op(&self, row: usize) -> Op {
         Op::named(self.ops.value(row))
+    }
+
+    /// The change's sequence, or for a delete that of its commit: it may belong before an insert there, as in a key swap.
+    #[inline]
+    pub fn lowest_sequence_affected(&self, row: usize) -> &[u8] {
+        let sequence = self.sequences.value(row);
+        if self.op(row) == Op::Delete { commit_of(sequence).unwrap_or(sequence) } else { sequence }
     }
 
     pub fn old_key(&self, row: usize) -> Option<&[u8]> {

@@ -32,6 +32,8 @@ pub struct NoiseReport {
     pub columns: Vec<ColumnNoise>,
     /// The dimension's `noise` list with the likeliest columns added; empty if there are none.
     pub suggestion: Vec<String>,
+    /// Those of them that the option `columns` names, and that must be taken out of it.
+    pub named_in_columns: Vec<String>,
 }
 
 /// One column's part in a dimension's versions.
@@ -54,7 +56,12 @@ pub fn noise(config: &Config, budget: MemoryBudget, name: &str) -> Result<NoiseR
     let mut names = layout.names_where(|role| *role == Role::Tracked);
     names.retain(|name| dimension.table.schema().field_with_name(name).is_ok());
     if names.is_empty() {
-        return Ok(NoiseReport { versions: 0, columns: Vec::new(), suggestion: Vec::new() });
+        return Ok(NoiseReport {
+            versions: 0,
+            columns: Vec::new(),
+            suggestion: Vec::new(),
+            named_in_columns: Vec::new(),
+        });
     }
     let mut versions = 0;
     let mut columns: Vec<_> =
@@ -72,12 +79,15 @@ pub fn noise(config: &Config, budget: MemoryBudget, name: &str) -> Result<NoiseR
     columns.sort_by_key(|column| (-column.changed, -column.alone));
 
     let likely = likely_noise(&columns, versions);
+    let (_, settings) = config.dimension(name)?;
+    let listed = dimension.state.rules.columns.as_ref();
+    let is_named = |name: &&String| listed.is_some_and(|listed| listed.has(name));
+    let named_in_columns = likely.iter().copied().filter(is_named).cloned().collect();
     let mut suggestion = Vec::new();
     if !likely.is_empty() {
-        let (_, settings) = config.dimension(name)?;
         suggestion = settings.noise.iter().chain(likely).unique().cloned().collect();
     }
-    Ok(NoiseReport { versions, columns, suggestion })
+    Ok(NoiseReport { versions, columns, suggestion, named_in_columns })
 }
 
 /// The number of versions in `range` that follow another, and the part that each of the columns has in them.

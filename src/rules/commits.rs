@@ -5,7 +5,7 @@
 
 use super::order::{LONGEST_READ, OrderedChange};
 use crate::model::change::Op;
-use crate::model::order::{Note, is_single_integer, split_note};
+use crate::model::order::{Note, split_note};
 
 /// How long a statement is taken to wait for a lock, where only arrival shows that it did.
 const LONGEST_WAIT: i64 = 60_000_000;
@@ -37,7 +37,7 @@ pub fn move_snapshot_rows_before_later_commits(changes: &mut [OrderedChange]) {
 }
 
 /// The id of the first delivery of the change at `index`, among those up to there.
-fn first_arrival_at(changes: &[OrderedChange], index: usize) -> i64 {
+pub fn first_arrival_at(changes: &[OrderedChange], index: usize) -> i64 {
     let others = changes[..index].iter().rev().filter(|other| other.op != Op::Snapshot);
     first_arrival_among(&changes[index], others)
 }
@@ -99,43 +99,4 @@ fn sent_at(change: &OrderedChange) -> Option<i64> {
         Some(Note::Started { sent }) => sent,
         _ => None,
     }
-}
-
-/// A row can take a key before the log shows that another row gave it up: PostgreSQL logs an insert before
-/// it waits on a unique index, and one statement may swap or shift keys. If the first of `changes` is such
-/// an insert, this moves it behind that delete. `is_alive` is of the key before them. Says whether it moved.
-pub fn move_insert_behind_its_delete(changes: &mut [OrderedChange], is_alive: bool) -> bool {
-    let [insert, _, ..] = *changes else { return false };
-    if !matches!(insert.op, Op::Insert | Op::KeyChange) || changes[1].time > insert.time {
-        return false;
-    }
-    let has_lsn = is_single_integer(insert.sequence) && insert.borrowed_at.is_none();
-    let deliveries = changes.iter().take_while(|other| is_same_place(other, &insert)).count();
-    let rest = &changes[deliveries..];
-    let is_delete = |change: &OrderedChange| change.op == Op::Delete && !change.is_tombstone;
-
-    let committed_earlier = &rest[..rest.iter().take_while(|other| other.time < insert.time).count()];
-    let delete = if has_lsn && let Some(delete) = committed_earlier.iter().rposition(is_delete) {
-        // A clock may step back too, so something else must speak for a wait.
-        let is_inserted_twice = rest[..delete].first().is_some_and(|next| next.op == Op::Insert);
-        (is_alive || is_inserted_twice || first_arrival_at(rest, delete) < insert.id).then_some(delete)
-    } else if is_alive && (has_lsn || insert.op == Op::KeyChange) {
-        rest.iter().take_while(|other| other.time == insert.time).position(is_delete)
-    } else {
-        None
-    };
-    let Some(delete) = delete else { return false };
-    // Deletes that tie with the insert may be several real ones, and others are one that was sent again.
-    let mut end = delete + 1;
-    if rest[delete].sequence != insert.sequence {
-        end += rest[end..].iter().take_while(|other| is_same_place(other, &rest[delete])).count();
-    }
-    changes[..deliveries + end].rotate_left(deliveries);
-    true
-}
-
-/// Whether a delete shares the sequence of the first of `changes`, as the rows of one binlog event do.
-pub fn ties_with_delete(changes: &[OrderedChange]) -> bool {
-    let mut tie = changes.iter().take_while(|other| other.sequence == changes[0].sequence);
-    tie.any(|other| other.op == Op::Delete)
 }

@@ -41,6 +41,10 @@ impl StateComparer {
         })
     }
 
+    pub fn may_hold_back(&self) -> bool {
+        self.applies.is_some()
+    }
+
     /// A delete is never held back.
     pub fn is_held_back(&self, step: &Step) -> bool {
         match (&self.applies, step.state()) {

@@ -7,13 +7,14 @@ use std::ops::Range;
 
 use arrow::array::{Array, BinaryArray, Int64Array};
 
+use super::compare::StateComparer;
 use super::input::{MergeInput, ReplayedKeys, RewoundKeys};
-use super::lapses::add_lapses;
+use super::lapses::Ends;
 use super::order::ChangeOrder;
 use super::stored::StoredVersions;
 use super::timeline::{Step, Timeline};
 use crate::error::Result;
-use crate::model::arrays::{integers, value_at};
+use crate::model::arrays::{optional_integers, value_at};
 use crate::model::change::{ChangeColumns, END, KEPT_ID};
 use crate::model::order::is_keyless;
 use crate::model::sorted::{compare, rows_of_key, seek};
@@ -45,6 +46,8 @@ pub struct KeyGroups {
     pub stored: StoredVersions,
     /// With `keep_ids`.
     kept_ids: Option<Int64Array>,
+    /// With `end`.
+    ends: Option<Ends>,
     groups: Vec<KeyGroup>,
     steps: Vec<Step>,
     /// By key and then by time.
@@ -56,10 +59,10 @@ impl KeyGroups {
         let changes = ChangeColumns::of(&input.changes.batch)?;
         let stored = StoredVersions::of(input.layout, &input.stored.batch, input.stored_names)?;
         let order = ChangeOrder::of(&input.changes.batch)?;
-        let optional =
-            |name| input.changes.batch.column_by_name(name).map(|array| integers(array)).transpose();
-        let ends = optional(END)?;
-        let kept_ids = optional(KEPT_ID)?.filter(|ids| ids.null_count() < ids.len());
+        let ends = optional_integers(&input.changes.batch, END)?;
+        let ends = ends.map(|ends| Ends { times: changes.times.clone(), ends });
+        let kept_ids =
+            optional_integers(&input.changes.batch, KEPT_ID)?.filter(|ids| ids.null_count() < ids.len());
         let mut timeline = Timeline::new(&order, &changes);
         let mut groups = Vec::with_capacity(changes.len());
         let mut steps = Vec::with_capacity(changes.len());
@@ -105,9 +108,6 @@ impl KeyGroups {
             let last_resumed = stored_rows[stored_range.clone()][..resumed_rows].last();
             let is_alive = last_resumed.is_some_and(|&row| !stored.is_deleted(row));
             timeline.lay_out_from(is_alive, change_range.clone(), truncates, &mut steps);
-            if let Some(ends) = &ends {
-                add_lapses(&mut steps, first_step, &changes.times, ends);
-            }
             groups.push(KeyGroup {
                 changes: narrow(change_range),
                 stored_rows: narrow(stored_range),
@@ -116,7 +116,30 @@ impl KeyGroups {
                 is_in_order: !is_replayed && !is_rewound,
             });
         }
-        Ok(Self { changes, stored, kept_ids, groups, steps, stored_rows })
+        let mut groups = Self { changes, stored, kept_ids, ends, groups, steps, stored_rows };
+        groups.set_lapses(|_| false);
+        Ok(groups)
+    }
+
+    /// Works the lapses out anew, now that the states are known which the dimension holds back.
+    pub fn hold_back(&mut self, comparer: &StateComparer) {
+        if comparer.may_hold_back() {
+            self.set_lapses(|step| comparer.is_held_back(step));
+        }
+    }
+
+    fn set_lapses(&mut self, is_held_back: impl Fn(&Step) -> bool) {
+        let Some(ends) = &self.ends else { return };
+        let mut steps = Vec::with_capacity(self.steps.len());
+        let mut without_lapses = Vec::new();
+        for key in &mut self.groups {
+            without_lapses.clear();
+            without_lapses.extend(self.steps[widen(&key.steps)].iter().filter(|step| !step.is_lapse));
+            let first_step = steps.len();
+            ends.add_lapses(&without_lapses, &is_held_back, &mut steps);
+            key.steps = narrow(first_step..steps.len());
+        }
+        self.steps = steps;
     }
 
     /// In key order.

@@ -222,6 +222,7 @@ fn input_schema(journal: &Schema, dimension: &SchemaBuilder, read_by_options: &[
         [change::KNOWN, change::END, change::KEPT_ID].contains(&name)
             || (has_own_times && OwnTimes::COLUMNS.contains(&name))
             || ChangeOrder::COLUMNS.contains(&name)
+            || ChangeOrder::OPTIONAL_COLUMNS.contains(&name)
             || ChangeColumns::COLUMNS.contains(&name)
             || read_by_options.iter().any(|read| same_name(read, name))
             || dimension.has_source_column(name)

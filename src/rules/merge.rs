@@ -31,10 +31,11 @@ pub struct MergeOutput {
 
 pub fn merge(input: &MergeInput, scope: &MergeScope) -> Result<MergeOutput> {
     let layout = input.layout;
-    let groups = KeyGroups::new(input)?;
+    let mut groups = KeyGroups::new(input)?;
     let states = with_derived(layout, &groups.changes, states_of(input, &groups)?)?;
     let first_starts = FirstStarts::of(layout, &states)?;
     let comparer = StateComparer::new(input, &groups.changes, &states)?;
+    groups.hold_back(&comparer);
     let mut fold = Fold::new(input, &groups, &comparer);
     let mut diff = Diff::new(layout, &groups.stored, groups.all().len());
     let mut id_changes = IdChanges::new(layout, &groups);

@@ -46,6 +46,7 @@ mod schema_builder;
 mod states;
 mod stored;
 mod surrogate_key;
+mod swaps;
 #[cfg(test)]
 mod tests;
 mod thin;

@@ -11,14 +11,15 @@ use std::cmp::Ordering;
 use std::ops::Range;
 
 use arrow::array::{AsArray, BinaryArray, Int64Array, RecordBatch, StringArray};
+use arrow::datatypes::Schema;
 
 use super::commits;
 use super::own_times::OwnTimes;
 use super::timeline::Truncates;
 use super::tombstones;
 use crate::error::Result;
-use crate::model::arrays::{column, integers};
-use crate::model::change::{CHANGE_ID, OP, Op, SEQUENCE, TIME, Truncate};
+use crate::model::arrays::{column, integers, optional_integers, value_at};
+use crate::model::change::{CHANGE_ID, IMAGE, OP, Op, SENT_AT, SEQUENCE, TIME, Truncate};
 use crate::model::order::{BOOTSTRAP, is_number, is_time};
 use crate::model::sorted::compare;
 
@@ -31,6 +32,8 @@ pub struct ChangeOrder {
     ids: Int64Array,
     times: Int64Array,
     sequences: BinaryArray,
+    images: Option<Int64Array>,
+    sent_at: Option<Int64Array>,
     pub(super) own_times: Option<OwnTimes>,
 }
 
@@ -51,6 +54,12 @@ pub struct OrderedChange<'a> {
 impl ChangeOrder {
     /// The journal's columns that [`of`](Self::of) needs.
     pub const COLUMNS: [&str; 4] = [CHANGE_ID, OP, TIME, SEQUENCE];
+    /// Those that it uses if the journal has them.
+    pub(super) const OPTIONAL_COLUMNS: [&str; 2] = [IMAGE, SENT_AT];
+
+    pub fn optional_columns(journal: &Schema) -> impl Iterator<Item = &'static str> {
+        Self::OPTIONAL_COLUMNS.into_iter().filter(|name| journal.field_with_name(name).is_ok())
+    }
 
     pub fn of(changes: &RecordBatch) -> Result<Self> {
         Ok(Self {
@@ -58,6 +67,8 @@ impl ChangeOrder {
             ids: integers(column(changes, CHANGE_ID)?)?,
             times: integers(column(changes, TIME)?)?,
             sequences: column(changes, SEQUENCE)?.as_binary().clone(),
+            images: optional_integers(changes, IMAGE)?,
+            sent_at: optional_integers(changes, SENT_AT)?,
             own_times: OwnTimes::of(changes)?,
         })
     }
@@ -92,13 +103,21 @@ impl ChangeOrder {
             borrow_sequences_by_time(changes, truncates);
         }
         if changes.iter().any(|change| change.is_tombstone) {
-            tombstones::place(changes, truncates);
+            tombstones::place(self, changes, truncates);
         }
         changes.sort_unstable_by(by_sequence_then_arrival);
         if changes.last().is_some_and(|change| is_time(change.sequence)) {
             commits::order_waiting_statements_as_sent(changes);
         }
         commits::move_snapshot_rows_before_later_commits(changes);
+    }
+
+    pub(super) fn image(&self, change: &OrderedChange) -> Option<i64> {
+        value_at(self.images.as_ref()?, change.row)
+    }
+
+    pub(super) fn sent_at(&self, change: &OrderedChange) -> Option<i64> {
+        value_at(self.sent_at.as_ref()?, change.row)
     }
 
     fn change_at(&self, row: usize) -> OrderedChange<'_> {

@@ -36,10 +36,11 @@ pub fn explain_keys(
     input: &MergeInput,
     wanted: KeySelection,
 ) -> Result<(Vec<Vec<ExplainedChange>>, RecordBatch)> {
-    let groups = KeyGroups::new(input)?;
+    let mut groups = KeyGroups::new(input)?;
     let states = states_of(input, &groups)?;
     let derived_states = with_derived(input.layout, &groups.changes, states.clone())?;
     let comparer = StateComparer::new(input, &groups.changes, &derived_states)?;
+    groups.hold_back(&comparer);
     let is_wanted = |group: &&KeyGroup| {
         group.first_change().is_some_and(|row| wanted.contains(input.changes.keys.value(row as usize)))
     };

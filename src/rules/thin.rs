@@ -104,7 +104,10 @@ impl Thinning<'_> {
     fn decide(&self, changes: &[OrderedChange], decisions: &mut [ThinDecision]) {
         let Some(mut kept) = changes.first() else { return };
         for [change, next] in changes[1..].array_windows() {
-            if self.is_redundant(change, kept) && self.is_old(change) && self.is_old(next) {
+            // In a key swap, the insert is what keeps the delete from ending the key.
+            let may_be_swapped = change.op == Op::Insert && next.op == Op::Delete;
+            if self.is_redundant(change, kept) && !may_be_swapped && self.is_old(change) && self.is_old(next)
+            {
                 decisions[kept.row] = ThinDecision::OpensGap;
                 decisions[change.row] = ThinDecision::Goes;
             } else {

@@ -7,20 +7,21 @@ use std::ops::Range;
 
 use arrow::array::Int64Array;
 
-use super::commits::{move_insert_behind_its_delete, ties_with_delete};
 use super::order::{ChangeOrder, OrderedChange};
+use super::swaps::free_key_before_insert;
 use crate::model::change::{ChangeColumns, Op, Truncate};
 use crate::model::order::{Note, counts_anew, is_number, split_note};
 
 /// One change in its place on a key's timeline.
 #[derive(Debug, Clone, Copy)]
 pub struct Step {
-    /// The change's row; a truncate has none.
+    /// The change's row; a truncate or a lapse has none.
     pub row: Option<u32>,
     pub id: i64,
     /// When it takes effect.
     pub time: i64,
     pub deletes: bool,
+    pub is_lapse: bool,
 }
 
 impl Step {
@@ -103,23 +104,13 @@ impl<'a> Timeline<'a> {
         let mut clock = i64::MIN;
         let mut remaining = &truncates.0[..];
         let mut previous: Option<OrderedChange> = None;
-        let mut last_moved = None;
         for index in 0..self.changes.len() {
             let next = self.changes[index];
             let (earlier, later) =
                 remaining.split_at(remaining.partition_point(|truncate| next.follows(truncate)));
             push_truncates(earlier, &mut clock, steps);
             remaining = later;
-            let is_sent_again =
-                previous.is_some_and(|last| last.op == next.op && last.sequence == next.sequence);
-            // An insert that comes again stays where it is, unless the delete that it followed comes again too.
-            let may_move = !is_sent_again
-                || (last_moved == Some(next.sequence) && ties_with_delete(&self.changes[index..]));
-            if may_move
-                && move_insert_behind_its_delete(&mut self.changes[index..], is_alive && earlier.is_empty())
-            {
-                last_moved = Some(next.sequence);
-            }
+            free_key_before_insert(self.order, &mut self.changes, index, is_alive && earlier.is_empty());
             let change = self.changes[index];
             // Validity cannot go back with the numbers, so each takes the next that is free.
             if counts_anew(change.sequence, change.time)
@@ -129,7 +120,13 @@ impl<'a> Timeline<'a> {
             }
             clock = clock.max(change.time);
             is_alive = change.op != Op::Delete;
-            steps.push(Step { row: Some(change.row as u32), id: change.id, time: clock, deletes: !is_alive });
+            steps.push(Step {
+                row: Some(change.row as u32),
+                id: change.id,
+                time: clock,
+                deletes: !is_alive,
+                is_lapse: false,
+            });
             previous = Some(change);
         }
         push_truncates(remaining, &mut clock, steps);
@@ -174,7 +171,13 @@ fn push_truncates(truncates: &[Truncate], clock: &mut i64, steps: &mut Vec<Step>
     if let Some(first) = truncates.first()
         && let Some(last) = truncates.last()
     {
-        steps.push(Step { row: None, id: first.id, time: first.time.max(*clock), deletes: true });
+        steps.push(Step {
+            row: None,
+            id: first.id,
+            time: first.time.max(*clock),
+            deletes: true,
+            is_lapse: false,
+        });
         *clock = last.time.max(*clock);
     }
 }

@@ -4,7 +4,7 @@
 //! that a producer sends it. So it follows the change that arrived before it. It may be the only trace
 //! of a delete, as on a compacted topic, or the echo of one, or one that is delivered again.
 
-use super::order::OrderedChange;
+use super::order::{ChangeOrder, OrderedChange};
 use super::timeline::Truncates;
 use crate::model::change::Op;
 
@@ -12,8 +12,9 @@ use crate::model::change::Op;
 const ECHO_DELAY: u64 = 1_000_000;
 
 /// Gives each tombstone the place of the change that arrived before it. The others must have theirs.
-pub fn place(changes: &mut Vec<OrderedChange>, truncates: &Truncates) {
+pub fn place(order: &ChangeOrder, changes: &mut Vec<OrderedChange>, truncates: &Truncates) {
     changes.sort_unstable_by_key(|change| change.id);
+    drop_copies_behind_tombstones(order, changes);
     let deletes = Deletes::among(changes);
     let mut deliveries: foldhash::HashMap<_, Deliveries> = Default::default();
     for (index, change) in changes.iter().enumerate().filter(|(_, change)| !change.is_tombstone) {
@@ -35,8 +36,9 @@ pub fn place(changes: &mut Vec<OrderedChange>, truncates: &Truncates) {
             || deletes.is_echoed(before.sequence, change.time)
             || truncates.last_before(change.time).is_some_and(|truncate| !before.follows(truncate));
         let deliveries = deliveries.entry((before.sequence, before.time)).or_default();
-        let is_of_earlier_life =
-            has_known_time && change.time < before.time && deliveries.tombstone_time.is_none();
+        let is_older =
+            change.time < before.time || order.sent_at(&before).is_some_and(|sent| change.time < sent);
+        let is_of_earlier_life = has_known_time && is_older && deliveries.tombstone_time.is_none();
         // It only stands where a redelivery began, which then went past that change without it.
         let starts_redelivery = may_be_sent_again && !deliveries.last_has_tombstone;
         if is_echo || is_of_earlier_life || starts_redelivery {
@@ -46,6 +48,31 @@ pub fn place(changes: &mut Vec<OrderedChange>, truncates: &Truncates) {
         change.borrowed_at = before.borrowed_at;
         change.time = *deliveries.tombstone_time.get_or_insert(change.time);
         true
+    });
+}
+
+/// A message that arrives again with its old timestamp is a copy, as in a file that is delivered twice. Behind
+/// a tombstone it would undo that, as only a change that its producer sends anew should.
+fn drop_copies_behind_tombstones(order: &ChangeOrder, changes: &mut Vec<OrderedChange>) {
+    let mut first_deliveries = foldhash::HashMap::default();
+    let mut tombstone_times = foldhash::HashSet::default();
+    let mut last_new_tombstone = i64::MIN;
+    let mut follows_change = false;
+    changes.retain(|change| {
+        let mut is_kept = true;
+        if change.is_tombstone {
+            if tombstone_times.insert(change.time) {
+                last_new_tombstone = change.id;
+            } else {
+                // Right after a change it may be another tombstone of the same millisecond.
+                is_kept = follows_change;
+            }
+        } else if let Some(sent_at) = order.sent_at(change) {
+            let message = (change.op.name(), change.sequence, change.time, sent_at, order.image(change));
+            is_kept = *first_deliveries.entry(message).or_insert(change.id) > last_new_tombstone;
+        }
+        follows_change = is_kept && !change.is_tombstone;
+        is_kept
     });
 }
 

@@ -5,6 +5,7 @@
 //! stored as JSON arrays.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
@@ -96,6 +97,7 @@ pub(super) struct TableShape {
     /// Whether the log has had changes under a replica identity without the key.
     #[serde(default)]
     pub(super) lacked_key: bool,
+    pub(super) timeline: Option<i32>,
 }
 
 /// The slot that a position is of, and the journal that it was written to.
@@ -103,8 +105,15 @@ pub(super) struct TableShape {
 pub(super) struct SlotReader {
     pub(super) slot: String,
     pub(super) journal: String,
-    /// The device and the inode of a local journal's folder.
-    pub(super) inode: Option<(u64, u64)>,
+    /// Only for a local journal.
+    pub(super) folder: Option<FolderIdentity>,
+}
+
+/// What a folder keeps when it is moved or mounted elsewhere, and a copy does not. Not every system has both.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) struct FolderIdentity {
+    pub(super) inode: Option<u64>,
+    pub(super) created: Option<SystemTime>,
 }
 
 /// The position in a polled PostgreSQL table. Values of the column are kept as PostgreSQL's text.

@@ -1,14 +1,15 @@
 //! `scd retract`: takes the changes from one file or folder back out of a journal and its dimensions.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
 use crate::config::Format;
 use crate::dimension::UpdateMode;
 use crate::error::{Error, Result};
-use crate::journal::{Delivery, JournalSnapshot};
-use crate::load::extract_time_in_name;
+use crate::journal::{Delivery, ExtractsLeft, Journal, JournalSnapshot};
+use crate::load::{Withdrawal, extract_time_in_name};
+use crate::model::budget::MemoryBudget;
 use crate::model::time::format_micros;
 use crate::source::FileLedger;
 use crate::warehouse::{CommandContext, FeedReport, FeedTables, Intent, WriteMode, with_tables};
@@ -31,7 +32,7 @@ pub fn retract(
                     retracted = Some(found.changes);
                     return Ok(());
                 }
-                tables.journal.retract(found.delivery(), &found.extracts, context.budget)?;
+                found.apply(&mut tables.journal, context.budget)?;
                 retracted = Some(found.changes);
                 tables.clean_up_journal(context, report)?;
             }
@@ -48,8 +49,8 @@ struct Retraction {
     origin: String,
     since: i64,
     changes: u64,
-    /// For a feed of extracts, the times of those that go.
-    extracts: BTreeSet<i64>,
+    /// Set if it holds extracts.
+    extracts: Option<Withdrawal>,
 }
 
 impl Retraction {
@@ -57,28 +58,40 @@ impl Retraction {
         Delivery { origin: &self.origin, since: self.since }
     }
 
+    fn apply(&self, journal: &mut Journal, budget: MemoryBudget) -> Result<()> {
+        let delivery = self.delivery();
+        match &self.extracts {
+            Some(withdrawal) => {
+                journal.retract(delivery, &withdrawal.extracts_left(), budget, |rows, new_ids| {
+                    withdrawal.apply(rows, delivery, new_ids)
+                })
+            }
+            None => {
+                journal.retract(delivery, &ExtractsLeft::new(), budget, |rows, _| delivery.others_among(rows))
+            }
+        }
+    }
+
     fn find(tables: &FeedTables, origin: &str, since: Option<i64>) -> Result<Self> {
         let journal = tables.journal.snapshot();
-        if tables.feed().extract_by.is_some() || !journal.state().extract_scopes.is_empty() {
-            return Err(Error::usage("extracts with `scope` or `extract_by` cannot be retracted")
-                .with_hint("deliver the right rows with the same date, which corrects the extract"));
-        }
         let ledger = tables.journal.ledger()?;
         // A file that was renamed or copied has its changes under the name that it was loaded by.
         let origin = ledger.get(origin).and_then(|file| file.loaded_as.as_deref()).unwrap_or(origin);
-        let mut found = Self {
-            origin: origin.into(),
-            since: since.unwrap_or(i64::MIN),
-            changes: 0,
-            extracts: BTreeSet::new(),
-        };
-        let loads = journal.loads_of(found.delivery())?;
+        let mut found =
+            Self { origin: origin.into(), since: since.unwrap_or(i64::MIN), changes: 0, extracts: None };
+        let changes = journal.loads_of(found.delivery())?;
+        let mut loads: BTreeMap<i64, u64> = changes.iter().map(|(&time, load)| (time, load.count)).collect();
+        let mut extract_files = journal.state().extract_files.clone();
+        extract_files.retain(|file| found.delivery().has_change(&file.origin, file.loaded_at));
+        for file in &extract_files {
+            loads.entry(file.loaded_at).or_default();
+        }
         if loads.len() > 1 && since.is_none() {
             let latest = loads
                 .iter()
                 .rev()
                 .take(5)
-                .map(|(time, load)| format!("{} at {}", load.count, format_micros(*time)));
+                .map(|(time, count)| format!("{count} at {}", format_micros(*time)));
             let latest = latest.collect_vec().join(", ");
             return Err(Error::usage(format!(
                 "the changes from {origin} came in {} loads: {latest}",
@@ -86,19 +99,28 @@ impl Retraction {
             ))
             .with_hint("name the first bad one with --since TIME"));
         }
-        found.changes = loads.values().map(|load| load.count).sum();
+        found.changes = loads.values().sum();
 
-        if tables.feed().format() == Format::Extract {
-            found.extracts = loads.values().map(|load| load.earliest_time).collect();
+        if !extract_files.is_empty() {
+            found.extracts = Some(Withdrawal::of_files(&journal, tables.feed(), found.delivery())?);
+        } else if tables.feed().format() == Format::Extract {
+            let mut times: BTreeSet<_> = changes.values().map(|load| load.earliest_time).collect();
             // An extract that agreed with the one before it has no change under its own name.
-            if loads.is_empty() && ledger.files().any(|(name, _)| found.delivery().has_file(name)) {
-                found.extracts.extend(extract_time_in_name(base_name(origin), tables.feed()).transpose()?);
+            if loads.is_empty()
+                && !tables.feed().has_scope_or_extract_by()
+                && ledger.files().any(|(name, _)| found.delivery().has_file(name))
+            {
+                times.extend(extract_time_in_name(base_name(origin), tables.feed()).transpose()?);
             }
-            found.extracts.retain(|time| journal.state().extracts.contains_key(time));
+            times.retain(|time| journal.state().extracts.contains_key(time));
+            if !times.is_empty() {
+                found.extracts =
+                    Some(Withdrawal::of_times(&journal, tables.feed(), found.delivery(), &times)?);
+            }
         }
         match loads.keys().next() {
             Some(&first_load) => check_not_thinned(&journal, origin, first_load)?,
-            None if found.extracts.is_empty() => return Err(unknown_origin(tables.name(), origin, &ledger)),
+            None if found.extracts.is_none() => return Err(unknown_origin(tables.name(), origin, &ledger)),
             None => {}
         }
         Ok(found)

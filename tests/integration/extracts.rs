@@ -35,17 +35,52 @@ fn a_scope_that_no_json_record_has_is_refused() {
 }
 
 #[test]
-fn an_extract_with_a_scope_is_corrected_and_not_retracted() {
+fn one_region_s_extract_is_retracted_and_then_delivered_again() {
     let scratch = Scratch::new("format = 'extract'\nscope = 'region'", "");
-    scratch.write("in/n_2024-03-01.csv", "id,v,region\n1,A,n\n2,K,n\n");
-    scratch.write("in/n_2024-03-02.csv", "id,v,region\n1,wrong,n\n");
+    scratch.write("in/all_2024-03-01.csv", "id,v,region\n1,A,n\n2,K,n\n3,X,s\n");
+    scratch.write("in/n_2024-03-02.csv", "id,v,region\n1,B,n\n");
+    scratch.write("in/s_2024-03-02.csv", "id,v,region\n3,Y,s\n");
     scratch.write("in/n_2024-03-03.csv", "id,v,region\n1,B,n\n2,K,n\n");
     scratch.ok(&["load"]);
-    let refusal = scratch.fails(2, &["retract", "source", "--yes", "--origin", "in/n_2024-03-02.csv"]);
-    assert_has(&refusal, "deliver the right rows with the same date");
-    scratch.write("in/n_2024-03-02.csv", "id,v,region\n1,A,n\n2,K,n\n");
+    scratch.ok(&["retract", "source", "--yes", "--origin", "in/n_2024-03-02.csv"]);
+    let others = ["2,K,2024-03-01,", "3,X,2024-03-01,2024-03-02", "3,Y,2024-03-02,"];
+    assert_eq!(
+        scratch.lines(HISTORY),
+        [&["1,A,2024-03-01,2024-03-03", "1,B,2024-03-03,"], &others[..]].concat()
+    );
+    scratch.write("in/n_2024-03-02.csv", "id,v,region\n1,B,n\n2,K,n\n");
     scratch.ok(&["load"]);
-    assert_eq!(scratch.lines(HISTORY), ["1,A,2024-03-01,2024-03-03", "1,B,2024-03-03,", "2,K,2024-03-01,"]);
+    assert_eq!(
+        scratch.lines(HISTORY),
+        [&["1,A,2024-03-01,2024-03-02", "1,B,2024-03-02,"], &others[..]].concat()
+    );
+}
+
+#[test]
+fn a_file_of_extracts_that_grows_goes_back_to_an_earlier_delivery() {
+    let mut scratch = Scratch::new("format = 'extract'\nextract_by = 'day'", "");
+    scratch.write("in/all.csv", "id,v,day\n1,A,2024-03-01\n1,B,2024-03-02\n");
+    scratch.ok(&["load"]);
+    scratch.now = "2030-01-02T00:00:00Z".into();
+    scratch.write("in/all.csv", "id,v,day\n1,wrong,2024-03-01\n1,wrong,2024-03-02\n1,wrong,2024-03-03\n");
+    scratch.ok(&["load"]);
+    let retract = ["retract", "source", "--yes", "--origin", "in/all.csv"];
+    assert_has(&scratch.fails(2, &retract), "name the first bad one with --since");
+    scratch.ok(&[&retract[..], &["--since", "2030-01-02"]].concat());
+    assert_eq!(scratch.lines(HISTORY), ["1,A,2024-03-01,2024-03-02", "1,B,2024-03-02,"]);
+}
+
+#[test]
+fn the_parts_of_an_extract_are_retracted_together() {
+    let scratch = Scratch::new("format = 'extract'\nextract_by = 'day'", "");
+    scratch.write("in/first.csv", "id,v,day\n1,A,2024-03-01\n");
+    scratch.write("in/second/0.csv", "id,v,day\n1,B,2024-03-02\n");
+    scratch.write("in/second/1.csv", "id,v,day\n2,K,2024-03-02\n");
+    scratch.ok(&["load"]);
+    let retract = |origin| ["retract", "source", "--yes", "--origin", origin];
+    assert_has(&scratch.fails(2, &retract("in/second/0.csv")), "retract a folder that has both");
+    scratch.ok(&retract("in/second"));
+    assert_eq!(scratch.lines(HISTORY), ["1,A,2024-03-01,"]);
 }
 
 #[test]
@@ -248,4 +283,23 @@ fn a_dimension_is_compared_within_the_scopes_of_a_file() {
             "only in dimension,5,,,"
         ]
     );
+}
+
+#[test]
+fn an_empty_list_deletes_the_keys_in_its_scope() {
+    let orders = [
+        r#"{"order":1,"lines":[{"id":1,"v":"A"}]}"#,
+        r#"{"order":2,"lines":[{"id":2,"v":"B"}]}"#,
+        r#"{"order":3,"lines":[{"id":3,"v":"C"}]}"#,
+    ];
+    for (more_options, empty) in [("", "[]"), ("where = \"v <> 'x'\"", "[ ]"), ("", r#""[]""#)] {
+        let feed = "format = 'extract'\nunwrap = 'lines'\nscope = 'order'\nmax_deletes = '100%'";
+        let scratch = Scratch::new(&format!("{feed}\n{more_options}"), "");
+        scratch.write("in/2024-03-01.jsonl", orders.join("\n"));
+        scratch.write("in/2024-03-02.jsonl", format!("{}\n{{\"order\":2,\"lines\":{empty}}}\n", orders[0]));
+        scratch.write("in/2024-03-03.jsonl", format!("{{\"order\":3,\"lines\":{empty}}}\n"));
+        scratch.ok(&["load"]);
+        let history = ["1,A,2024-03-01,", "2,B,2024-03-01,2024-03-02", "3,C,2024-03-01,2024-03-03"];
+        assert_eq!(scratch.lines(HISTORY), history);
+    }
 }

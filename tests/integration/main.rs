@@ -6,6 +6,7 @@ mod bucket;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod commands;
+mod commit_order;
 mod containers;
 mod content;
 mod damage;

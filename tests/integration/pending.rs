@@ -133,6 +133,17 @@ fn thinning_keeps_a_change_that_follows_a_lapse() {
 }
 
 #[test]
+fn a_state_that_is_held_back_neither_moves_an_end_nor_brings_one() {
+    let mut scratch = Scratch::new("time = 'at'\nend = 'until'", "apply_when = \"grade <> 'draft'\"");
+    scratch.write("in/1.csv", "id,grade,at,until\n1,G1,2026-03-01,2026-03-10\n2,G1,2026-03-01,\n");
+    load_on(&mut scratch, "2026-03-02");
+    scratch.write("in/2.csv", "id,grade,at,until\n1,draft,2026-03-03,\n2,draft,2026-03-03,2026-03-10\n");
+    load_on(&mut scratch, "2026-03-04");
+    load_on(&mut scratch, "2026-03-11");
+    assert_eq!(scratch.lines("SELECT id, valid_to FROM dim ORDER BY id"), ["1,2026-03-10T00:00:00Z", "2,"]);
+}
+
+#[test]
 fn an_end_in_the_year_9999_is_never() {
     let mut scratch = Scratch::new(FEED, "open_end = 9999-12-31");
     scratch.write("in/1.csv", "id,grade,effective,entered,until\n1,G1,2026-03-01,1,9999-12-31\n");

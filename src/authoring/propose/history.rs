@@ -47,7 +47,9 @@ impl History {
     /// Whether the bootstrap leaves the column out.
     pub fn has_column(&self, column: &SampleColumn) -> bool {
         let name = column.name.to_lowercase();
-        [&self.valid_from, &self.valid_to].into_iter().chain(&self.id).any(|own| *own == column.name)
+        column.name == self.valid_from
+            || column.name == self.valid_to
+            || self.id.as_ref() == Some(&column.name)
             || (name.starts_with("dbt_") && self.valid_from.to_lowercase().starts_with("dbt_"))
     }
 }

@@ -8,7 +8,7 @@ use crate::model::change::is_metadata_column;
 use crate::model::names::UNSAFE_IN_NAMES;
 use crate::rules::{IS_CURRENT, SCD_ID, VALID_FROM, VALID_TO};
 
-/// The new name of each column whose own the tables need, or Spark has trouble with, unless it is taken.
+/// New names for the columns whose names are reserved, or give Spark trouble. None is a name that is taken.
 pub fn renames(columns: &[String]) -> IndexMap<String, String> {
     let mut renames = IndexMap::new();
     for column in columns {
@@ -25,6 +25,6 @@ pub fn renames(columns: &[String]) -> IndexMap<String, String> {
 }
 
 fn is_reserved(name: &str) -> bool {
-    is_metadata_column(name)
-        || [SCD_ID, VALID_FROM, VALID_TO, IS_CURRENT].iter().any(|own| same_name(own, name))
+    let added_columns = [SCD_ID, VALID_FROM, VALID_TO, IS_CURRENT];
+    is_metadata_column(name) || added_columns.iter().any(|added| same_name(added, name))
 }

@@ -31,6 +31,7 @@ pub fn parse_changes(rows: &RecordBatch, context: &DecodeContext) -> Result<Reco
         })?,
         unsent: StringArray::new_null(rows.num_rows()),
         actors: None,
+        order_columns: Vec::new(),
     };
     let values = rows.project(&(0..table_columns).collect::<Vec<_>>())?;
     let records = records_of(&values, versions.values().to_vec(), context)?;

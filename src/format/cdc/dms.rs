@@ -51,7 +51,14 @@ pub fn take_envelope(records: &mut Records, decoder: &Decoder, origin: &str) -> 
             .collect(),
         _ => vec![file_time; rows],
     };
-    Ok(Envelope { ops, times, sequences, unsent: StringArray::new_null(rows), actors: None })
+    Ok(Envelope {
+        ops,
+        times,
+        sequences,
+        unsent: StringArray::new_null(rows),
+        actors: None,
+        order_columns: Vec::new(),
+    })
 }
 
 /// In a file without a header, only the number of values tells whether the first is `Op`.

@@ -64,6 +64,7 @@ pub fn take_envelope(records: &mut Records, decoder: &Decoder) -> Result<Envelop
         sequences: BinaryArray::new_null(rows),
         unsent: StringArray::new_null(rows),
         actors,
+        order_columns: Vec::new(),
     })
 }
 

@@ -43,6 +43,7 @@ pub fn take_envelope(records: &mut Records) -> Result<Envelope> {
         sequences,
         unsent: StringArray::new_null(rows),
         actors: None,
+        order_columns: Vec::new(),
     })
 }
 

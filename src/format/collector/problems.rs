@@ -19,7 +19,7 @@ pub fn truncate_of_one_table() -> Problem {
 #[cold]
 pub fn repeated_field(name: &str) -> Problem {
     let error = Error::input("the record has this field twice")
-        .with_hint("names ignore letter case; `rename` or remove one");
+        .with_hint("names ignore letter case; have the writer leave one out, or give it another name");
     Problem::in_column(name, error)
 }
 

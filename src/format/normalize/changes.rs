@@ -95,6 +95,9 @@ impl Normalizer<'_> {
         for (name, array) in optional {
             columns.extend(array.map(|array| (name.into(), array)));
         }
+        for (name, array) in self.envelope.into_iter().flat_map(|envelope| envelope.order_columns) {
+            columns.push((name.into(), array));
+        }
         let changes = keep_changes(batch_of(columns)?, &self.ops)?;
         Ok(Normalized { changes, bad, excluded })
     }

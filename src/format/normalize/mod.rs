@@ -68,7 +68,7 @@ struct Normalizer<'a> {
     /// `None` for a record that is to be left out.
     ops: Vec<Option<Op>>,
     unsent: StringArray,
-    /// Only for its times, sequences and actors. The rest of it is in the two fields above.
+    /// Its operations and unsent columns have moved to the two fields above.
     envelope: Option<Envelope>,
     /// Whether a column that the records lack was not sent. Otherwise it is NULL.
     absent_means_unsent: bool,

@@ -18,16 +18,12 @@ use super::file_blocks::{FileBlocks, FileRead, FinishedFiles};
 use crate::config::Feed;
 use crate::error::{Error, Result};
 use crate::format::{Decoder, InputKind, Reject};
-use crate::journal::{AdmissionCheck, Appender, JournalSnapshot, SortedBlock};
+use crate::journal::{AdmissionCheck, Appender, JournalSnapshot, MostSkew, ScopeAtTime, SortedBlock};
 use crate::model::arrays::same_name;
 use crate::model::time::{MICROS_PER_DAY, format_micros, parse_instant};
 use crate::source::{FileLedger, ReadListener, SourceFile, SourcePosition};
 use crate::warehouse::FeedTables;
 
-/// A time that contradicts its sequence by more than this means that the sequence has started over.
-/// A log's times are those of one clock at each commit. A user's columns may come from many clocks.
-const MOST_SKEW_IN_A_LOG: i64 = 60_000_000;
-const MOST_SKEW_IN_COLUMNS: i64 = MICROS_PER_DAY;
 /// A backlog of files commits whenever it has filled the memory this many times and a file has ended.
 const SPILLS_PER_COMMIT: usize = 8;
 
@@ -52,8 +48,8 @@ pub struct Batch<'a> {
     rejected_open_lines: Vec<Arc<str>>,
     /// Tables in the feed that it does not take.
     skipped_tables: BTreeSet<String>,
-    /// For extracts with `scope` or `extract_by`: the hashes of the scopes that the one at each time has rows of.
-    scopes: BTreeMap<i64, BTreeSet<u64>>,
+    /// For extracts with `scope` or `extract_by`: the scopes that each file has rows of.
+    scopes: BTreeMap<Arc<str>, BTreeSet<ScopeAtTime>>,
     warnings: Vec<String>,
 }
 
@@ -76,8 +72,7 @@ impl<'a> Batch<'a> {
         if !context.options.trust_order {
             check_clock(context.command.now(), last_load)?;
         }
-        let most_skew = if feed.sequence.is_empty() { MOST_SKEW_IN_A_LOG } else { MOST_SKEW_IN_COLUMNS };
-        let most_skew = if context.options.trust_order { None } else { Some(most_skew) };
+        let most_skew = if context.options.trust_order { None } else { Some(MostSkew::of(feed)) };
         let admission = Arc::new(AdmissionCheck::new(journal.clone(), most_skew)?);
         let decoder = BlockDecoder {
             decoder: new_decoder(context, feed, kind)?,
@@ -168,8 +163,21 @@ impl<'a> Batch<'a> {
         Ok(std::mem::replace(&mut self.appender, empty))
     }
 
+    /// Notes in the journal which scopes each file has had since they were last taken.
+    pub fn record_extract_files(&mut self) -> Result<()> {
+        for (origin, scopes) in &self.scopes {
+            self.appender.add_extract_file(origin, self.decoder.loaded_at, scopes)?;
+        }
+        Ok(())
+    }
+
+    /// The hashes of the scopes in the extract of each time.
     pub fn take_scopes(&mut self) -> BTreeMap<i64, BTreeSet<u64>> {
-        std::mem::take(&mut self.scopes)
+        let mut by_time: BTreeMap<i64, BTreeSet<u64>> = BTreeMap::new();
+        for (time, scope) in std::mem::take(&mut self.scopes).into_values().flatten() {
+            by_time.entry(time).or_default().insert(scope);
+        }
+        by_time
     }
 
     pub fn records_read(&self) -> u64 {
@@ -322,8 +330,8 @@ impl Destination for Batch<'_> {
             }
         }
         self.add_rejects(changes.diagnostics.rejects)?;
-        for (time, scope) in changes.scopes {
-            self.scopes.entry(time).or_default().insert(scope);
+        if !changes.scopes.is_empty() {
+            self.scopes.entry(changes.origin).or_default().extend(changes.scopes);
         }
         self.passed_over += changes.diagnostics.passed_over;
         if changes.records > 0 || changes.diagnostics.passed_over > 0 {

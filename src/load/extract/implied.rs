@@ -96,8 +96,14 @@ impl<'a> Insertion<'a> {
             ids.value(change.row) > self.journal.state().last_change_id
                 && times.value(change.row) == self.series[change.extract].time
         };
-        let (own, repeated): (Vec<_>, Vec<_>) = found.updates.into_iter().partition(is_own_row);
-        add_changes(&take_rows(&rows.batch, &own)?, Op::Update, &self.times_of(&own), Place::AsRead, batch)?;
+        let (as_read, repeated): (Vec<_>, Vec<_>) = found.updates.into_iter().partition(is_own_row);
+        add_changes(
+            &take_rows(&rows.batch, &as_read)?,
+            Op::Update,
+            &self.times_of(&as_read),
+            Place::AsRead,
+            batch,
+        )?;
         let repeated_rows = self.with_known_columns(take_rows(&rows.batch, &repeated)?, &repeated)?;
         add_changes(&repeated_rows, Op::Update, &self.times_of(&repeated), Place::Implied(self.name), batch)
     }
@@ -110,9 +116,9 @@ impl<'a> Insertion<'a> {
     fn with_known_columns(&self, rows: RecordBatch, changes: &[NeededChange]) -> Result<RecordBatch> {
         let known = column(&rows, KNOWN)?.as_primitive::<Int32Type>();
         let known =
-            known.iter().zip(changes).map(|(own, change)| match &self.series[change.extract].loaded {
-                Some(extract) => own.map(|_| extract.source_columns as i32),
-                None => own,
+            known.iter().zip(changes).map(|(row_known, change)| match &self.series[change.extract].loaded {
+                Some(extract) => row_known.map(|_| extract.source_columns as i32),
+                None => row_known,
             });
         with_column(&rows, KNOWN, Arc::new(known.collect::<Int32Array>()))
     }

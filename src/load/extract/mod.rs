@@ -5,7 +5,7 @@
 //! hash no row had, and that has no change, is a delete; [`past`] works those out.
 //!
 //! If the extract is late, [`reconcile`] finds what keeps the later ones as they were. It also does all the
-//! comparing for a file with [`several`] extracts.
+//! comparing for a file with [`several`] extracts. A [`withdrawal`] takes extracts back out.
 
 mod compared;
 mod implied;
@@ -20,6 +20,7 @@ mod series;
 mod several;
 mod shared_times;
 mod unchanged;
+mod withdrawal;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -37,6 +38,7 @@ pub use self::shared_times::TimesInFiles;
 #[cfg(feature = "cluster")]
 pub use self::unchanged::RowFingerprinter;
 pub use self::unchanged::UnchangedRowFilter;
+pub use self::withdrawal::Withdrawal;
 use super::LoadContext;
 use super::batch::Batch;
 use super::decode::{BlockSource, Demand, NextBlock};
@@ -66,6 +68,7 @@ pub fn read_earliest(
     let name = names::name_of(&files);
     let extract = Extract { files: &files, ..Extract::begin(&name, time, batch)? };
     let finished = batch.read_files(FileRead { files: &files, ledger: None })?;
+    batch.record_extract_files()?;
     extract.finish(batch)?;
     Ok(finished)
 }

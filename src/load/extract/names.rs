@@ -86,8 +86,13 @@ pub fn times_of_changed_rows(files: &[SourceFile], batch: &Batch) -> Result<Vec<
         let time = time_of(extract_of(&file.relative), batch)?;
         // In a day's folder, a file may name its time of day.
         let base_name = file.relative.rsplit('/').next().unwrap_or_default();
-        let own_time = time_in_name(base_name, batch.feed()).transpose()?;
-        times.push(own_time.filter(|own| (time..time + MICROS_PER_DAY).contains(own)).unwrap_or(time));
+        if let Some(file_time) = time_in_name(base_name, batch.feed()).transpose()?
+            && (time..time + MICROS_PER_DAY).contains(&file_time)
+        {
+            times.push(file_time);
+        } else {
+            times.push(time);
+        }
     }
     Ok(times)
 }

@@ -42,7 +42,7 @@ pub struct Reconciled {
 }
 
 /// The row that a key has at some time, or `None` if it is not alive.
-type State = Option<usize>;
+pub type State = Option<usize>;
 
 /// `rows` are all the changes of some keys. Those with an id above `last_loaded_id` are the new extracts' rows.
 pub fn reconcile(
@@ -171,6 +171,6 @@ impl Reconciler<'_> {
     }
 }
 
-fn state_after(change: &OrderedChange) -> State {
+pub fn state_after(change: &OrderedChange) -> State {
     if change.op == Op::Delete { None } else { Some(change.row) }
 }

@@ -35,6 +35,12 @@ impl Scope {
         Self::Values(values)
     }
 
+    pub fn insert(&mut self, hash: u64) {
+        if let Self::Values(values) = self {
+            values.insert(hash);
+        }
+    }
+
     pub fn contains(&self, hash: u64) -> bool {
         match self {
             Self::WholeTable => true,

@@ -25,7 +25,10 @@ impl Coverage {
     /// For the extract at `time`, among others that were read with these `rejects`.
     pub fn new(scope: Scope, time: i64, rejects: &[Reject]) -> Self {
         let mut coverage = Self { scope, ..Self::default() };
-        for reject in rejects.iter().filter(|reject| reject.extract_time.is_none_or(|own| own == time)) {
+        for reject in rejects {
+            if reject.extract_time.is_some_and(|reject_time| reject_time != time) {
+                continue;
+            }
             match &reject.key {
                 Some(key) => drop(coverage.rejected_keys.insert(key.clone())),
                 None => coverage.has_unknown_reject = true,
@@ -77,7 +80,12 @@ pub fn series(
     Ok(series.into_values().collect())
 }
 
-fn loaded_since(journal: &JournalSnapshot, feed: &Feed, start: i64) -> Result<BTreeMap<i64, LoadedExtract>> {
+/// The extracts in the journal, by their times.
+pub fn loaded_since(
+    journal: &JournalSnapshot,
+    feed: &Feed,
+    start: i64,
+) -> Result<BTreeMap<i64, LoadedExtract>> {
     let mut extracts = BTreeMap::new();
     for (&time, &source_columns) in journal.state().extracts.range(start..) {
         let coverage = Coverage { scope: Scope::stored(journal, feed, time)?, ..Coverage::default() };

@@ -25,6 +25,8 @@ pub fn read(column: &str, files: &[SourceFile], batch: &mut Batch) -> Result<Fin
     let name = names::name_of(files);
     batch.set_input_kind(InputKind::Extracts(column.into()))?;
     let finished = read_all_rows(files, batch)?;
+    let mut all_rows = batch.take_changes()?;
+    batch.record_extract_files()?;
 
     let mut scopes = BTreeMap::new();
     let mut extracts = BTreeMap::new();
@@ -38,7 +40,6 @@ pub fn read(column: &str, files: &[SourceFile], batch: &mut Batch) -> Result<Fin
         batch.warn(format!("{name} has no rows, and so holds no extract"));
         return Ok(finished);
     }
-    let mut all_rows = batch.take_changes()?;
     let insertion = Insertion::new(&name, NewRows::All, extracts, batch)?;
     for (time, count) in insertion.run(&all_rows.flush()?, batch)? {
         check_deletes(&extract_in(&name, time), count, batch).map_err(hint_at_parts)?;

@@ -31,13 +31,14 @@ impl TimesInFiles {
         let mut times = self.0.remove(&first).unwrap_or_default();
         let mut names = HashSet::from([first]);
         loop {
-            let sharing: Vec<_> = self.0.extract_if(|_, own| !own.is_disjoint(&times)).collect();
+            let sharing: Vec<_> =
+                self.0.extract_if(|_, file_times| !file_times.is_disjoint(&times)).collect();
             if sharing.is_empty() {
                 return Ok(files.extract_if(.., |file| names.contains(extract_of(&file.relative))).collect());
             }
-            for (name, own) in sharing {
+            for (name, file_times) in sharing {
                 names.insert(name);
-                times.extend(own);
+                times.extend(file_times);
             }
         }
     }

@@ -14,8 +14,8 @@ use arrow::datatypes::{DataType, Decimal128Type, Float64Type, TimeUnit};
 use serde::{Deserialize, Serialize};
 
 pub use self::sequence::{
-    Note, are_of_different_servers, counts_anew, is_number, is_single_integer, is_time, latest_time,
-    push_epoch, sequence_at, split_note,
+    Note, are_of_different_servers, are_of_one_commit, commit_of, counts_anew, is_number, is_single_integer,
+    is_time, latest_time, push_epoch, sequence_at, split_note,
 };
 use super::arrays::{column, integers};
 use super::number::Number;

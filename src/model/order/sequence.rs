@@ -97,6 +97,19 @@ pub fn is_single_integer(sequence: &[u8]) -> bool {
     read_integer(split_epoch(sequence).1).is_some_and(|(_, rest)| rest.is_empty())
 }
 
+/// The commit in a position such as Oracle's, which is a commit's number and the change's number within it.
+#[inline]
+pub fn commit_of(sequence: &[u8]) -> Option<&[u8]> {
+    let (_, after_commit) = read_integer(split_epoch(sequence).1)?;
+    let (_, rest) = read_integer(after_commit)?;
+    if rest.is_empty() { Some(&sequence[..sequence.len() - after_commit.len()]) } else { None }
+}
+
+#[inline]
+pub fn are_of_one_commit(a: &[u8], b: &[u8]) -> bool {
+    commit_of(a).is_some_and(|commit| commit_of(b) == Some(commit))
+}
+
 /// Whether validity counts in this sequence, and its numbers have started over.
 #[inline]
 pub fn counts_anew(sequence: &[u8], time: i64) -> bool {

@@ -23,12 +23,16 @@ pub struct Change {
     pub sequence: OrderedBytes,
     pub time: i64,
     loaded_at: i64,
+    image: Option<i64>,
+    sent_at: Option<i64>,
     values: [Option<String>; 2],
     unsent: Vec<&'static str>,
 }
 
 impl Change {
     pub fn parse(text: &str, id: i64, loaded_at: i64) -> Self {
+        let (text, image) = split_number(text, '#');
+        let (text, sent_at) = split_number(text, '~');
         let (what, when) = text.split_once('@').unwrap();
         let (sequence, time) = when.split_once('/').unwrap_or((when, when));
         let mut change = Self {
@@ -38,6 +42,8 @@ impl Change {
             sequence: parse_sequence(sequence),
             time: time.parse().unwrap_or(loaded_at),
             loaded_at,
+            image,
+            sent_at,
             values: [None, None],
             unsent: Vec::new(),
         };
@@ -75,6 +81,14 @@ impl Change {
     }
 }
 
+/// The text before `mark`, and the number after it.
+fn split_number(text: &str, mark: char) -> (&str, Option<i64>) {
+    match text.split_once(mark) {
+        Some((before, number)) => (before, Some(number.parse().unwrap())),
+        None => (text, None),
+    }
+}
+
 fn parse_sequence(text: &str) -> OrderedBytes {
     let mut bytes = Vec::new();
     if let Some(time) = text.strip_prefix('t') {
@@ -82,8 +96,10 @@ fn parse_sequence(text: &str) -> OrderedBytes {
     } else if let Some((position, commit)) = text.split_once('c') {
         push_integer(&mut bytes, position.parse().unwrap());
         Note::Committed(commit.parse().unwrap()).push(&mut bytes);
-    } else if let Ok(position) = text.parse() {
-        push_integer(&mut bytes, position);
+    } else if !text.is_empty() {
+        for number in text.split('.') {
+            push_integer(&mut bytes, number.parse().unwrap());
+        }
     }
     OrderedBytes(bytes)
 }
@@ -128,6 +144,8 @@ impl JournalFormat {
             (change::UNSENT, texts(Change::unsent_list)),
             (change::OLD_KEY, Arc::new(BinaryArray::new_null(rows))),
             (change::LOADED_AT, numbers(|change| Some(change.loaded_at))),
+            (change::IMAGE, numbers(|change| change.image)),
+            (change::SENT_AT, numbers(|change| change.sent_at)),
             (change::KNOWN, Arc::new(Int32Array::new_null(rows))),
         ];
         SortedBatch::sort(batch_of(columns).unwrap(), &[KEY.into()]).unwrap()

@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::copy::CopyReader;
 use super::database::{Database, Relation, literal};
-use crate::config::{Config, Postgres};
+use crate::config::{Config, Feed, Postgres};
 use crate::error::{Error, Result};
 use crate::model::arrays::same_name;
 use crate::model::sql_template::quote;
@@ -22,6 +22,8 @@ use crate::source::raw_block::RawBlock;
 use crate::source::stream::{LiveSource, Subscriber, gap, source_kind_changed};
 
 const DEFAULT_LOOKBACK: Duration = Duration::from_secs(120);
+/// A local clock goes back by this much when summer time ends.
+const REPEATED_HOUR: Duration = Duration::from_secs(3600);
 /// Most transactions end within this, and then the floor need not wait for the next round.
 const WAIT_FOR_TRANSACTIONS: Duration = Duration::from_millis(500);
 /// How COPY writes a first column that is true. One that is false is as long.
@@ -46,7 +48,7 @@ impl Poll {
     pub fn open(config: &Config, options: &Postgres, subscriber: &Subscriber) -> Result<Self> {
         let mut database = Database::connect(&config.folder, options)?;
         let relation = database.relation_of(options, subscriber.feed)?;
-        let column = PollColumn::find(&mut database, &relation, options)?;
+        let column = PollColumn::find(&mut database, &relation, options, subscriber.feed)?;
         if column.kind == ColumnKind::Number && database.value("SELECT pg_is_in_recovery()", &[])? {
             return Err(Error::usage(
                 "a standby does not show which numbers open transactions may still commit",
@@ -214,13 +216,16 @@ enum ColumnKind {
 }
 
 impl PollColumn {
-    fn find(database: &mut Database, relation: &Relation, options: &Postgres) -> Result<Self> {
+    fn find(database: &mut Database, relation: &Relation, options: &Postgres, feed: &Feed) -> Result<Self> {
         let columns = database.columns_of(&format!("SELECT * FROM {}", relation.sql))?;
         let wanted = options.poll.clone().unwrap_or_default();
         let Some((name, type_name)) = columns.iter().find(|(name, _)| same_name(name, &wanted)) else {
             return Err(Error::unknown("column", &wanted, columns.iter().map(|(name, _)| name)).at("`poll`"));
         };
         let kind = match without_precision(type_name).as_str() {
+            "timestamp without time zone" if feed.timezone.is_some_and(|zone| zone != chrono_tz::UTC) => {
+                ColumnKind::Time { lookback: options.lookback.unwrap_or(DEFAULT_LOOKBACK + REPEATED_HOUR) }
+            }
             "date" | "timestamp with time zone" | "timestamp without time zone" => {
                 ColumnKind::Time { lookback: options.lookback.unwrap_or(DEFAULT_LOOKBACK) }
             }

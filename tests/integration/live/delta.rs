@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::containers::parquet_of_json;
 use crate::support::{Scratch, assert_has, wait_until};
 
 const VERSIONS: &str = "SELECT id, v, is_current FROM dim ORDER BY id, valid_from";
@@ -128,6 +129,32 @@ fn a_feature_that_hides_the_change_feed_is_named() {
         } });
         let scratch = Scratch::new("delta = 'table'", "");
         scratch.write("table/_delta_log/00000000000000000000.json", format!("{protocol}\n{table}\n"));
-        assert_has(&scratch.fails(1, &["load"]), &format!("uses the table feature {feature}"));
+        let refusal = scratch.fails(1, &["load"]);
+        assert_has(&refusal, &format!("uses the table feature {feature}"));
+
+        assert_has(&refusal, "export it as Parquet files");
+        scratch.write("in/2024-03-01/part-0.parquet", parquet_of_json(r#"{"id":1,"v":"a"}"#));
+        scratch.edit("scd.toml", "delta = 'table'", "format = 'extract'");
+        scratch.ok(&["load"]);
+        assert_eq!(scratch.lines(VERSIONS), ["1,a,true"]);
     }
+}
+
+#[test]
+#[ignore = "needs the Python packages that tests/run installs"]
+fn the_hints_about_a_wrong_path_and_a_change_feed_that_was_off_work() {
+    let scratch = Scratch::new("delta = 'lake/table'", "");
+    write(&scratch, &["put({'configuration': ON}, id=[1, 2], v=['a'] * 2)"]);
+    assert_has(&scratch.fails(1, &["load"]), "starts at the folder of scd.toml");
+    scratch.edit("scd.toml", "lake/table", "table");
+    scratch.ok(&["load"]);
+
+    let turn_off = "table().alter.set_table_properties({'delta.enableChangeDataFeed': 'false'})";
+    write(&scratch, &[turn_off, "table().update({'v': \"'b'\"})", "table().delete('id = 2')"]);
+    assert_has(&scratch.fails(1, &["load"]), "delta.enableChangeDataFeed = true");
+    write(&scratch, &["table().alter.set_table_properties(ON)"]);
+    assert_has(&scratch.fails(1, &["load"]), "add the present time to the feed's `epochs`");
+    scratch.edit("scd.toml", "delta =", "epochs = [2026-01-01T00:00:00Z]\ndelta =");
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines(VERSIONS), ["1,a,false", "1,b,true", "2,a,false"]);
 }

@@ -212,6 +212,9 @@ fn offsets_that_retention_dropped_stop_the_load() {
     (0..8).for_each(|_| cluster.send_row(0, 2, &"x".repeat(900_000)));
     assert_has(&scratch.fails(1, &["load"]), "retention has dropped offsets 1 to");
     assert_eq!(scratch.lines(VERSIONS), ["1,a,true"]);
+    scratch.edit("scd.toml", "kafka =", "epochs = [2027-01-01T00:00:00Z]\nkafka =");
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines("SELECT id FROM dim ORDER BY id"), ["1", "2"]);
 }
 
 #[test]
@@ -307,4 +310,63 @@ fn avro_takes_its_types_from_the_registry() {
     assert_snapshot("live/avro", &scratch.ok(&["query", "DESCRIBE dim; SELECT * FROM dim ORDER BY id"]));
     cluster.send("none", [(0, &b"1"[..], Some(&first[..first.len() - 3]))]);
     assert_has(&scratch.fails(1, &["load"]), "offset 3: the message does not fit its Avro schema");
+}
+
+#[test]
+fn where_and_unwrap_apply_to_messages_and_leave_tombstones_alone() {
+    let cluster = Cluster::new(1, 1);
+    let options = "\nunwrap = 'rows'\nwhere = \"kind = 'shop' AND v <> 'test'\"";
+    let scratch = Scratch::new(&(cluster.options("") + options), "");
+    let shops = br#"{"kind":"shop","rows":[{"id":1,"v":"a"},{"id":2,"v":"a"},{"id":3,"v":"test"}]}"#;
+    let ping = br#"{"kind":"ping"}"#;
+    cluster.send("none", [(0, &b"1"[..], Some(&shops[..])), (0, b"0", Some(ping)), (0, b"2", None)]);
+    assert_has(&scratch.ok(&["load", "--format", "json"]), r#""passed_over":2"#);
+    assert_eq!(scratch.lines(VERSIONS), ["1,a,true", "2,a,false"]);
+
+    // A load that passes over all its messages still moves on.
+    cluster.send("none", [(0, &b"0"[..], Some(&ping[..]))]);
+    scratch.ok(&["load"]);
+    assert_has(&scratch.ok(&["load", "--format", "json"]), r#""passed_over":0"#);
+}
+
+#[test]
+fn a_tombstone_deletes_a_key_that_was_made_anew() {
+    let cluster = Cluster::new(1, 1);
+    let scratch = Scratch::new(&(cluster.options("") + "\nformat = 'debezium'"), "");
+    let changes = [("c", "after", "a"), ("d", "before", "a"), ("c", "after", "b")];
+    for (lsn, (op, image, v)) in (1..).zip(changes) {
+        let source = json!({ "lsn": lsn, "ts_ms": cluster.clock.get() * 1000 - 500 });
+        let event = json!({ "op": op, image: { "id": 1, "v": v }, "source": source }).to_string();
+        cluster.send("none", [(0, &b"1"[..], Some(event.as_bytes()))]);
+    }
+    scratch.ok(&["load"]);
+    // Compaction has removed the second delete.
+    cluster.send("none", [(0, &b"1"[..], None)]);
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines(VERSIONS), ["1,a,false", "1,b,false"]);
+}
+
+#[test]
+fn the_hints_about_a_topic_s_options_work() {
+    let cluster = Cluster::new(1, 1);
+    cluster.send_row(0, 1, "a");
+    for (wrong, hint, right) in [
+        (", properties = { enable.auto.commit = true }", "remove it", ""),
+        (
+            ", properties = { client.name = 'x' }",
+            "lists the properties",
+            ", properties = { client.id = 'x' }",
+        ),
+        (
+            ", schema_registry = 'registry'",
+            "write it like https://",
+            ", schema_registry = 'https://127.0.0.1:1'",
+        ),
+    ] {
+        let scratch = Scratch::new(&cluster.options(wrong), "");
+        assert_has(&scratch.fails(2, &["load"]), hint);
+        scratch.edit("scd.toml", wrong, right);
+        scratch.ok(&["load"]);
+        assert_eq!(scratch.lines(VERSIONS), ["1,a,true"]);
+    }
 }

@@ -8,6 +8,7 @@ mod kafka;
 mod lagging_broker;
 mod ownership;
 mod polling;
+mod postgres_options;
 mod recopy;
 mod slot;
 mod star;

@@ -60,6 +60,25 @@ fn a_warehouse_keeps_its_slot_when_it_moves_and_a_copy_must_take_it_over() {
     assert_refused(&original, &database, "read by another since this warehouse's last load");
 }
 
+/// As on a development machine that has the project where production has it.
+#[test]
+#[ignore = "needs the PostgreSQL server that tests/run starts"]
+fn a_copy_at_the_same_path_does_not_get_the_slot() {
+    let database = Database::new(&format!("{TABLE} {WITH_A_ROW}"));
+    let scratch = Scratch::new(&options(&database, "t"), "");
+    scratch.ok(&["load"]);
+    database.run("UPDATE t SET v = 'b'");
+    std::fs::rename(scratch.path("warehouse"), scratch.path("production")).unwrap();
+    let copy = Scratch::copy_of(scratch.path("production").to_str().unwrap());
+    std::fs::rename(copy.path(""), scratch.path("warehouse")).unwrap();
+    assert_refused(&scratch, &database, "this journal was copied or moved from");
+
+    std::fs::remove_dir_all(scratch.path("warehouse")).unwrap();
+    std::fs::rename(scratch.path("production"), scratch.path("warehouse")).unwrap();
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines(VERSIONS), ["1,a,false", "1,b,true"]);
+}
+
 #[test]
 #[ignore = "needs the PostgreSQL server that tests/run starts"]
 fn a_first_load_that_fails_keeps_only_the_slot_that_it_made() {

@@ -37,6 +37,12 @@ fn debezium_with_tombstones() {
     check_seeds(Style::Tombstones, 28..32);
 }
 
+/// This seed repeats a change without the tombstone that followed it.
+#[test]
+fn a_change_that_is_repeated_alone_keeps_its_tombstone() {
+    check(Feed::varied(Style::Tombstones, 6), 6);
+}
+
 #[test]
 fn maxwell_with_rows_that_have_no_position() {
     check_seeds(Style::Maxwell, 32..36);

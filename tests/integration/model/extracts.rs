@@ -129,15 +129,61 @@ fn extracts_with_own_times_and_scopes_in_any_order() {
             }
         }
         load_and_clear(&scratch, &project);
+        assert_history(&scratch, feed, &dimensions, &extracts, options, seed);
+    }
+}
 
-        let changes = changes_in_order(&extracts, options, &dimensions);
-        for (number, dimension) in dimensions.iter().enumerate() {
-            let expected =
-                Table::expected(feed, &arrivals(std::slice::from_ref(&changes)), dimension).without_ids();
-            let stored = Table::stored(&scratch.project(), number).without_ids();
-            stored.assert_is(&expected, &format!("seed {seed}, {options:?}, {feed:?}, {dimension:?}"));
+fn assert_history(
+    scratch: &Scratch,
+    feed: Feed,
+    dimensions: &[Dimension],
+    extracts: &[Extract],
+    options: Options,
+    seed: u64,
+) {
+    let changes = changes_in_order(extracts, options, dimensions);
+    for (number, dimension) in dimensions.iter().enumerate() {
+        let expected =
+            Table::expected(feed, &arrivals(std::slice::from_ref(&changes)), dimension).without_ids();
+        let stored = Table::stored(&scratch.project(), number).without_ids();
+        stored.assert_is(&expected, &format!("seed {seed}, {options:?}, {feed:?}, {dimension:?}"));
+    }
+    scratch.ok(&["verify"]);
+}
+
+#[test]
+fn a_retracted_file_leaves_the_history_of_the_others() {
+    for seed in seeds(2..8) {
+        let mut random = Rng::with_seed(seed);
+        let options = Options::of(seed);
+        let feed = Feed::plain(Style::Extracts);
+        let dimensions = &dimensions(&mut random, feed)[..1];
+        let scratch = Scratch::empty();
+        create_project(&scratch, feed, dimensions, &mut random);
+        scratch.edit("scd.toml", "path = 'in/'\n", &format!("path = 'in/'\n{}", options.lines()));
+        let project = scratch.project();
+        let days = daily_tables(&history(&mut random, feed, Ties::Never));
+
+        let mut files = Vec::new();
+        for (number, file) in
+            files_of(&extracts_of(&days, options, &mut random), options, &mut random).into_iter().enumerate()
+        {
+            let name = format!("in/{number}_{}.jsonl", file[0].time);
+            scratch.write(&name, lines_of(&file, feed, options, &mut random));
+            load_and_clear(&scratch, &project);
+            files.push((name, file));
         }
-        scratch.ok(&["verify"]);
+        for _ in 0..2 {
+            let (name, _) = files.remove(random.usize(..files.len()));
+            scratch.ok(&["retract", "source", "--yes", "--origin", &name]);
+            let mut rows_by_time: BTreeMap<i64, BTreeMap<i64, Row>> = BTreeMap::new();
+            for part in files.iter().flat_map(|(_, file)| file) {
+                rows_by_time.entry(part.time).or_default().extend(part.rows.clone());
+            }
+            let remaining: Vec<_> =
+                rows_by_time.into_iter().map(|(time, rows)| Extract { time, rows }).collect();
+            assert_history(&scratch, feed, dimensions, &remaining, options, seed);
+        }
     }
 }
 
@@ -253,8 +299,13 @@ fn changes_in_order(extracts: &[Extract], options: Options, dimensions: &[Dimens
                 continue;
             }
             let last_change = last_changes.get(&key).copied().unwrap_or(i64::MIN);
-            let time =
-                row.own_time.filter(|&own| last_change < own && own <= extract.time).unwrap_or(extract.time);
+            let mut time = extract.time;
+            if let Some(row_time) = row.own_time
+                && last_change < row_time
+                && row_time <= extract.time
+            {
+                time = row_time;
+            }
             table.insert(key, row.clone());
             last_changes.insert(key, time);
             changes.push(Change { key, sequence, time, action: Action::Set(row.values.clone()) });

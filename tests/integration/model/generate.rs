@@ -132,6 +132,10 @@ impl Source<'_> {
         self.may_tie = self.ties == Ties::Often && !is_key_change;
         self.time += choose(self.random, &[-2, 0, 0, 1, 1, 1, 2, 3]);
         self.time = self.time.max(self.earliest_time);
+        if matches!(style, Style::KeyChanges | Style::Snapshots | Style::Tombstones) {
+            // Among LSNs, a clock that goes further back looks like a failover.
+            self.earliest_time = self.earliest_time.max(self.time - 2);
+        }
 
         match (percentile, style) {
             _ if is_key_change => self.change_key(key),

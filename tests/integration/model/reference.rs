@@ -111,8 +111,11 @@ struct Model<'a> {
 struct Point {
     id: i64,
     time: i64,
+    /// What the change says, which may be earlier.
+    stated_time: i64,
     /// `None` after a delete.
     state: Option<State>,
+    end: Option<i64>,
     /// Whether it is a truncate or a lapse, which is no change of this key alone.
     is_implied: bool,
 }
@@ -134,10 +137,26 @@ struct Life {
     delete_id: Option<i64>,
 }
 
-/// The delete that follows the last of `points` if that has this `end` and nothing comes first.
-fn lapse(points: &[Point], end: Option<i64>) -> Option<Point> {
-    let last = points.last()?;
-    Some(Point { id: last.id, time: end?.max(last.time), state: None, is_implied: true })
+/// The section "Ends": a delete follows each state that `counts`, if no other comes by its end.
+fn with_lapses(points: Vec<Point>, counts: impl Fn(&State) -> bool) -> Vec<Point> {
+    let mut all = Vec::new();
+    let mut lapse: Option<Point> = None;
+    for point in points {
+        all.extend(lapse.take_if(|lapse| lapse.stated_time < point.stated_time));
+        if point.state.as_ref().is_none_or(&counts) {
+            lapse = point.end.map(|end| Point {
+                id: point.id,
+                time: end.max(point.time),
+                stated_time: end,
+                state: None,
+                end: None,
+                is_implied: true,
+            });
+        }
+        all.push(point);
+    }
+    all.extend(lapse);
+    all
 }
 
 /// The last change before `all[index]` that is no tombstone.
@@ -147,6 +166,32 @@ fn followed<'a>(all: &[&'a Arrival], index: usize) -> Option<&'a Change> {
 
 fn are_alike(a: Option<&Change>, b: Option<&Change>) -> bool {
     a.map(|change| (change.sequence, change.time)) == b.map(|change| (change.sequence, change.time))
+}
+
+/// `all` of a key's changes but the copies that arrive behind a tombstone. Each generated repeat is a copy.
+fn without_copies<'a>(all: &[&'a Arrival]) -> Vec<&'a Arrival> {
+    let first_delivery = |change: &Change| {
+        let is_same = |other: &&Arrival| {
+            are_alike(Some(&other.change), Some(change))
+                && discriminant(&other.change.action) == discriminant(&change.action)
+        };
+        all.iter().position(is_same).unwrap()
+    };
+    let is_tombstone = |index: usize| all[index].change.action == Action::Tombstone;
+    let is_new_tombstone = |index: usize| is_tombstone(index) && first_delivery(&all[index].change) == index;
+    let mut kept: Vec<usize> = Vec::new();
+    for (index, arrival) in all.iter().enumerate() {
+        let is_kept = if is_tombstone(index) {
+            is_new_tombstone(index)
+                || kept.last().is_some_and(|&last| last + 1 == index && !is_tombstone(last))
+        } else {
+            !(first_delivery(&arrival.change)..index).any(is_new_tombstone)
+        };
+        if is_kept {
+            kept.push(index);
+        }
+    }
+    kept.into_iter().map(|index| all[index]).collect()
 }
 
 /// The section "Tombstones", for `all` of a key's changes in their order of arrival.
@@ -180,6 +225,7 @@ impl<'a> Model<'a> {
         let of_key =
             |arrival: &&Arrival| arrival.change.key == key && arrival.change.action != Action::Truncate;
         let all: Vec<_> = self.arrivals.iter().filter(of_key).collect();
+        let all = without_copies(&all);
         let mut counted = Vec::new();
         for (index, &arrival) in all.iter().enumerate() {
             let mut arrival = arrival.clone();
@@ -266,25 +312,27 @@ impl<'a> Model<'a> {
     /// Rules 2 and 3, for `changes` that are in order.
     fn points(&self, changes: &[Arrival]) -> Vec<Point> {
         let mut points: Vec<Point> = Vec::new();
-        let mut end: Option<i64> = None;
         for arrival in changes {
             let change = &arrival.change;
-            if end.is_some_and(|end| end < change.time) {
-                points.extend(lapse(&points, end));
-                end = None;
-            }
-            end = change.action.sent().and_then(|sent| self.dimension.shape.end_of(sent, end));
+            let last = points.last().filter(|last| last.end.is_none_or(|end| change.time <= end));
+            let end_before = last.and_then(|last| last.end);
+            let end = change.action.sent().and_then(|sent| self.dimension.shape.end_of(sent, end_before));
             let state = change.action.sent().map(|sent| {
-                let before = self.state_of_old_key(change).or_else(|| points.last()?.state.clone());
+                let before = self.state_of_old_key(change).or_else(|| last?.state.clone());
                 let nulls = || self.dimension.columns.iter().map(|column| (*column, None)).collect();
                 let mut state = before.unwrap_or_else(nulls);
                 state.extend(sent.clone());
                 state
             });
-            let time = points.last().map_or(change.time, |point| point.time.max(change.time));
-            points.push(Point { id: arrival.id, time, state, is_implied: change.action == Action::Truncate });
+            points.push(Point {
+                id: arrival.id,
+                time: points.last().map_or(change.time, |point| point.time.max(change.time)),
+                stated_time: change.time,
+                state,
+                end,
+                is_implied: change.action == Action::Truncate,
+            });
         }
-        points.extend(lapse(&points, end));
         points
     }
 
@@ -296,17 +344,18 @@ impl<'a> Model<'a> {
             other.change.action == Action::Delete && other.change.sequence == change.sequence
         };
         let delete = changes.iter().position(is_its_delete)?;
-        self.points(&changes[..=delete]).into_iter().rev().nth(1)?.state
+        with_lapses(self.points(&changes[..=delete]), |_| true).into_iter().rev().nth(1)?.state
     }
 
     /// Rules 4 and 5.
     fn lives(&self, key: i64) -> Vec<Life> {
         let mut points = self.points(&self.ordered(key));
         let shape = &self.dimension.shape;
-        points.retain(|point| shape.has_come(point.time));
         for state in points.iter_mut().filter_map(|point| point.state.as_mut()) {
             shape.derive(state);
         }
+        let mut points = with_lapses(points, |state| self.dimension.applies(state));
+        points.retain(|point| shape.has_come(point.time));
         points.retain(|point| point.state.as_ref().is_none_or(|state| self.dimension.applies(state)));
         let mut lives: Vec<Life> = Vec::new();
         let mut instants = Vec::new();

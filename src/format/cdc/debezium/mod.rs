@@ -218,6 +218,9 @@ impl<'a> Debezium<'a> {
 
     fn unwrap_message(&mut self, out: &mut Collector) -> Result<(), Problem> {
         let message = take(&mut self.top);
+        let timestamp = integer_field(&message, "timestamp").or(integer_field(&message, "ts"));
+        let time = timestamp.and_then(|timestamp| instant_from_number(timestamp, out.dialect.zone).ok());
+        out.message_time = time.or(out.message_time);
         match get_field(&message, "value").or(get_field(&message, "payload")) {
             Some(Value::Json(event)) => self.parse_event(&mut JsonCursor::new(event), Wrapper::Message, out),
             Some(Value::Text(event)) => self.parse_quoted_event(event, out),
@@ -238,9 +241,7 @@ impl<'a> Debezium<'a> {
 
     fn push_tombstone(&self, message: &Fields, out: &mut Collector) -> Result<(), Problem> {
         let Some(key) = get_field(message, "key").filter(|key| !key.is_null()) else { return Ok(()) };
-        let timestamp = integer_field(message, "timestamp").or(integer_field(message, "ts"));
-        let time = timestamp.and_then(|timestamp| instant_from_number(timestamp, out.dialect.zone).ok());
-        let tombstone = Tombstone { topic: text_field(message, "topic"), key: key.text(), time };
+        let tombstone = Tombstone { topic: text_field(message, "topic"), key: key.text() };
         tombstone.push_delete(&self.just_deleted, out)
     }
 

@@ -129,6 +129,9 @@ impl Slot {
     /// Only a new slot exports a snapshot. The first one also becomes the slot that the configuration names.
     fn begin_snapshot(&mut self, first_subscriber: usize) -> Result<()> {
         let temporary = TemporarySlot::create(&self.database, &self.replication)?;
+        if !self.is_dry_run {
+            ownership::create_folders(&self.journals)?;
+        }
         if self.status.confirmed_lsn.is_none() && !self.is_dry_run {
             ownership::claim(&self.status, temporary.lsn, &self.journals[first_subscriber])?;
             temporary.keep_as(&self.database, &self.status.name)?;

@@ -3,23 +3,46 @@
 //! The server records no owner, so a warehouse must show that an existing slot is its own. One of its journals
 //! has a position that it took from that slot, that it did not get by being copied, and that the slot has not
 //! passed. Or, until there is such a position, it has the claim that it wrote before it made the slot.
+//!
+//! A copy is told by its folder alone. A development machine may have it at the very same path, and a container
+//! gets a new host name, machine id and device number in each run.
 
+use std::fs::Metadata;
+
+use serde_json::json;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::status::SlotStatus;
 use crate::error::{Error, Result};
-use crate::source::position::{SlotPosition, SlotReader, SourcePosition};
+use crate::source::position::{FolderIdentity, SlotPosition, SlotReader, SourcePosition};
 use crate::storage::Location;
 
 impl SlotReader {
     pub(super) fn of(slot: &SlotStatus, journal: &Location) -> Self {
-        Self { slot: slot.name.clone(), journal: journal.to_string(), inode: inode_of(journal) }
+        Self { slot: slot.name.clone(), journal: journal.to_string(), folder: FolderIdentity::of(journal) }
     }
 
-    /// A folder keeps its inode when it is moved, and a copy gets another.
     fn is_same_journal(&self, other: &Self) -> bool {
-        self.journal == other.journal || (self.inode.is_some() && self.inode == other.inode)
+        match self.folder {
+            Some(folder) => other.folder == Some(folder),
+            None => self.journal == other.journal,
+        }
     }
+}
+
+impl FolderIdentity {
+    fn of(journal: &Location) -> Option<Self> {
+        let metadata = journal.local_path()?.metadata().ok()?;
+        Some(Self { inode: inode_of(&metadata), created: metadata.created().ok() })
+    }
+}
+
+/// Gives each local journal its folder, so that its very first position can tell it from a copy.
+pub fn create_folders(journals: &[Location]) -> Result<()> {
+    for folder in journals.iter().filter_map(Location::local_path) {
+        std::fs::create_dir_all(&folder).map_err(|error| Error::from(error).at(folder.display()))?;
+    }
+    Ok(())
 }
 
 /// Records that the slot which is about to begin at `lsn` is this journal's.
@@ -67,19 +90,17 @@ fn find_doubt(slot: &SlotStatus, journal: &Location, position: &SlotPosition) ->
 }
 
 fn claim_file(slot: &SlotStatus, lsn: u64, journal: &Location) -> String {
-    let claim = format!("{} {} {lsn} {journal}", slot.system_id, slot.name);
+    let claim =
+        format!("{} {} {lsn} {journal} {}", slot.system_id, slot.name, json!(FolderIdentity::of(journal)));
     format!("_scd/slot-{:016x}", xxh3_64(claim.as_bytes()))
 }
 
 #[cfg(unix)]
-fn inode_of(journal: &Location) -> Option<(u64, u64)> {
-    use std::os::unix::fs::MetadataExt;
-
-    let metadata = journal.local_path()?.metadata().ok()?;
-    Some((metadata.dev(), metadata.ino()))
+fn inode_of(metadata: &Metadata) -> Option<u64> {
+    Some(std::os::unix::fs::MetadataExt::ino(metadata))
 }
 
 #[cfg(not(unix))]
-fn inode_of(_journal: &Location) -> Option<(u64, u64)> {
+fn inode_of(_metadata: &Metadata) -> Option<u64> {
     None
 }

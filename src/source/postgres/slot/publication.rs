@@ -34,6 +34,8 @@ pub struct PublishedTable {
     pub partitions: Vec<Partition>,
     /// Text that changes whenever the way in which the table is published does.
     pub membership: String,
+    /// The server's, which rises when a standby is promoted or a backup is recovered.
+    pub timeline: i32,
 }
 
 pub struct PublishedColumn {
@@ -82,6 +84,7 @@ impl Publication {
             enum_labels: row.try_get("enum_labels")?,
             partitions,
             membership: row.try_get("membership")?,
+            timeline: row.try_get("timeline")?,
         })
     }
 

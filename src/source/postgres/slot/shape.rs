@@ -1,7 +1,7 @@
 //! Notices the changes to a table's rows that the log does not carry.
 //!
 //! Each of them leaves a trace in the catalog: an ALTER TABLE that fills or rewrites rows, a partition that
-//! comes, goes or is truncated, a change to the publication. So a position holds a [`TableShape`], which each
+//! comes, goes or is truncated, a change to the publication, a failover. So a position holds a [`TableShape`], which each
 //! round sets against the catalog. Where they differ, the table is copied again.
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -24,6 +24,7 @@ impl TableShape {
                 .collect(),
             membership: hash(&table.membership),
             lacked_key: false,
+            timeline: Some(table.timeline),
         }
     }
 
@@ -38,6 +39,10 @@ impl TableShape {
         let present = Self::of(table);
         if self.membership != present.membership {
             return Some("its publication has changed");
+        }
+        // The new server may lack the last commits that were read, and have others at their positions.
+        if self.timeline.is_some_and(|timeline| timeline != table.timeline) {
+            return Some("its server has failed over or was restored");
         }
         if self.lacked_key {
             return Some("its replica identity lacked the key for a time");

@@ -1,5 +1,7 @@
 //! Each hint about a file's content works: with the option that it spells out, the load succeeds.
 
+mod remedies;
+
 use crate::containers::{parquet_of_json, workbook};
 use crate::support::{Scratch, assert_has};
 
@@ -282,4 +284,18 @@ fn a_key_that_lies_deeper_in_the_record() {
             Case::new(EXTRACT).with_file("a", content).follow("the key is NULL", option).gives("id", &["1"]);
         }
     }
+}
+
+#[test]
+fn noise_that_the_option_columns_names() {
+    let scratch = Scratch::new("time = 'at'", "columns = ['town', 'last_seen']");
+    scratch.write("in/1.csv", "id,town,last_seen,at\n1,Oslo,1,2024-03-01\n1,Oslo,2,2024-03-02\n");
+    scratch.ok(&["load"]);
+    assert_has(
+        &scratch.ok(&["noise", "dim"]),
+        "noise = [\"last_seen\"]\nAlso take \"last_seen\" out of `columns`.",
+    );
+    scratch.edit("scd.toml", ", 'last_seen']", "]\nnoise = ['last_seen']");
+    scratch.ok(&["rebuild"]);
+    assert_eq!(scratch.lines("SELECT town FROM dim"), ["Oslo"]);
 }

@@ -1,27 +1,27 @@
 //! Checks new changes against a journal's past. Those of erased keys stay out, those among thinned ones
-//! are refused, and log positions that have started over stop the load.
+//! are refused, and log positions that have [started over](resets) stop the load.
+
+mod resets;
 
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, BinaryArray, Int64Array, RecordBatch, StringArray};
 
-use super::columns::place_in;
+pub use self::resets::MostSkew;
 use super::state::Thinned;
 use super::{ForgottenKeys, JournalSnapshot, Reach, SortedBlock};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::model::arrays::{column, integers, with_column};
-use crate::model::change::{ChangeColumns, LOADED_AT, OLD_KEY, OP, Op, SEQUENCE, THINNED, TIME};
-use crate::model::order::{are_of_different_servers, describe, is_number, is_time};
+use crate::model::change::{LOADED_AT, OLD_KEY, OP, Op, SEQUENCE, THINNED, TIME};
 use crate::model::sorted::{KeySelection, SortedBatch, key_set, rows_of_key, seek};
-use crate::model::time::format_micros;
 use crate::rules::{ChangeOrder, value_fingerprints};
 use crate::source::SourcePosition;
 
 pub struct AdmissionCheck {
     journal: JournalSnapshot,
     forgotten: ForgottenKeys,
-    /// By how much a change's time may contradict its sequence; `None` for any amount.
-    most_skew: Option<i64>,
+    /// `None` if a change's time may contradict its sequence by any amount.
+    most_skew: Option<MostSkew>,
 }
 
 /// What [`AdmissionCheck::filter`] makes of a block.
@@ -80,12 +80,12 @@ enum GapCheck {
 }
 
 impl AdmissionCheck {
-    pub fn new(journal: JournalSnapshot, most_skew: Option<i64>) -> Result<Self> {
+    pub fn new(journal: JournalSnapshot, most_skew: Option<MostSkew>) -> Result<Self> {
         Ok(Self { forgotten: journal.forgotten_keys()?, journal, most_skew })
     }
 
     #[cfg(feature = "cluster")]
-    pub fn most_skew(&self) -> Option<i64> {
+    pub fn most_skew(&self) -> Option<MostSkew> {
         self.most_skew
     }
 
@@ -186,80 +186,5 @@ impl AdmissionCheck {
             checks[row] = if repeats { GapCheck::Repeats } else { GapCheck::TooLate };
         }
         Ok(checks)
-    }
-
-    /// Refuses a change that came later than another of its key, and happened clearly later, and yet
-    /// has a lower sequence. It would be taken for a late one, and the key would stay as it was.
-    pub(super) fn check_for_reset(&self, rows: &SortedBatch) -> Result<()> {
-        let Some(most_skew) = self.most_skew else { return Ok(()) };
-        let new = Stamps::of(&rows.batch)?;
-        for row in 1..rows.len() {
-            // The cheap test comes first, since this runs on every change.
-            if contradicts(new.get(row), new.get(row - 1), most_skew)
-                && rows.keys.value(row) == rows.keys.value(row - 1)
-                && new.op(row - 1) != Op::Snapshot
-            {
-                self.check_pair(rows, &new, row, new.get(row - 1))?;
-            }
-        }
-
-        let Some(last_sequence) = self.journal.stats().map(|stats| &stats.sequences.max).max() else {
-            return Ok(());
-        };
-        let last_time = self.journal.stats().map(|stats| stats.times.max).max().unwrap_or(i64::MIN);
-        let is_suspect =
-            |&row: &usize| new.times.value(row) > last_time && *new.sequences.value(row) < **last_sequence;
-        let suspects: Vec<_> = (0..rows.len()).filter(is_suspect).collect();
-        if suspects.is_empty() {
-            return Ok(());
-        }
-        let keys = key_set(suspects.iter().map(|&row| rows.keys.value(row)));
-        let earlier =
-            self.journal.read(&self.journal.columns(&ChangeColumns::COLUMNS)?, KeySelection::Keys(&keys))?;
-        let old = Stamps::of(&earlier.batch)?;
-        let mut start = 0;
-        for row in suspects {
-            let key = rows.keys.value(row);
-            start = seek(&earlier.keys, start, key);
-            for old_row in
-                rows_of_key(&earlier.keys, start, key).filter(|&old_row| old.op(old_row) != Op::Snapshot)
-            {
-                self.check_pair(rows, &new, row, old.get(old_row))?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Fails if the change at `row` cannot have come before the `earlier` one, as its sequence says.
-    fn check_pair(&self, rows: &SortedBatch, new: &Stamps, row: usize, earlier: CommitStamp) -> Result<()> {
-        let stamp = new.get(row);
-        let has_own_time = stamp.time != new.loaded_at.value(row) && new.op(row) != Op::Bootstrap;
-        if !has_own_time || !self.most_skew.is_some_and(|most_skew| contradicts(stamp, earlier, most_skew)) {
-            return Ok(());
-        }
-        Err(Error::input(format!(
-            "{}: the source's positions seem to have started over: key {} is {stamp}, and was {earlier}",
-            place_in(self.source(), &rows.batch, row),
-            describe(rows.keys.value(row))
-        ))
-        .with_hint("if they have, add the time of the reset to the feed's `epochs`, as in epochs = [2026-03-01T09:30:00Z]; if only a clock was wrong, load once with --trust-order"))
-    }
-}
-
-fn contradicts(new: CommitStamp, earlier: CommitStamp, most_skew: i64) -> bool {
-    if new.time <= earlier.time || new.sequence >= earlier.sequence || new.sequence.is_empty() {
-        return false;
-    }
-    // A time that stood in for a position does not compare with a real one.
-    if is_time(earlier.sequence) && is_number(new.sequence) {
-        return false;
-    }
-    new.time.saturating_sub(most_skew) > earlier.time
-        || are_of_different_servers(earlier.sequence, new.sequence)
-}
-
-impl std::fmt::Display for CommitStamp<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "at {} on {}", describe(self.sequence), format_micros(self.time))
     }
 }

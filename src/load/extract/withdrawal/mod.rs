@@ -1,0 +1,161 @@
+//! Takes extracts, or some of their scopes, back out of a journal, as if they had never come.
+//!
+//! The journal has only each extract's differences from the one before. So where a later extract agreed with one
+//! that goes, the change must move on to it. This module finds what goes, [`replay`] applies the remaining extracts
+//! to each key again, and [`rows`] builds the changes that result.
+
+mod replay;
+mod rows;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::scope::Scope;
+use super::series::{Coverage, loaded_since};
+use crate::config::Feed;
+use crate::error::{Error, Result};
+use crate::journal::{Delivery, ExtractFile, ExtractsLeft, JournalSnapshot, ScopeAtTime};
+use crate::model::time::format_micros;
+
+pub struct Withdrawal {
+    /// The extracts from the first one on that loses anything, in the order of their times.
+    series: Vec<RemainingExtract>,
+    /// The time of the last one that does.
+    last_time: i64,
+    key: Vec<String>,
+    scope_columns: Vec<String>,
+    /// Those that a change is given if the withdrawal adds it.
+    origin: String,
+    loaded_at: i64,
+}
+
+struct RemainingExtract {
+    time: i64,
+    /// As it was loaded.
+    coverage: Coverage,
+    loss: Option<Loss>,
+    is_lost_whole: bool,
+}
+
+/// What goes from the extract of one time.
+struct Loss {
+    scope: Scope,
+    /// Those of the scopes that were corrections. What an earlier file said of them holds again.
+    corrected: BTreeSet<u64>,
+    /// When the first of it was loaded.
+    loaded_at: i64,
+}
+
+impl Withdrawal {
+    /// Of the whole extracts at these `times`.
+    pub fn of_times(
+        journal: &JournalSnapshot,
+        feed: &Feed,
+        delivery: Delivery,
+        times: &BTreeSet<i64>,
+    ) -> Result<Self> {
+        let everything =
+            || Loss { scope: Scope::WholeTable, corrected: BTreeSet::new(), loaded_at: i64::MIN };
+        Self::new(journal, feed, delivery, times.iter().map(|&time| (time, everything())).collect())
+    }
+
+    /// Of what the delivery's files held, in a feed with `scope` or `extract_by`.
+    pub fn of_files(journal: &JournalSnapshot, feed: &Feed, delivery: Delivery) -> Result<Self> {
+        let is_delivered = |file: &&ExtractFile| delivery.has_change(&file.origin, file.loaded_at);
+        let (leaving, staying): (Vec<_>, Vec<_>) =
+            journal.state().extract_files.iter().partition(is_delivered);
+        let mut first_deliveries: BTreeMap<ScopeAtTime, &ExtractFile> = BTreeMap::new();
+        for file in leaving {
+            for scope in journal.scopes_in_file(file)? {
+                first_deliveries.entry(scope).or_insert(file);
+            }
+        }
+        let mut last_other_deliveries: BTreeMap<ScopeAtTime, &ExtractFile> = BTreeMap::new();
+        for file in staying {
+            for scope in journal.scopes_in_file(file)? {
+                if first_deliveries.contains_key(&scope) {
+                    last_other_deliveries.insert(scope, file);
+                }
+            }
+        }
+
+        let mut losses: BTreeMap<i64, Loss> = BTreeMap::new();
+        for ((time, scope), file) in first_deliveries {
+            let loss = losses.entry(time).or_insert_with(|| Loss {
+                scope: Scope::Values(BTreeSet::new()),
+                corrected: BTreeSet::new(),
+                loaded_at: file.loaded_at,
+            });
+            loss.loaded_at = loss.loaded_at.min(file.loaded_at);
+            match last_other_deliveries.get(&(time, scope)) {
+                Some(other) if other.loaded_at == file.loaded_at => {
+                    return Err(only_a_part(file, other, time));
+                }
+                // It was corrected since.
+                Some(other) if other.loaded_at > file.loaded_at => continue,
+                Some(_) => drop(loss.corrected.insert(scope)),
+                None => {}
+            }
+            loss.scope.insert(scope);
+        }
+        Self::new(journal, feed, delivery, losses)
+    }
+
+    fn new(
+        journal: &JournalSnapshot,
+        feed: &Feed,
+        delivery: Delivery,
+        mut losses: BTreeMap<i64, Loss>,
+    ) -> Result<Self> {
+        let first_time = losses.keys().next().copied().unwrap_or(i64::MAX);
+        let last_time = losses.keys().next_back().copied().unwrap_or(i64::MIN);
+        let mut series = Vec::new();
+        for (time, loaded) in loaded_since(journal, feed, first_time)? {
+            let loss = losses.remove(&time);
+            let mut extract =
+                RemainingExtract { time, coverage: loaded.coverage, loss, is_lost_whole: false };
+            extract.is_lost_whole = extract.scopes_left().is_some_and(|scopes| scopes.is_empty());
+            series.push(extract);
+        }
+        Ok(Self {
+            series,
+            last_time,
+            key: journal.key().to_vec(),
+            scope_columns: feed.scope.to_vec(),
+            origin: format!("the extract after {}", delivery.origin),
+            loaded_at: journal.stats().map(|stats| stats.loaded_at.max).max().unwrap_or_default(),
+        })
+    }
+
+    pub fn extracts_left(&self) -> ExtractsLeft {
+        let mut left = ExtractsLeft::new();
+        for extract in &self.series {
+            left.extend(extract.scopes_left().map(|scopes| (extract.time, scopes)));
+        }
+        left
+    }
+}
+
+impl RemainingExtract {
+    /// `None` if it loses nothing.
+    fn scopes_left(&self) -> Option<BTreeSet<u64>> {
+        let loss = self.loss.as_ref()?;
+        if matches!(&loss.scope, Scope::Values(lost) if lost.is_empty()) {
+            return None;
+        }
+        let mut scopes = loss.corrected.clone();
+        if let Scope::Values(loaded) = &self.coverage.scope {
+            scopes.extend(loaded.iter().filter(|&&scope| !loss.scope.contains(scope)));
+        }
+        Some(scopes)
+    }
+}
+
+fn only_a_part(file: &ExtractFile, other: &ExtractFile, time: i64) -> Error {
+    Error::usage(format!(
+        "{} and {} each hold a part of the extract of {}",
+        file.origin,
+        other.origin,
+        format_micros(time)
+    ))
+    .with_hint("retract a folder that has both, or deliver the right rows with the same date")
+}
