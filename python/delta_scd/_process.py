@@ -19,6 +19,7 @@ from ._frames import Frame, write_stream
 
 LOGGER = logging.getLogger("delta_scd")
 USAGE_EXIT_CODE = 2
+ENDING_SECONDS = 3
 
 
 class Process:
@@ -48,8 +49,13 @@ class Process:
         try:
             yield self._child.stdout
         except (pa.ArrowInvalid, OSError):
-            self._child.stdout.close()
-            self.finish()
+            # Output that is cut short means that the binary is ending. A scheduler's TimeoutError does not.
+            try:
+                with suppress(subprocess.TimeoutExpired):
+                    self._child.wait(ENDING_SECONDS)
+                    self.finish()
+            finally:
+                self.stop()
             raise
         except BaseException:
             self.stop()

@@ -83,9 +83,9 @@ class Project:
         """Each change to one key, and what came of it. With `since` and no key, those to all keys."""
         return Rows(self._command("audit", options(since=since), dimension, *key))
 
-    def status(self) -> pa.Table:
-        """The position, lag and size of each feed and dimension."""
-        return run(self._command("status", []))
+    def status(self, *, check: bool = False) -> pa.Table:
+        """The state, lag and size of each feed and dimension. With `check`, one that is not healthy is an error."""
+        return run(self._command("status", options(check=check)))
 
     def _command(self, name: str, chosen: list[str], *values: Key) -> list[str]:
         # After "--", a value such as "--help" is no option.

@@ -39,7 +39,7 @@ def test_questions_take_numbers_dates_and_times(project):
     assert pl.DataFrame(project.diff("dim", date(2024, 3, 1), noon)).rows() == [("changed", -5, "city", "Oslo", "Riga")]
     assert pl.DataFrame(project.audit("dim", -5))["outcome"].to_list() == ["opened", "opened"]
     assert pl.DataFrame(project.audit("dim", since=noon))["id"].to_list() == [-5]
-    assert project.status()["dimension"].to_pylist() == [None, "dim"]
+    assert project.status(check=True)["dimension"].to_pylist() == [None, "dim"]
 
 
 def test_a_key_of_several_types(make_project):
@@ -68,6 +68,9 @@ def test_failures_are_exceptions_with_their_hints(project, make_project):
     assert "would delete 2 of 3 keys" in failure.value.message
     assert "--allow-deletes" in failure.value.hint
     assert str(pickle.loads(pickle.dumps(failure.value))).endswith(f"\nhint: {failure.value.hint}")
+    assert project.status()["state"][0].as_py() == "failing"
+    with pytest.raises(delta_scd.ScdError, match="source: failing"):
+        project.status(check=True)
     assert project.load(data=pa.table({"id": [1]}), allow_deletes=True)["deletes"][1].as_py() == 2
 
     with pytest.raises(delta_scd.QueryError, match="Divide by zero"):
@@ -153,11 +156,15 @@ def test_a_killed_command_is_no_short_result(project):
         rows.read_all()
 
 
-def test_ctrl_c_stops_the_command(project):
+@pytest.mark.parametrize("interruption", [KeyboardInterrupt, TimeoutError])
+def test_ctrl_c_or_a_timeout_stops_the_command(project, interruption):
+    def on_signal(*_):
+        raise interruption
+
     interrupt = threading.Timer(1, signal.pthread_kill, [threading.get_ident(), signal.SIGINT])
-    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    usual = signal.signal(signal.SIGINT, on_signal)
     interrupt.start()
-    with pytest.raises(KeyboardInterrupt) as kept:
+    with pytest.raises(interruption) as kept:
         project.query(f"SELECT sum(value % 7) FROM ({ENDLESS})")
     signal.signal(signal.SIGINT, usual)
     # Its traceback still holds the process, as a notebook's does.
