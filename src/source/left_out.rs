@@ -96,3 +96,35 @@ impl LiveSource for Unavailable {
         match *self {}
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::{ErrorKind, LoadOptions, Project};
+
+    fn assert_names_feature(feed: &str, feature: &str) {
+        let folder = tempfile::tempdir().unwrap();
+        let config = format!("[feeds.source]\nkey = ['id']\n{feed}");
+        let project = Project::from_toml(&config, folder.path()).unwrap();
+        let error = project.load(&LoadOptions::default()).unwrap().into_result().unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Usage);
+        assert!(error.message().contains(&format!("without the feature `{feature}`")), "{error}");
+    }
+
+    #[cfg(not(feature = "kafka"))]
+    #[test]
+    fn a_topic_names_its_feature() {
+        assert_names_feature("kafka = { brokers = 'unused', topic = 't' }\nformat = 'debezium'", "kafka");
+    }
+
+    #[cfg(not(feature = "postgres"))]
+    #[test]
+    fn each_way_to_read_a_database_names_its_feature() {
+        for feed in [
+            "postgres = { url = 'unused', slot = 's', publication = 'p' }",
+            "postgres = { url = 'unused', poll = 'at' }",
+            "postgres = { url = 'unused' }\nformat = 'extract'",
+        ] {
+            assert_names_feature(&format!("{feed}\ntable = 't'"), "postgres");
+        }
+    }
+}
