@@ -69,7 +69,7 @@ pub fn read_despite_trimming<T>(location: &Location, read: impl Fn(u64) -> Resul
     }
 }
 
-pub fn cannot_open(location: &Location, error: Error) -> Error {
+fn cannot_open(location: &Location, error: Error) -> Error {
     let error = error.at(format!("cannot open {location}"));
     if !location.is_remote() {
         return error;

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use delta_scd::ErrorKind;
+use delta_scd::{ErrorKind, Project};
 use serde_json::json;
 
 use super::{in_bucket, with_one_row};
@@ -51,23 +51,48 @@ fn two_projects_with_one_url_keep_to_their_own() {
     });
 }
 
-/// A test cannot change its own environment, so this runs the one above in a process of its own.
-#[test]
-fn they_win_over_the_environment() {
+/// A test cannot change its own environment. This runs one in a process of its own, where the variables
+/// name other keys and an endpoint that refuses everything.
+fn run_in_other_environment(test: &str, variables: &[(&str, &str)]) {
     let refusing = format!("http://{}", serve(|_| Response::status(403)));
+    let others = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_REGION"];
     let output = Command::new(std::env::current_exe().unwrap())
-        .arg("two_projects_with_one_url_keep_to_their_own")
+        .arg(test)
         .env_clear()
         .env("AWS_ENDPOINT_URL_S3", refusing)
         .env("AWS_EC2_METADATA_DISABLED", "true")
         .env("AWS_PROFILE", "missing")
-        .envs(
-            ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_REGION"]
-                .map(|name| (name, "other")),
-        )
+        .envs(others.map(|name| (name, "other")))
+        .envs(variables.iter().copied())
         .output()
         .unwrap();
     assert_has(&String::from_utf8_lossy(&output.stdout), "ok. 1 passed");
+}
+
+#[test]
+fn they_win_over_the_environment() {
+    run_in_other_environment("two_projects_with_one_url_keep_to_their_own", &[]);
+}
+
+#[test]
+fn a_chosen_profile_wins_over_keys_in_the_environment() {
+    if std::env::var_os("SCD_TEST_HAS_OWN_PROFILES").is_none() {
+        let home = Scratch::empty();
+        home.write(
+            ".aws/credentials",
+            "[work]\naws_access_key_id = worker\naws_secret_access_key = s3cret\n",
+        );
+        let folder = home.path("");
+        let variables = [("HOME", folder.to_str().unwrap()), ("SCD_TEST_HAS_OWN_PROFILES", "true")];
+        return run_in_other_environment("a_chosen_profile_wins_over_keys_in_the_environment", &variables);
+    }
+    let scratch = with_one_row();
+    let bucket = Bucket::serve(&scratch, "warehouse");
+    let signers = bucket.signers();
+    let options = [("aws_profile", "work"), ("aws_endpoint", &bucket.endpoint), ("aws_allow_http", "true")];
+    load(&Project::open(scratch.path("bucket.toml")).unwrap().with_storage_options(options).unwrap());
+    // The region is the environment's.
+    assert_eq!(Vec::from_iter(signers.lock().unwrap().clone()), ["worker other"]);
 }
 
 #[test]
