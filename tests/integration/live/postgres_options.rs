@@ -73,7 +73,7 @@ fn the_hints_about_a_slot_s_options_work() {
     let scratch = Scratch::new(&feed, "");
     for (right, wrong, hint) in [
         ("postgres://", "postgres:/[", "write it like postgres://"),
-        ("table = 't'", "table = 'public.T t'", "write `table` as in SQL"),
+        ("table = 't'", "table = '\"T\"'", "write `table` as in SQL"),
         (&slot, "slot = 'My-Slot'", "use only lower-case letters"),
         (&slot, &format!("slot = '{other_plugin}'"), "give `slot` a name of its own"),
     ] {
