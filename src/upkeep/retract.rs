@@ -87,17 +87,7 @@ impl Retraction {
             loads.entry(file.loaded_at).or_default();
         }
         if loads.len() > 1 && since.is_none() {
-            let latest = loads
-                .iter()
-                .rev()
-                .take(5)
-                .map(|(time, count)| format!("{count} at {}", format_micros(*time)));
-            let latest = latest.collect_vec().join(", ");
-            return Err(Error::usage(format!(
-                "the changes from {origin} came in {} loads: {latest}",
-                loads.len()
-            ))
-            .with_hint("name the first bad one with --since TIME"));
+            return Err(several_loads(origin, &loads));
         }
         found.changes = loads.values().sum();
 
@@ -125,6 +115,14 @@ impl Retraction {
         }
         Ok(found)
     }
+}
+
+/// `loads` has the number of changes at the time of each.
+fn several_loads(origin: &str, loads: &BTreeMap<i64, u64>) -> Error {
+    let latest = loads.iter().rev().take(5);
+    let listed = latest.map(|(time, count)| format!("{count} at {}", format_micros(*time))).join(", ");
+    Error::usage(format!("the changes from {origin} came in {} loads: {listed}", loads.len()))
+        .with_hint("name the first bad one with --since TIME")
 }
 
 /// A thinned change counted on the one before it, which might be one of these.

@@ -23,8 +23,9 @@ pub struct Withdrawal {
     last_time: i64,
     key: Vec<String>,
     scope_columns: Vec<String>,
-    /// Those that a change is given if the withdrawal adds it.
+    /// For the changes that stay although their file goes.
     origin: String,
+    /// For the changes that are added.
     loaded_at: i64,
 }
 
@@ -136,6 +137,17 @@ impl Withdrawal {
 }
 
 impl RemainingExtract {
+    /// Whether it has this scope as before.
+    fn keeps(&self, scope: u64) -> bool {
+        let is_lost = self.loss.as_ref().is_some_and(|loss| loss.scope.contains(scope));
+        self.coverage.scope.contains(scope) && !is_lost
+    }
+
+    /// Whether it has this scope as it was before a correction.
+    fn restores(&self, scope: u64) -> bool {
+        self.loss.as_ref().is_some_and(|loss| loss.corrected.contains(&scope))
+    }
+
     /// `None` if it loses nothing.
     fn scopes_left(&self) -> Option<BTreeSet<u64>> {
         let loss = self.loss.as_ref()?;

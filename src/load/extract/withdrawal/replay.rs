@@ -52,46 +52,48 @@ struct Replay<'a> {
 }
 
 impl Replay<'_> {
+    /// Adds the changes that one key is `left` with.
     fn replay_key(&self, key_rows: Range<usize>, left: &mut Vec<ChangeLeft>) {
         let key_row = key_rows.start;
+        let key = self.rows.keys.value(key_row);
         let series = &self.withdrawal.series;
         let changes = self.order.sorted(key_rows);
         let count_until =
             |time: i64| changes.partition_point(|change| change.is_from_bootstrap() || change.time <= time);
-        let mut done = count_until(series.first().map_or(i64::MAX, |first| first.time - 1));
-        left.extend(changes[..done].iter().map(|change| self.kept(change)));
+        let mut handled = count_until(series.first().map_or(i64::MAX, |first| first.time - 1));
+        left.extend(changes[..handled].iter().map(|change| self.kept(change)));
 
-        let mut state = changes[..done].last().and_then(state_after);
+        let mut before = changes[..handled].last().and_then(state_after);
         let mut dropped = Vec::new();
         for extract in series {
-            let so_far = &changes[..count_until(extract.time)];
-            let here = &so_far[done..];
-            done = so_far.len();
-            let is_set_aside =
-                here.is_empty() && extract.coverage.may_have_rejected(self.rows.keys.value(key_row));
-            let right = if is_set_aside { state } else { self.state_after_extract(state, extract, so_far) };
+            let until_extract = &changes[..count_until(extract.time)];
+            let at_extract = &until_extract[handled..];
+            handled = until_extract.len();
+            let was_rejected = at_extract.is_empty() && extract.coverage.may_have_rejected(key);
+            let after =
+                if was_rejected { before } else { self.state_after_extract(before, extract, until_extract) };
 
-            let may_stay = |change: &&OrderedChange| extract.loss.is_none() || !self.is_delivered(change);
-            let if_they_stay = here.iter().rfind(may_stay).map_or(state, state_after);
-            let they_stay = self.are_same(if_they_stay, right) && !extract.is_lost_whole;
-            for change in here {
-                if they_stay && may_stay(&change) {
-                    left.push(self.kept(change));
-                } else {
-                    dropped.push(*change);
+            // The changes from other files stay, if they still lead to the right state.
+            let (withdrawn, others): (Vec<_>, Vec<_>) =
+                at_extract.iter().partition(|change| extract.loss.is_some() && self.is_delivered(change));
+            dropped.extend(withdrawn);
+            let after_others = others.last().map_or(before, state_after);
+            if self.are_same(after_others, after) && !extract.is_lost_whole {
+                left.extend(others.iter().map(|change| self.kept(change)));
+            } else {
+                dropped.extend(others);
+                if !self.are_same(before, after) {
+                    left.push(self.change_to(after, key_row, extract.time, &mut dropped));
                 }
             }
-            if !they_stay && !self.are_same(state, right) {
-                left.push(self.change_to(right, key_row, extract.time, &mut dropped));
-            }
-            state = right;
-            if extract.time >= self.withdrawal.last_time
-                && self.are_same(state, so_far.last().and_then(state_after))
-            {
+
+            let journaled = until_extract.last().and_then(state_after);
+            if extract.time >= self.withdrawal.last_time && self.are_same(after, journaled) {
                 break;
             }
+            before = after;
         }
-        left.extend(changes[done..].iter().map(|change| self.kept(change)));
+        left.extend(changes[handled..].iter().map(|change| self.kept(change)));
     }
 
     /// What the remainder of the `extract` makes of a key that was in the state `before`.
@@ -102,27 +104,21 @@ impl Replay<'_> {
         extract: &RemainingExtract,
         changes: &[OrderedChange],
     ) -> State {
-        let loss = extract.loss.as_ref();
-        let is_untouched = |&row: &usize| {
-            let scope = self.scopes[row];
-            extract.coverage.scope.contains(scope) && !loss.is_some_and(|loss| loss.scope.contains(scope))
-        };
-        let was_corrected =
-            |&row: &usize| loss.is_some_and(|loss| loss.corrected.contains(&self.scopes[row]));
-        let precedes_correction = |change: &&OrderedChange| {
-            loss.is_some_and(|loss| self.loaded_at.value(change.row) < loss.loaded_at)
-        };
-
-        if let Some(row) = changes.last().and_then(state_after).filter(is_untouched) {
-            return Some(row);
-        }
-        if loss.is_some()
-            && let Some(row) =
-                changes.iter().rfind(precedes_correction).and_then(state_after).filter(was_corrected)
+        if let Some(row) = changes.last().and_then(state_after)
+            && extract.keeps(self.scopes[row])
         {
             return Some(row);
         }
-        before.filter(|row| !is_untouched(row) && !was_corrected(row))
+        if let Some(loss) = &extract.loss
+            && let Some(uncorrected) =
+                changes.iter().rfind(|change| self.loaded_at.value(change.row) < loss.loaded_at)
+            && let Some(row) = state_after(uncorrected)
+            && extract.restores(self.scopes[row])
+        {
+            return Some(row);
+        }
+        // The extract lacks the key, which is a delete only within its scope.
+        before.filter(|&row| !extract.keeps(self.scopes[row]) && !extract.restores(self.scopes[row]))
     }
 
     /// A change that leads to `state`. It keeps the id of the `dropped` one that did so, if there is one.
