@@ -16,7 +16,7 @@ use super::shards::{COMPACTION_ROUNDS, FileSizes};
 use super::state::{DimensionFile, FileKind};
 use super::stored::{rows_in_file, write_file};
 use crate::error::Result;
-use crate::model::gather::gather;
+use crate::model::gather::{gather, unless_identity};
 use crate::model::sorted::{KeyRange, KeySelection, SortedBatch, even_share};
 use crate::model::tiers::due_for_merge;
 use crate::storage::Uploads;
@@ -27,53 +27,56 @@ const WIDE_FILES_TO_MERGE: usize = 8;
 /// Writes the rows of neighbouring shards, which are in key order.
 pub fn write_new_rows(
     plan: &MergePlan,
-    parts: Vec<RecordBatch>,
+    parts: &[RecordBatch],
     uploads: &Uploads,
 ) -> Result<Vec<DimensionFile>> {
     let mut current = Vec::new();
     let mut closed = Vec::new();
-    let mut first_row = 0;
-    for part in &parts {
-        let flags = plan.layout.added.current_flags(part);
-        for row in 0..part.num_rows() {
+    for (part, rows) in parts.iter().enumerate() {
+        let flags = plan.layout.added.current_flags(rows);
+        for row in 0..rows.num_rows() {
             let is_current = flags.is_none_or(|flags| flags.value(row));
-            let rows = if is_current { &mut current } else { &mut closed };
-            rows.push((first_row + row) as u32);
+            let chosen = if is_current { &mut current } else { &mut closed };
+            chosen.push(PartRow { part: part as u32, row: row as u32 });
         }
-        first_row += part.num_rows();
     }
-    if first_row == 0 {
-        return Ok(Vec::new());
+    let mut files = Vec::new();
+    for (kind, chosen) in [(FileKind::Recent, &current), (FileKind::History, &closed)] {
+        let share = even_share(chosen.len(), plan.settings.sizes.file_rows);
+        files.extend(chosen.chunks(share).map(|chosen| (kind, chosen)));
     }
-    let schema = &plan.layout.schema;
-    let columns = (0..schema.fields().len())
-        .into_par_iter()
-        .map(|index| gather(&parts.iter().map(|part| part.column(index).clone()).collect::<Vec<_>>(), None));
-    let rows = RecordBatch::try_new(schema.clone(), columns.collect::<Result<_>>()?)?;
-    drop(parts);
-    let (recent_files, history_files) = rayon::join(
-        || write_files(plan, FileKind::Recent, &rows, &current, uploads),
-        || write_files(plan, FileKind::History, &rows, &closed, uploads),
-    );
-    Ok([recent_files?, history_files?].concat())
+    let written = files.into_par_iter().with_max_len(1).map(|(kind, chosen)| {
+        write_file(&rows_of_parts(parts, chosen)?, &plan.layout.key, &plan.layout.added, kind, uploads)
+    });
+    written.collect()
 }
 
-/// Divides the `chosen` ones of the sorted `rows` evenly among as few files as can hold them.
-fn write_files(
-    plan: &MergePlan,
-    kind: FileKind,
-    rows: &RecordBatch,
-    chosen: &[u32],
-    uploads: &Uploads,
-) -> Result<Vec<DimensionFile>> {
-    let share = even_share(chosen.len(), plan.settings.sizes.file_rows);
-    let files = chosen.par_chunks(share).map(|chosen| {
-        let chosen = UInt32Array::from(chosen.to_vec());
-        let columns = rows.columns().iter().map(|column| gather(std::slice::from_ref(column), Some(&chosen)));
-        let piece = RecordBatch::try_new(rows.schema(), columns.collect::<Result<_>>()?)?;
-        write_file(&piece, &plan.layout.key, &plan.layout.added, kind, uploads)
-    });
-    files.collect()
+#[derive(Clone, Copy)]
+struct PartRow {
+    part: u32,
+    row: u32,
+}
+
+/// `chosen` must be in order, and not empty.
+fn rows_of_parts(parts: &[RecordBatch], chosen: &[PartRow]) -> Result<RecordBatch> {
+    let mut slices = Vec::new();
+    let mut indices = Vec::with_capacity(chosen.len());
+    let mut rows_before = 0;
+    for in_part in chosen.chunk_by(|a, b| a.part == b.part) {
+        let first = in_part[0];
+        let length = in_part[in_part.len() - 1].row + 1 - first.row;
+        slices.push(parts[first.part as usize].slice(first.row as usize, length as usize));
+        indices.extend(in_part.iter().map(|chosen| rows_before + chosen.row - first.row));
+        rows_before += length;
+    }
+    let indices = unless_identity(UInt32Array::from(indices), rows_before as usize);
+    let schema = slices[0].schema();
+    let mut columns = Vec::new();
+    for index in 0..schema.fields().len() {
+        let arrays: Vec<_> = slices.iter().map(|slice| slice.column(index).clone()).collect();
+        columns.push(gather(&arrays, indices.as_ref())?);
+    }
+    Ok(RecordBatch::try_new(schema, columns)?)
 }
 
 /// Merges the recent and history files that are due, and leaves their marked rows out.

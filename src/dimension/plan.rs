@@ -207,7 +207,7 @@ impl<'a> MergePlan<'a> {
                 let new_rows: Vec<_> =
                     merged.iter_mut().filter_map(|result| result.new_rows.take()).collect();
                 if let Some(uploads) = uploads {
-                    merged[0].added.extend(write_new_rows(self, new_rows, uploads)?);
+                    merged[0].added.extend(write_new_rows(self, &new_rows, uploads)?);
                 }
                 results.extend(merged);
                 self.open_files.close_up_to(&range_of(step));

@@ -254,9 +254,9 @@ impl ShardMerge<'_> {
 
 impl MergePlan<'_> {
     pub(super) fn file_of(&self, file: RowFile, live_file: Option<&OldFile>) -> Result<DataFile> {
-        match (file, live_file) {
-            (RowFile::Live, Some(live_file)) => Ok(live_file.data.clone()),
-            (RowFile::Listed(index), _) => Ok(self.open_files.get(index)?.data.clone()),
+        match file {
+            RowFile::Live if let Some(live_file) = live_file => Ok(live_file.data.clone()),
+            RowFile::Listed(index) => Ok(self.open_files.get(index)?.data.clone()),
             _ => Err(Error::storage("a row in another engine's file cannot be edited")),
         }
     }

@@ -2,7 +2,6 @@
 
 use arrow::array::{Array, RecordBatch, UInt32Array};
 use arrow::compute::concat_batches;
-use arrow::datatypes::Schema;
 
 use super::history::HistoryEdits;
 use super::marks::Marks;
@@ -11,13 +10,12 @@ use super::rewrite::{FileRewrite, OldFile, ReusableChunks, RowEdit, RowUpdate};
 use super::shard_merge::ShardResult;
 use super::shards::Shard;
 use super::state::FileKind;
-use super::stored::{RowAddress, RowFile};
+use super::stored::{RowAddress, RowFile, read_at};
 use crate::error::Result;
-use crate::model::arrays::column;
 use crate::model::gather::gather;
 use crate::model::sorted::KeySelection;
-use crate::rules::{ColumnGroups, Edit, MergeOutput, Role};
-use crate::storage::{RowSelection, Uploads};
+use crate::rules::{ColumnGroups, Edit, MergeOutput};
+use crate::storage::Uploads;
 
 /// Closing a version takes its whole old row. From one row in this many on, reading those rows costs
 /// more than copying the file.
@@ -145,46 +143,37 @@ impl<'a> ShardWrite<'a> {
 
     /// Marks the rows of the `edits`. The fresh rows then replace them, so they get the values that they lack.
     fn mark(&mut self, mut edits: Vec<RowEdit>, marks: &mut Marks) -> Result<()> {
-        let layout = &self.plan.layout;
-        // The rules leave these NULL in a row whose tracked values stay the same.
-        let may_be_lacking = layout.columns().filter(|(_, role)| matches!(role, Role::Key | Role::Tracked));
-        let lacking_columns =
-            Schema::new(may_be_lacking.map(|(field, _)| field.clone()).collect::<Vec<_>>()).into();
-
-        // The old rows are numbered after the fresh ones.
-        let mut sources: Vec<u32> = (0..self.fresh.num_rows() as u32).collect();
-        let mut next_source = sources.len() as u32;
-        let mut old_parts = Vec::new();
+        let open = |file| self.plan.file_of(file, self.live_file.as_ref());
         edits.sort_unstable_by_key(|edit| edit.address);
-        for edits in edits.chunk_by(|a, b| a.address.is_in_group_of(b.address)) {
-            let file = self.plan.file_of(edits[0].address.file, self.live_file.as_ref())?;
-            let group = edits[0].address.group as usize;
-            marks.add(&file, group, edits.iter().map(|edit| edit.address.row));
-            let mut old_rows = Vec::new();
-            for edit in edits {
-                if let Some(update) = edit.update
-                    && !update.columns.has(ColumnGroups::TRACKED)
-                {
-                    old_rows.push(edit.address.row);
-                    sources[update.fresh_row as usize] = next_source;
-                    next_source += 1;
-                }
-            }
-            if !old_rows.is_empty() {
-                old_parts.push(file.batch(group, &lacking_columns, RowSelection::Rows(&old_rows.into()))?);
+        for in_group in edits.chunk_by(|a, b| a.address.is_in_group_of(b.address)) {
+            let first = in_group[0].address;
+            marks.add(&open(first.file)?, first.group as usize, in_group.iter().map(|edit| edit.address.row));
+        }
+
+        // The rules leave the key and tracked columns NULL in a row that keeps their values. Those come
+        // from the old rows, which are numbered after the fresh ones.
+        let fresh_rows = self.fresh.num_rows();
+        let mut sources: Vec<u32> = (0..fresh_rows as u32).collect();
+        let mut addresses = Vec::new();
+        for edit in &edits {
+            if let Some(update) = edit.update
+                && !update.columns.has(ColumnGroups::TRACKED)
+            {
+                sources[update.fresh_row as usize] = (fresh_rows + addresses.len()) as u32;
+                addresses.push(edit.address);
             }
         }
-        if old_parts.is_empty() {
+        if addresses.is_empty() {
             return Ok(());
         }
+        let layout = &self.plan.layout;
+        let old_rows = read_at(&addresses, &layout.key_and_tracked_columns(), open)?;
 
         let sources = UInt32Array::from(sources);
         let mut columns = self.fresh.columns().to_vec();
-        for field in lacking_columns.fields() {
-            let parts =
-                [&self.fresh].into_iter().chain(&old_parts).map(|part| column(part, field.name()).cloned());
-            let values = gather(&parts.collect::<Result<Vec<_>>>()?, Some(&sources))?;
-            columns[layout.schema.index_of(field.name())?] = values;
+        for (field, old_values) in old_rows.schema_ref().fields().iter().zip(old_rows.columns()) {
+            let index = layout.schema.index_of(field.name())?;
+            columns[index] = gather(&[columns[index].clone(), old_values.clone()], Some(&sources))?;
         }
         self.fresh = RecordBatch::try_new(layout.schema.clone(), columns)?;
         Ok(())

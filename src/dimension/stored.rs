@@ -93,9 +93,13 @@ pub fn read_at(
         let rows = UInt32Array::from_iter_values(group.iter().map(|address| address.row));
         parts.push(open(group[0].file)?.batch(group[0].group as usize, schema, RowSelection::Rows(&rows))?);
     }
+    let rows = concat_batches(schema, &parts)?;
+    if addresses == in_file_order {
+        return Ok(rows);
+    }
     let positions =
         addresses.iter().map(|address| in_file_order.partition_point(|other| other < address) as u32);
-    Ok(take_record_batch(&concat_batches(schema, &parts)?, &UInt32Array::from_iter_values(positions))?)
+    Ok(take_record_batch(&rows, &UInt32Array::from_iter_values(positions))?)
 }
 
 /// The rows of the `wanted` keys in `files`, in key order.

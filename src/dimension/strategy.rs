@@ -97,10 +97,10 @@ fn keeps_its_columns(table: &DimensionTable, layout: &Layout, rules: &Rules) -> 
 
 /// Whether the key's values still sort as they did, which they do not once text has become numbers.
 pub(super) fn has_same_keys(table: &DimensionTable, state: &DimensionState, layout: &Layout) -> bool {
-    let sorts_the_same =
-        |name: &String| match (table.schema().field_with_name(name), layout.schema.field_with_name(name)) {
-            (Ok(stored), Ok(new)) => widest(stored.data_type(), new.data_type()).is_some(),
-            _ => false,
-        };
+    let sorts_the_same = |name: &String| {
+        let Ok(stored) = table.schema().field_with_name(name) else { return false };
+        let Ok(new) = layout.schema.field_with_name(name) else { return false };
+        widest(stored.data_type(), new.data_type()).is_some()
+    };
     state.key == layout.key && layout.key.iter().all(sorts_the_same)
 }

@@ -57,9 +57,9 @@ impl<'a> TableFilter<'a> {
     /// As [`matches`](Self::matches), and notes that the feed holds this table.
     pub fn admit(&mut self, name: TableName) -> bool {
         if let Some(last) = &self.last
-            && last.table == name.table
-            && last.database == name.database
-            && last.schema == name.schema
+            && are_equal(&last.table, name.table)
+            && are_equal(&last.database, name.database)
+            && are_equal(&last.schema, name.schema)
         {
             return last.is_taken;
         }
@@ -85,4 +85,10 @@ impl<'a> TableFilter<'a> {
     pub fn into_seen(self) -> Vec<(String, bool)> {
         self.seen
     }
+}
+
+/// As `==`. An empty string points at no memory, and with AVX-512 `memcmp` then takes a hundred times as long.
+#[inline]
+fn are_equal(a: &str, b: &str) -> bool {
+    if a.is_empty() { b.is_empty() } else { a == b }
 }

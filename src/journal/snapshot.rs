@@ -184,13 +184,15 @@ impl JournalSnapshot {
         if !segment.stats.may_hold(wanted) {
             return Ok(None);
         }
-        let found = match (&segment.rows, &segment.file, wanted) {
-            (Some(rows), _, KeySelection::Range(range)) => rows.within(range),
-            (Some(rows), _, _) => Some(rows.take(&UInt32Array::from(wanted.rows_of(&rows.keys)))?),
-            (None, Some(file), _) => {
-                Some(DataFile::open(&self.location, file)?.find(0, schema, self.key(), wanted)?.0)
+        let found = if let Some(rows) = &segment.rows {
+            match wanted {
+                KeySelection::Range(range) => rows.within(range),
+                KeySelection::Keys(_) => Some(rows.take(&UInt32Array::from(wanted.rows_of(&rows.keys)))?),
             }
-            (None, None, _) => None,
+        } else if let Some(file) = &segment.file {
+            Some(DataFile::open(&self.location, file)?.find(0, schema, self.key(), wanted)?.0)
+        } else {
+            None
         };
         let Some(rows) = found else { return Ok(None) };
         let mut rows = rows.with_columns(schema)?;

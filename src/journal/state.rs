@@ -203,10 +203,7 @@ impl FileStats {
     /// `rows` must not be empty.
     pub fn of(rows: &SortedBatch) -> Result<Self> {
         let changes = ChangeColumns::of(&rows.batch)?;
-        let bounds = |values: &[i64]| Bounds {
-            min: values.iter().copied().min().unwrap_or_default(),
-            max: values.iter().copied().max().unwrap_or_default(),
-        };
+        let bounds = |values: &[i64]| Bounds::of_integers(values).unwrap_or(Bounds { min: 0, max: 0 });
         let sequences = (0..changes.len()).map(|row| changes.sequences.value(row));
         let (min, max) = sequences.minmax_by(|a, b| compare(a, b)).into_option().unwrap_or_default();
         Ok(Self {

@@ -35,3 +35,27 @@ impl<T: Clone> From<Bounds<T>> for (T, T) {
         (bounds.min, bounds.max)
     }
 }
+
+impl<T: Clone> Bounds<T> {
+    /// `convert` must keep the order.
+    pub fn map<U: Clone>(self, convert: impl Fn(T) -> U) -> Bounds<U> {
+        Bounds { min: convert(self.min), max: convert(self.max) }
+    }
+}
+
+impl Bounds<i64> {
+    /// Few values move a bound, so a branch is several times faster here than `min` and `max`.
+    pub fn of_integers(values: &[i64]) -> Option<Self> {
+        let first = *values.first()?;
+        let mut bounds = Self { min: first, max: first };
+        // In sorted values, none moves them after this.
+        bounds.extend_to(*values.last()?);
+        for &value in values {
+            if value < bounds.min || value > bounds.max {
+                std::hint::cold_path();
+                bounds.extend_to(value);
+            }
+        }
+        Some(bounds)
+    }
+}

@@ -142,7 +142,7 @@ fn take_nulls(array: &dyn Array, rows: &[u32]) -> Option<NullBuffer> {
 }
 
 /// The value, as an array of one row, if every row of `parts` has the same.
-fn constant_value(parts: &[ArrayRef]) -> Option<ArrayRef> {
+pub fn constant_value(parts: &[ArrayRef]) -> Option<ArrayRef> {
     let value = parts.iter().find(|part| !part.is_empty())?.slice(0, 1);
     if value.data_type().is_nested() || value.data_type().is_null() {
         return None;

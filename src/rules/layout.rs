@@ -201,6 +201,12 @@ impl Layout {
         Arc::new(Schema::new(fields))
     }
 
+    /// Those that a version keeps from its start to its end.
+    pub fn key_and_tracked_columns(&self) -> SchemaRef {
+        let columns = self.columns().filter(|(_, role)| matches!(role, Role::Key | Role::Tracked));
+        Arc::new(Schema::new(columns.map(|(field, _)| field.clone()).collect::<Vec<_>>()))
+    }
+
     /// The columns of `table` that say which key had which id when. The table may have been built under
     /// other rules, with other `added` columns. The key takes its types from here.
     pub fn identity_columns(&self, table: &Schema, added: &AddedColumns) -> SchemaRef {

@@ -86,6 +86,23 @@ impl ChangeOrder {
         self.sort_among(rows, Truncates::none(), changes);
     }
 
+    /// The last of a key's changes that does not follow `sequence`. It sorts them in `buffer`.
+    #[inline]
+    pub fn last_up_to<'a>(
+        &'a self,
+        rows: Range<usize>,
+        sequence: &[u8],
+        buffer: &mut Vec<OrderedChange<'a>>,
+    ) -> Option<OrderedChange<'a>> {
+        let is_reached = |change: &OrderedChange| compare(change.sequence, sequence).is_le();
+        // Most keys have only one.
+        if rows.len() == 1 {
+            return Some(self.change_at(rows.start)).filter(is_reached);
+        }
+        self.sort_into(rows, buffer);
+        buffer.iter().copied().rfind(is_reached)
+    }
+
     /// As [`sort_into`](Self::sort_into), where a change without a position may follow one of the `truncates`.
     pub(super) fn sort_among<'a>(
         &'a self,
@@ -120,6 +137,7 @@ impl ChangeOrder {
         value_at(self.sent_at.as_ref()?, change.row)
     }
 
+    #[inline]
     fn change_at(&self, row: usize) -> OrderedChange<'_> {
         let op = Op::named(self.ops.value(row));
         let sequence = self.sequences.value(row);

@@ -73,14 +73,7 @@ impl RowBuilder<'_> {
             return Ok(None);
         }
         let rows = match self.read_stored {
-            Some(read) => {
-                let columns =
-                    self.layout.columns().filter(|(_, role)| matches!(role, Role::Key | Role::Tracked));
-                read(
-                    &stored_rows,
-                    &Arc::new(Schema::new(columns.map(|(field, _)| field.clone()).collect::<Vec<_>>())),
-                )?
-            }
+            Some(read) => read(&stored_rows, &self.layout.key_and_tracked_columns())?,
             None => take_record_batch(self.stored, &UInt32Array::from(stored_rows))?,
         };
         let mut copies = self.states.num_rows() as u32..;

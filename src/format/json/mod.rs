@@ -1,8 +1,8 @@
 //! Walks JSON text without building a tree of it.
 //!
 //! Every JSON parser in this folder drives a [`JsonCursor`], and gets values that borrow from the text.
-//! The cursor scans punctuation, plain strings and whole numbers itself, since nearly all of a feed is
-//! those. It leaves escapes, other numbers and nested values to jiter.
+//! The cursor scans punctuation, plain strings and plain numbers itself, since nearly all of a feed is
+//! those. It leaves escapes, signs, exponents and nested values to jiter.
 
 mod canonical;
 #[cfg(test)]
@@ -201,7 +201,7 @@ impl<'a> JsonCursor<'a> {
     #[inline(always)]
     fn number(&mut self) -> Result<&'a str, Problem> {
         let start = self.position;
-        let Some(length) = plain_integer_length(&self.text.as_bytes()[start..]) else {
+        let Some(length) = plain_number_length(&self.text.as_bytes()[start..]) else {
             return self.raw_value();
         };
         self.position += length;
@@ -213,6 +213,7 @@ impl<'a> JsonCursor<'a> {
     fn peek(&mut self) -> Option<u8> {
         loop {
             match self.text.as_bytes().get(self.position) {
+                Some(&byte) if byte > b' ' => return Some(byte),
                 Some(b' ' | b'\t' | b'\r' | b'\n') => self.position += 1,
                 byte => return byte.copied(),
             }
@@ -222,8 +223,11 @@ impl<'a> JsonCursor<'a> {
     /// Passes over `byte` if it is next, and says whether it was.
     #[inline]
     fn consume(&mut self, byte: u8) -> bool {
-        let is_next = self.peek() == Some(byte);
-        self.position += usize::from(is_next);
+        // Most feeds have no white space, and looking for it first costs a third of the time.
+        let is_next = self.text.as_bytes().get(self.position) == Some(&byte) || self.peek() == Some(byte);
+        if is_next {
+            self.position += 1;
+        }
         is_next
     }
 
@@ -298,12 +302,23 @@ fn in_every_byte(byte: u8) -> u64 {
     u64::from_le_bytes([byte; 8])
 }
 
-/// The length of a number that is only digits, if a comma or the end of its object follows at once.
+/// The length of a number without sign or exponent, if a comma or the end of its object follows at once.
 #[inline(always)]
-fn plain_integer_length(bytes: &[u8]) -> Option<usize> {
-    let length = bytes.iter().position(|byte| !byte.is_ascii_digit())?;
-    let is_plain = length > 0 && matches!(bytes[length], b',' | b'}') && (length == 1 || bytes[0] != b'0');
-    is_plain.then_some(length)
+fn plain_number_length(bytes: &[u8]) -> Option<usize> {
+    let mut length = count_digits(bytes)?;
+    if length > 1 && bytes[0] == b'0' {
+        return None;
+    }
+    if bytes[length] == b'.' {
+        length += 1 + count_digits(&bytes[length + 1..])?;
+    }
+    if matches!(bytes[length], b',' | b'}') { Some(length) } else { None }
+}
+
+/// `None` unless `bytes` begin with digits, and go on after them.
+#[inline(always)]
+fn count_digits(bytes: &[u8]) -> Option<usize> {
+    bytes.iter().position(|byte| !byte.is_ascii_digit()).filter(|&count| count > 0)
 }
 
 impl From<JiterError> for Problem {

@@ -90,8 +90,7 @@ impl TableAtTime {
         let mut hashes = Vec::new();
         let mut sorted = Vec::new();
         for key_rows in key_groups(&changes.keys) {
-            order.sort_into(key_rows, &mut sorted);
-            if let Some(last) = sorted.iter().rfind(|change| *change.sequence <= *self.sequence)
+            if let Some(last) = order.last_up_to(key_rows, &self.sequence, &mut sorted)
                 && last.op.has_values()
             {
                 let fingerprint =
@@ -140,7 +139,7 @@ impl TableAtTime {
         } else {
             self.ranges.clone()
         };
-        let comparison = Comparison { past: self, changed, filter, coverage, scope_columns };
+        let comparison = Comparison { past: self, changed, unseen: filter.unseen(), coverage, scope_columns };
         let parts = ranges.par_iter().map(|range| comparison.of_range(range)).collect::<Result<Vec<_>>>()?;
         Ok(parts.into_iter().fold(Differences::default(), Differences::followed_by))
     }
@@ -149,7 +148,7 @@ impl TableAtTime {
 struct Comparison<'a> {
     past: &'a TableAtTime,
     changed: &'a JournalSnapshot,
-    filter: &'a UnchangedRowFilter,
+    unseen: RowHashes,
     coverage: &'a Coverage,
     scope_columns: &'a [String],
 }
@@ -170,16 +169,20 @@ impl Comparison<'_> {
         }
         let living = self.past.living_keys(range, self.scope_columns)?;
         let scopes = scope_hashes(&living.rows.batch, self.scope_columns)?;
+        let is_unseen: Vec<_> = self.unseen.find_all(&living.hashes).iter().map(Option::is_some).collect();
+        // A key with a changed row must not have an unchanged one as well.
+        for row in KeySelection::Keys(&changed.keys).rows_of(&living.rows.keys) {
+            if !is_unseen[row as usize] {
+                return Ok(Differences::of_repeated_key(living.rows.keys.value(row as usize)));
+            }
+        }
         let mut deleted = Vec::new();
         let mut next_changed = 0;
-        for (row, is_unchanged) in self.filter.were_seen(&living.hashes).into_iter().enumerate() {
+        for row in (0..is_unseen.len()).filter(|&row| is_unseen[row]) {
             let key = living.rows.keys.value(row);
             next_changed = seek(&changed.keys, next_changed, key);
             let is_changed = next_changed < changed.len() && changed.keys.value(next_changed) == key;
-            if is_unchanged && is_changed {
-                return Ok(Differences::of_repeated_key(key));
-            }
-            if !is_unchanged && !is_changed && self.coverage.deletes_if_missing(key, scopes[row]) {
+            if !is_changed && self.coverage.deletes_if_missing(key, scopes[row]) {
                 deleted.push(row as u32);
             }
         }

@@ -28,6 +28,7 @@ pub struct RowHashes {
 impl RowHashes {
     pub fn new(mut hashes: Vec<u64>) -> Self {
         hashes.par_sort_unstable();
+        hashes.dedup();
         let bits = (hashes.len() / 4).max(2).ilog2();
         let shift = u64::BITS - bits;
         let mut bucket_starts = vec![0; (1 << bits) + 1];
@@ -66,7 +67,13 @@ impl RowHashes {
         self.seen[index / 64].fetch_or(1 << (index % 64), Relaxed);
     }
 
-    pub fn was_seen(&self, index: usize) -> bool {
+    /// The hashes that were never marked. Those are usually few, and so stay in the cache while they are searched.
+    pub fn unseen(&self) -> Self {
+        let unseen = (0..self.sorted.len()).filter(|&index| !self.was_seen(index));
+        Self::new(unseen.map(|index| self.sorted[index]).collect())
+    }
+
+    fn was_seen(&self, index: usize) -> bool {
         self.seen[index / 64].load(Relaxed) & (1 << (index % 64)) != 0
     }
 }

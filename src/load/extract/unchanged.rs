@@ -114,13 +114,9 @@ impl UnchangedRowFilter {
         )?)
     }
 
-    /// Whether the extract had a row with each of these hashes.
-    pub(super) fn were_seen(&self, hashes: &[u64]) -> Vec<bool> {
-        self.hashes
-            .find_all(hashes)
-            .into_iter()
-            .map(|index| index.is_some_and(|index| self.hashes.was_seen(index)))
-            .collect()
+    /// The hashes of the living keys for which the extract has had no unchanged row.
+    pub(super) fn unseen(&self) -> RowHashes {
+        self.hashes.unseen()
     }
 }
 

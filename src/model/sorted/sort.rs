@@ -37,17 +37,28 @@ pub fn sort_order(keys: &BinaryArray) -> Option<UInt32Array> {
         return None;
     }
     let prefix = common_prefix_length(keys);
-    let mut packed = pack(keys, prefix);
+    let longest = keys.offsets().lengths().max().unwrap_or(0) - prefix;
+    let row_bits = usize::BITS - keys.len().leading_zeros();
+    if 8 * longest + row_bits as usize <= u64::BITS as usize {
+        return Some(sort_short_keys(pack(keys, prefix), row_bits));
+    }
+    let mut packed: Vec<_> = pack(keys, prefix).collect();
     packed.sort_unstable();
-
-    let is_cut_short = |ends: &[i32]| (ends[1] - ends[0]) as usize > prefix + PACKED_KEY_BYTES;
-    if keys.value_offsets().windows(2).any(is_cut_short) {
+    if longest > PACKED_KEY_BYTES {
         for tied in packed.chunk_by_mut(|a, b| a >> u32::BITS == b >> u32::BITS) {
             tied.sort_by_key(|&entry| keys.value(entry as u32 as usize));
         }
     }
     let rows: Vec<u32> = packed.iter().map(|&entry| entry as u32).collect();
     Some(rows.into())
+}
+
+/// For keys that leave `row_bits` of a `u64` free, as most integers do. Those sort twice as fast.
+fn sort_short_keys(packed: impl Iterator<Item = u128>, row_bits: u32) -> UInt32Array {
+    let mut narrow: Vec<_> = packed.map(|entry| (entry >> u64::BITS) as u64 | entry as u64).collect();
+    narrow.sort_unstable();
+    let rows: Vec<_> = narrow.iter().map(|entry| (entry & ((1 << row_bits) - 1)) as u32).collect();
+    rows.into()
 }
 
 /// `keys` must not be empty.
@@ -61,16 +72,16 @@ fn common_prefix_length(keys: &BinaryArray) -> usize {
 }
 
 /// Each row as an integer, without the `prefix` bytes that all keys have in common.
-fn pack(keys: &BinaryArray, prefix: usize) -> Vec<u128> {
+fn pack(keys: &BinaryArray, prefix: usize) -> impl Iterator<Item = u128> {
     let bytes = keys.value_data();
-    let pack_row = |(ends, row): (&[i32], u128)| {
+    let pack_row = move |(row, ends): (usize, &[i32])| {
         let start = ends[0] as usize + prefix;
         let length = (ends[1] as usize - start).min(PACKED_KEY_BYTES);
         // Reading into the next key and masking it off is faster than a copy of varying length.
         let key_bits = !(u128::MAX >> (8 * length));
-        (head_of(&bytes[start..]) & key_bits) | row
+        (head_of(&bytes[start..]) & key_bits) | row as u128
     };
-    keys.value_offsets().windows(2).zip(0..).map(pack_row).collect()
+    keys.value_offsets().windows(2).enumerate().map(pack_row)
 }
 
 /// The keys of `parts` in order, and the indices with which [`gather`] puts their rows in that order.
@@ -85,4 +96,29 @@ pub fn merge_keys<'a>(
     let order = sort_order(keys.as_binary());
     let sorted = gather(&[keys], order.as_ref())?;
     Ok((sorted.as_binary().clone(), order))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::order::push_integer;
+
+    #[test]
+    fn keys_of_every_length_sort_stably() {
+        let mut random = fastrand::Rng::with_seed(3);
+        for bits in 1..63 {
+            for parts in 1..=2 {
+                let mut keys = vec![Vec::new(); 300];
+                for key in &mut keys {
+                    for _ in 0..parts {
+                        push_integer(key, random.i64(-2..1 << bits));
+                    }
+                }
+                let mut expected: Vec<u32> = (0..300).collect();
+                expected.sort_by_key(|&row| &keys[row as usize]);
+                let order = sort_order(&BinaryArray::from_iter_values(&keys)).unwrap();
+                assert_eq!(order.values()[..], expected, "{parts} integers of {bits} bits");
+            }
+        }
+    }
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, new_null_array};
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use datafusion::datasource::physical_plan::parquet::Int96Coercer;
 use parquet::arrow::ProjectionMask;
@@ -25,10 +25,10 @@ use super::checksums::{Checksum, ChunkChecksums, byte_range};
 use super::selection::RowSelection;
 use crate::error::{Error, Result};
 use crate::model::arrays::find_column;
-use crate::model::gather::gather;
+use crate::model::gather::{gather, repeated};
 use crate::model::text::show;
 use crate::model::types::{cast_exactly, type_name};
-use crate::storage::file_name::TailChecksum;
+use crate::storage::file_name::{TailChecksum, is_own_file};
 use crate::storage::{FileRef, Location};
 
 /// Enough for the footer of most files, and for the whole of a small one.
@@ -306,6 +306,10 @@ impl DataFile {
     pub fn column(&self, group: usize, field: &Field, rows: RowSelection) -> Result<ArrayRef> {
         let count = rows.count(self.rows(group));
         let stored = match find_column(self.schema(), field.name()) {
+            Some(root) if count > 1 && self.is_constant(group, root) => {
+                let first_row = UInt32Array::from(vec![rows.first()]);
+                repeated(&self.decode(group, root, RowSelection::Rows(&first_row))?, count)?
+            }
             Some(root) if count > 0 => self.decode(group, root, rows)?,
             _ => return Ok(new_null_array(field.data_type(), count)),
         };
@@ -320,6 +324,22 @@ impl DataFile {
         .with_hint(
             "declare a type that holds both the old and the new values, such as decimal(38,9), in `types`",
         ))
+    }
+
+    /// Whether the footer says that every row has the same value, as half of a journal's metadata do.
+    fn is_constant(&self, group: usize, root: usize) -> bool {
+        let data_type = self.schema().field(root).data_type();
+        let is_plain = data_type.is_primitive() || matches!(data_type, DataType::Utf8 | DataType::Binary);
+        // Another engine's count may be an estimate.
+        if !is_plain || !is_own_file(self.name()) {
+            return false;
+        }
+        self.leaves(root).all(|leaf| {
+            let statistics = self.footer().row_group(group).column(leaf).statistics();
+            statistics.is_some_and(|counts| {
+                counts.distinct_count_opt() == Some(1) && counts.null_count_opt() == Some(0)
+            })
+        })
     }
 
     /// `rows` must not be empty.

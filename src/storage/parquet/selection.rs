@@ -26,6 +26,15 @@ impl RowSelection<'_> {
         }
     }
 
+    /// It must not be empty.
+    pub(super) fn first(self) -> u32 {
+        match self {
+            Self::All => 0,
+            Self::Rows(rows) => rows.value(0),
+            Self::Ranges(ranges) => ranges.iter().find(|rows| !rows.is_empty()).map_or(0, |rows| rows.start),
+        }
+    }
+
     /// `None` if it is as fast to decode all `total` rows.
     pub(super) fn for_reader(self, total: usize) -> Option<arrow_reader::RowSelection> {
         let stretches: Vec<_> = match self {

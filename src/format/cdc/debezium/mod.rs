@@ -287,7 +287,7 @@ impl<'a> Debezium<'a> {
         if !out.tables.admit(self.source.table()) {
             return Ok(());
         }
-        if wrapper != Wrapper::Schema {
+        if wrapper != Wrapper::Schema && !self.schema.is_empty() {
             self.set_schema("", out)?;
         }
         out.dialect.connect_time_unit = Some(self.source.usual_time_unit());

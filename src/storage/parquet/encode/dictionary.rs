@@ -2,9 +2,10 @@
 
 use std::hash::Hash;
 
-use arrow::array::{Array, BinaryArray};
+use arrow::array::{Array, ArrayRef, BinaryArray};
 
 use super::values::Values;
+use crate::model::gather::constant_value;
 use crate::model::sorted::head_of;
 
 const SAMPLE_ROWS: usize = 512;
@@ -19,9 +20,13 @@ pub struct Dictionary {
 }
 
 impl Dictionary {
-    pub fn of(values: &Values) -> Option<Self> {
+    /// `values` are those of `array`.
+    pub fn of(array: &ArrayRef, values: &Values) -> Option<Self> {
         match values {
             Values::Booleans(_) => None,
+            _ if array.len() >= USES_PER_ENTRY && has_one_value(array) => {
+                Some(Self { first_rows: vec![0], indices: vec![0; array.len()] })
+            }
             Values::Integers { values, .. } | Values::Floats { bits: values, .. } => {
                 intern(values.len(), |row| values[row])
             }
@@ -31,6 +36,10 @@ impl Dictionary {
             Values::Bytes(values) => intern(values.len(), |row| values.value(row)),
         }
     }
+}
+
+fn has_one_value(array: &ArrayRef) -> bool {
+    array.null_count() == 0 && constant_value(std::slice::from_ref(array)).is_some()
 }
 
 /// A value of under 16 bytes and its length in one integer, which is quick to hash and compare.

@@ -5,7 +5,7 @@
 //!
 //! Parquet's own writer takes values one at a time, so the flat types are encoded here a page at a time,
 //! straight from Arrow's buffers; `docs/performance.md` says what that gains. Page headers, footers,
-//! decimals and nested types remain the library's work.
+//! wide decimals and nested types remain the library's work.
 
 mod bits;
 mod dictionary;

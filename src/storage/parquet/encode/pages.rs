@@ -11,7 +11,7 @@ use parquet::schema::types::ColumnDescPtr;
 
 use super::bits::{push_indices, push_levels, width_of};
 use super::dictionary::Dictionary;
-use super::values::Values;
+use super::values::{ValueCounts, Values};
 use super::{ColumnOptions, IntegerEncoding, KEY_PAGE_ROWS, MOST_PAGE_ROWS, PAGE_BYTES};
 use crate::error::{Error, Result};
 
@@ -27,7 +27,7 @@ pub fn write_chunk(
 ) -> Result<(Bytes, ColumnCloseResult)> {
     let count = array.len() - array.null_count();
     let size = values.size(0..count);
-    let dictionary = Dictionary::of(values);
+    let dictionary = Dictionary::of(array, values);
     let (encoding, compression) = match values {
         _ if dictionary.is_some() => (Encoding::RLE_DICTIONARY, Compression::SNAPPY),
         Values::Integers { .. } if options.integers == IntegerEncoding::Packed => {
@@ -65,7 +65,7 @@ pub fn write_chunk(
         let mut body = Vec::with_capacity(values.size(page_values.clone()) + rows + 64);
         push_levels(&mut body, nulls.as_ref(), rows);
         if has_page_bounds {
-            let bounds = values.statistics(page_values.clone(), 0, true);
+            let bounds = values.statistics(page_values.clone(), ValueCounts::default(), true);
             let min = bounds.min_bytes_opt().unwrap_or_default();
             let max = bounds.max_bytes_opt().unwrap_or_default();
             column_index.append(false, min.to_vec(), max.to_vec(), 0);
@@ -82,6 +82,8 @@ pub fn write_chunk(
         offset_index.append_offset_and_size(written.offset as i64, written.compressed_size as i32);
     }
 
+    let is_constant = dictionary.as_ref().is_some_and(|dictionary| dictionary.first_rows.len() == 1);
+    let counts = ValueCounts { nulls: array.null_count(), is_constant };
     let bytes = Bytes::from(pages.sink.into_inner()?);
     let metadata = ColumnChunkMetaData::builder(column)
         .set_compression(compression)
@@ -92,7 +94,7 @@ pub fn write_chunk(
         .set_unencoded_byte_array_data_bytes(values.text_bytes())
         .set_dictionary_page_offset(dictionary.map(|_| 0))
         .set_data_page_offset(first_data_page as i64)
-        .set_statistics(values.statistics(0..count, array.null_count(), options.is_key))
+        .set_statistics(values.statistics(0..if is_constant { 1 } else { count }, counts, options.is_key))
         .build()?;
     let chunk = ColumnCloseResult {
         bytes_written: bytes.len() as u64,

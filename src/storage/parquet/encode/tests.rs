@@ -57,7 +57,7 @@ fn every_type_width_and_pattern_of_nulls() {
     let mut random = fastrand::Rng::with_seed(7);
     for bits in 0..=64_u32 {
         let rows = [1, 2, 33, 129, 1000, MOST_PAGE_ROWS + 300][bits as usize % 6] + 3;
-        let distinct: Vec<i64> = (0..[3, 400, rows][random.usize(..3)])
+        let distinct: Vec<i64> = (0..[1, 3, 400, rows][random.usize(..4)])
             .map(|_| random.i64(..).checked_shr(64 - bits).unwrap_or(0))
             .collect();
         let numbers: Int64Array = (0..rows).map(|_| Some(distinct[random.usize(..distinct.len())])).collect();
@@ -71,6 +71,8 @@ fn every_type_width_and_pattern_of_nulls() {
             [Int8, Int16, Int32, Float32, Float64, Boolean, Utf8, timestamp()]
                 .map(|to| cast(&numbers, &to).unwrap()),
         );
+        let precision = [1, 2, 9, 10, 18, 19][bits as usize / 11];
+        arrays.push(cast(&numbers, &DataType::Decimal128(precision, 1)).unwrap());
         for array in arrays {
             let percent = [0, 0, 30, 100][random.usize(..4)];
             let array =

@@ -1,18 +1,25 @@
 //! A flat column's values without their NULLs, their bytes in a page, and their statistics.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, UInt32Array};
 use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Float32Type, Float64Type};
+use arrow::datatypes::{DataType, Decimal128Type, Float32Type, Float64Type};
+use itertools::Itertools;
 use parquet::basic::Encoding;
-use parquet::file::statistics::Statistics;
+use parquet::data_type::ByteArray;
+use parquet::file::statistics::{Statistics, ValueStatistics};
 
 use super::bits::{push_bitmap, push_differences};
 use crate::error::Result;
 use crate::model::arrays::integers;
+use crate::model::bounds::Bounds;
 use crate::model::gather::gather;
+
+/// The precisions of the decimals that the library's schema stores as INT32, and the most that it stores as INT64.
+const INT32_PRECISIONS: RangeInclusive<u8> = 2..=9;
+const MOST_INT64_PRECISION: u8 = 18;
 
 /// Numbers take `width` bytes in the file, which is 4 or 8.
 pub enum Values {
@@ -26,7 +33,9 @@ impl Values {
     /// `None` for the types that the library encodes.
     pub fn of(array: &ArrayRef) -> Result<Option<Self>> {
         let data_type = array.data_type();
-        if data_type.is_nested() || matches!(data_type, DataType::Decimal128(..)) {
+        let is_wide_decimal =
+            matches!(data_type, DataType::Decimal128(precision, _) if *precision > MOST_INT64_PRECISION);
+        if data_type.is_nested() || is_wide_decimal {
             return Ok(None);
         }
         let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0);
@@ -37,6 +46,11 @@ impl Values {
             DataType::Boolean => Self::Booleans(dense.as_boolean().values().clone()),
             DataType::Utf8 | DataType::Binary => {
                 Self::Bytes(cast(&dense, &DataType::Binary)?.as_binary().clone())
+            }
+            DataType::Decimal128(precision, _) => {
+                let unscaled = dense.as_primitive::<Decimal128Type>().values();
+                let width = if INT32_PRECISIONS.contains(precision) { 4 } else { 8 };
+                Self::Integers { values: unscaled.iter().map(|&value| value as i64).collect(), width }
             }
             DataType::Float32 => {
                 let floats = dense.as_primitive::<Float32Type>().values();
@@ -88,41 +102,44 @@ impl Values {
         }
     }
 
-    /// Of the values at `rows`.
-    pub fn statistics(&self, rows: Range<usize>, null_count: usize, is_key: bool) -> Statistics {
-        let nulls = Some(null_count as u64);
+    /// With the bounds of the values at `rows`.
+    pub fn statistics(&self, rows: Range<usize>, counts: ValueCounts, is_key: bool) -> Statistics {
         match self {
-            Self::Booleans(_) if rows.is_empty() => Statistics::boolean(None, None, None, nulls, false),
+            Self::Booleans(_) if rows.is_empty() => counts.with_bounds::<bool>(None).into(),
             Self::Booleans(values) => {
                 let trues = values.slice(rows.start, rows.len()).count_set_bits();
-                Statistics::boolean(Some(trues == rows.len()), Some(trues > 0), None, nulls, false)
+                counts.with_bounds(Some(Bounds { min: trues == rows.len(), max: trues > 0 })).into()
             }
             // Floats get no bounds, since readers disagree on where NaN sorts.
-            Self::Floats { width: 4, .. } => Statistics::float(None, None, None, nulls, false),
-            Self::Floats { .. } => Statistics::double(None, None, None, nulls, false),
-            Self::Integers { values, width } => {
-                let min = values[rows.clone()].iter().copied().min();
-                let max = values[rows].iter().copied().max();
-                if *width == 4 {
-                    Statistics::int32(
-                        min.map(|min| min as i32),
-                        max.map(|max| max as i32),
-                        None,
-                        nulls,
-                        false,
-                    )
-                } else {
-                    Statistics::int64(min, max, None, nulls, false)
-                }
+            Self::Floats { width: 4, .. } => counts.with_bounds::<f32>(None).into(),
+            Self::Floats { .. } => counts.with_bounds::<f64>(None).into(),
+            Self::Integers { values, width: 4 } => {
+                let bounds = Bounds::of_integers(&values[rows]);
+                counts.with_bounds(bounds.map(|bounds| bounds.map(|bound| bound as i32))).into()
             }
+            Self::Integers { values, .. } => counts.with_bounds(Bounds::of_integers(&values[rows])).into(),
             Self::Bytes(values) if is_key => {
-                let values = values.slice(rows.start, rows.len());
-                let min = values.iter().flatten().min().map(Into::into);
-                let max = values.iter().flatten().max().map(Into::into);
-                Statistics::byte_array(min, max, None, nulls, false)
+                let bounds = rows.map(|row| values.value(row)).minmax().into_option().map(Bounds::from);
+                counts.with_bounds(bounds.map(|bounds| bounds.map(ByteArray::from))).into()
             }
-            Self::Bytes(_) => Statistics::byte_array(None, None, None, nulls, false),
+            Self::Bytes(_) => counts.with_bounds::<ByteArray>(None).into(),
         }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct ValueCounts {
+    pub nulls: usize,
+    /// Whether all other rows have one value. A reader then decodes only that.
+    pub is_constant: bool,
+}
+
+impl ValueCounts {
+    fn with_bounds<T: Clone>(self, bounds: Option<Bounds<T>>) -> ValueStatistics<T> {
+        let min = bounds.as_ref().map(|bounds| bounds.min.clone());
+        let max = bounds.map(|bounds| bounds.max);
+        let distinct = if self.is_constant { Some(1) } else { None };
+        ValueStatistics::new(min, max, distinct, Some(self.nulls as u64), false)
     }
 }
 
