@@ -18,7 +18,7 @@ use crate::rules::{ColumnGroups, Edit, MergeOutput};
 use crate::storage::Uploads;
 
 /// Closing a version takes its whole old row. From one row in this many on, reading those rows costs
-/// more than copying the file.
+/// more than copying a local file.
 const COPY_FROM_ONE_IN: usize = 32;
 
 pub struct ShardWrite<'a> {
@@ -126,6 +126,7 @@ impl<'a> ShardWrite<'a> {
             |edit: &RowEdit| edit.update.is_some_and(|update| update.columns == ColumnGroups::END);
         let closed_rows = self.live_edits.iter().filter(|edit| only_closes(edit)).count();
         file.file.deletion_vector.is_none()
+            && !self.plan.table.location().is_remote()
             && closed_rows * COPY_FROM_ONE_IN >= self.plan.settings.sizes.file_rows.max(COPY_FROM_ONE_IN)
             && closed_rows == self.live_edits.len()
     }

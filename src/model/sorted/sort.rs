@@ -43,7 +43,7 @@ pub fn sort_order(keys: &BinaryArray) -> Option<UInt32Array> {
         return Some(sort_short_keys(pack(keys, prefix), row_bits));
     }
     let mut packed: Vec<_> = pack(keys, prefix).collect();
-    packed.sort_unstable();
+    sort_entries(&mut packed);
     if longest > PACKED_KEY_BYTES {
         for tied in packed.chunk_by_mut(|a, b| a >> u32::BITS == b >> u32::BITS) {
             tied.sort_by_key(|&entry| keys.value(entry as u32 as usize));
@@ -56,9 +56,20 @@ pub fn sort_order(keys: &BinaryArray) -> Option<UInt32Array> {
 /// For keys that leave `row_bits` of a `u64` free, as most integers do. Those sort twice as fast.
 fn sort_short_keys(packed: impl Iterator<Item = u128>, row_bits: u32) -> UInt32Array {
     let mut narrow: Vec<_> = packed.map(|entry| (entry >> u64::BITS) as u64 | entry as u64).collect();
-    narrow.sort_unstable();
+    sort_entries(&mut narrow);
     let rows: Vec<_> = narrow.iter().map(|entry| (entry & ((1 << row_bits) - 1)) as u32).collect();
     rows.into()
+}
+
+/// The stable sort merges stretches that are in order already. Where there are many, the other is faster.
+fn sort_entries<T: Ord>(entries: &mut [T]) {
+    const FEW_STRETCHES: usize = 32;
+    let mut descents = entries.array_windows().filter(|[entry, next]| entry > next);
+    if descents.nth(FEW_STRETCHES).is_some() {
+        entries.sort_unstable();
+    } else {
+        entries.sort();
+    }
 }
 
 /// `keys` must not be empty.

@@ -7,6 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use datafusion::datasource::physical_plan::parquet::Int96Coercer;
 use parquet::arrow::ProjectionMask;
@@ -36,6 +37,9 @@ const FIRST_READ_BYTES: u64 = 32 << 10;
 const FIRST_REMOTE_READ_BYTES: u64 = 256 << 10;
 /// Another engine's file may be too large to hold.
 const MOST_WHOLE_BYTES: u64 = 128 << 20;
+
+/// In a smaller row group, setting up another reader costs more than reading text as dictionary codes saves.
+const LEAST_ROWS_FOR_CODES: usize = 16 << 10;
 
 /// Cheap to clone.
 #[derive(Debug, Clone)]
@@ -310,6 +314,10 @@ impl DataFile {
                 let first_row = UInt32Array::from(vec![rows.first()]);
                 repeated(&self.decode(group, root, RowSelection::Rows(&first_row))?, count)?
             }
+            Some(root) if count > 0 && self.gains_from_dictionary(group, root, rows) => {
+                let dictionary = DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8));
+                cast(&self.clone().with_text_as(&dictionary)?.decode(group, root, rows)?, &DataType::Utf8)?
+            }
             Some(root) if count > 0 => self.decode(group, root, rows)?,
             _ => return Ok(new_null_array(field.data_type(), count)),
         };
@@ -340,6 +348,17 @@ impl DataFile {
                 counts.distinct_count_opt() == Some(1) && counts.null_count_opt() == Some(0)
             })
         })
+    }
+
+    /// Whether all of a column of text is decoded, only to keep a few of its rows. Its codes are faster to decode.
+    fn gains_from_dictionary(&self, group: usize, root: usize, rows: RowSelection) -> bool {
+        let field = self.schema().field(root);
+        let total = self.rows(group);
+        *field.data_type() == DataType::Utf8
+            && total >= LEAST_ROWS_FOR_CODES
+            && 2 * rows.count(total) < total
+            && !rows.skips_rows(total)
+            && self.has_text_dictionary(group, field.name())
     }
 
     /// `rows` must not be empty.

@@ -35,18 +35,26 @@ impl RowSelection<'_> {
         }
     }
 
-    /// `None` if it is as fast to decode all `total` rows.
+    /// Whether skipping the other rows is faster than decoding all `total` rows.
+    pub(super) fn skips_rows(self, total: usize) -> bool {
+        match self {
+            _ if self.count(total) == total => false,
+            Self::Rows(rows) => rows.len() * SPARSE < total || are_consecutive(rows),
+            Self::All | Self::Ranges(_) => true,
+        }
+    }
+
+    /// `None` unless it [skips rows](Self::skips_rows).
     pub(super) fn for_reader(self, total: usize) -> Option<arrow_reader::RowSelection> {
         let stretches: Vec<_> = match self {
-            _ if self.count(total) == total => return None,
-            Self::Ranges(ranges) => {
+            Self::Ranges(ranges) if self.skips_rows(total) => {
                 ranges.iter().map(|rows| rows.start as usize..rows.end as usize).collect()
             }
-            Self::Rows(rows) if rows.len() * SPARSE < total || are_consecutive(rows) => {
+            Self::Rows(rows) if self.skips_rows(total) => {
                 let stretches = rows.values().chunk_by(|row, next| row + 1 == *next);
                 stretches.map(|stretch| stretch[0] as usize..stretch[0] as usize + stretch.len()).collect()
             }
-            Self::All | Self::Rows(_) => return None,
+            _ => return None,
         };
         Some(arrow_reader::RowSelection::from_consecutive_ranges(stretches.into_iter(), total))
     }

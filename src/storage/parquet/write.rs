@@ -10,9 +10,10 @@ use parquet::arrow::ArrowSchemaConverter;
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
+use rayon::prelude::*;
 
 use super::checksums::{Checksum, byte_range, checksums_of, footer_entry};
-use super::encode::{ColumnOptions, IntegerEncoding, encode};
+use super::encode::{ColumnOptions, EncodedChunk, IntegerEncoding, encode};
 use super::read::DataFile;
 use super::selection::RowSelection;
 use super::stats::delta_stats;
@@ -35,11 +36,25 @@ pub enum ColumnSource<'a> {
 
 pub struct FileWriter<'a> {
     schema: Schema,
-    key: &'a [String],
-    integers: IntegerEncoding,
+    encoder: ColumnEncoder<'a>,
     writer: SerializedFileWriter<Vec<u8>>,
     /// The checksums that copied chunks have brought along, by row group and leaf.
     known_checksums: HashMap<(usize, usize), Vec<Checksum>>,
+}
+
+struct ColumnEncoder<'a> {
+    key: &'a [String],
+    integers: IntegerEncoding,
+}
+
+impl ColumnEncoder<'_> {
+    fn encode(&self, field: &Field, values: &ArrayRef) -> Result<Vec<EncodedChunk>> {
+        let options = ColumnOptions { integers: self.integers, is_key: self.key.contains(field.name()) };
+        if values.data_type().is_null() {
+            return encode(field, &new_null_array(field.data_type(), values.len()), options);
+        }
+        encode(field, values, options)
+    }
 }
 
 /// A whole Parquet file in memory.
@@ -59,17 +74,20 @@ impl<'a> FileWriter<'a> {
         let root = ArrowSchemaConverter::new().convert(&schema)?.root_schema_ptr();
         let writer =
             SerializedFileWriter::new(Vec::with_capacity(size), root, Arc::new(WriterProperties::new()))?;
-        Ok(Self { schema, key, integers: IntegerEncoding::Plain, writer, known_checksums: HashMap::new() })
+        let encoder = ColumnEncoder { key, integers: IntegerEncoding::Plain };
+        Ok(Self { schema, encoder, writer, known_checksums: HashMap::new() })
     }
 
     /// Stores integers as packed differences, which are far smaller and which old readers lack.
-    pub fn with_packed_integers(self) -> Self {
-        Self { integers: IntegerEncoding::Packed, ..self }
+    pub fn with_packed_integers(mut self) -> Self {
+        self.encoder.integers = IntegerEncoding::Packed;
+        self
     }
 
     /// For a file that is searched far more often than it is copied. Each search reads keys and ids.
-    pub fn with_uncompressed_integers(self) -> Self {
-        Self { integers: IntegerEncoding::Uncompressed, ..self }
+    pub fn with_uncompressed_integers(mut self) -> Self {
+        self.encoder.integers = IntegerEncoding::Uncompressed;
+        self
     }
 
     /// Adds a row group. It asks for one column at a time, so only that one need be in memory.
@@ -94,20 +112,28 @@ impl<'a> FileWriter<'a> {
                     continue;
                 }
                 ColumnSource::Copy { file, group } => file.column(group, field, RowSelection::All)?,
-                ColumnSource::Values(values) if values.data_type().is_null() => {
-                    new_null_array(field.data_type(), values.len())
-                }
                 ColumnSource::Values(values) => values,
             };
-            let options = ColumnOptions { integers: self.integers, is_key: self.key.contains(field.name()) };
-            leaf += encode(field, &values, options, &mut target)?;
+            for chunk in self.encoder.encode(field, &values)? {
+                chunk.append_to(&mut target)?;
+                leaf += 1;
+            }
         }
         target.close()?;
         Ok(())
     }
 
+    /// Adds a row group. Cores that have no file of their own to write help with its columns.
     pub fn add_batch(&mut self, batch: &RecordBatch) -> Result<()> {
-        self.add_group(|field| Ok(ColumnSource::Values(column(batch, field.name())?.clone())))
+        let fields = self.schema.fields().par_iter();
+        let columns = fields.map(|field| self.encoder.encode(field, column(batch, field.name())?));
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        let mut target = self.writer.next_row_group()?;
+        for chunk in columns.into_iter().flatten() {
+            chunk.append_to(&mut target)?;
+        }
+        target.close()?;
+        Ok(())
     }
 
     pub fn finish(mut self) -> Result<EncodedFile> {

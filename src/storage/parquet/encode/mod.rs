@@ -18,9 +18,11 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef};
 use arrow::datatypes::{Field, Schema};
+use bytes::Bytes;
 use parquet::arrow::ArrowSchemaConverter;
-use parquet::arrow::arrow_writer::{ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::Compression;
+use parquet::column::writer::ColumnCloseResult;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
 
@@ -62,26 +64,31 @@ impl ColumnOptions {
 
 type RowGroupWriter<'a> = SerializedRowGroupWriter<'a, Vec<u8>>;
 
-/// Appends the column to `group`, and returns how many chunks it has made. A nested one makes several.
-pub fn encode(
-    field: &Field,
-    array: &ArrayRef,
-    options: ColumnOptions,
-    group: &mut RowGroupWriter,
-) -> Result<usize> {
-    let Some(values) = Values::of(array)? else { return encode_with_library(field, array, options, group) };
-    let descriptor = ArrowSchemaConverter::new().convert(&Schema::new(vec![field.clone()]))?;
-    let (bytes, chunk) = pages::write_chunk(descriptor.column(0), array, &values, options)?;
-    group.append_column(&bytes, chunk)?;
-    Ok(1)
+/// A column chunk that is yet to be appended to a row group.
+pub enum EncodedChunk {
+    Own(Bytes, Box<ColumnCloseResult>),
+    Library(Box<ArrowColumnChunk>),
 }
 
-fn encode_with_library(
-    field: &Field,
-    array: &ArrayRef,
-    options: ColumnOptions,
-    group: &mut RowGroupWriter,
-) -> Result<usize> {
+impl EncodedChunk {
+    pub fn append_to(self, group: &mut RowGroupWriter) -> Result<()> {
+        match self {
+            Self::Own(bytes, chunk) => group.append_column(&bytes, *chunk)?,
+            Self::Library(chunk) => chunk.append_to_row_group(group)?,
+        }
+        Ok(())
+    }
+}
+
+/// One chunk for each leaf of the column. Only a nested one has several.
+pub fn encode(field: &Field, array: &ArrayRef, options: ColumnOptions) -> Result<Vec<EncodedChunk>> {
+    let Some(values) = Values::of(array)? else { return encode_with_library(field, array, options) };
+    let descriptor = ArrowSchemaConverter::new().convert(&Schema::new(vec![field.clone()]))?;
+    let (bytes, chunk) = pages::write_chunk(descriptor.column(0), array, &values, options)?;
+    Ok(vec![EncodedChunk::Own(bytes, Box::new(chunk))])
+}
+
+fn encode_with_library(field: &Field, array: &ArrayRef, options: ColumnOptions) -> Result<Vec<EncodedChunk>> {
     let schema = Arc::new(Schema::new(vec![field.clone()]));
     let descriptor = ArrowSchemaConverter::new().convert(&schema)?;
     let statistics =
@@ -96,9 +103,10 @@ fn encode_with_library(
     let settings =
         SerializedFileWriter::new(std::io::sink(), descriptor.root_schema_ptr(), Arc::new(properties))?;
     let writers = ArrowRowGroupWriterFactory::new(&settings, schema).create_column_writers(0)?;
+    let mut chunks = Vec::new();
     for (mut writer, leaf) in writers.into_iter().zip(compute_leaves(field, array)?) {
         writer.write(&leaf)?;
-        writer.close()?.append_to_row_group(group)?;
+        chunks.push(EncodedChunk::Library(Box::new(writer.close()?)));
     }
-    Ok(descriptor.num_columns())
+    Ok(chunks)
 }

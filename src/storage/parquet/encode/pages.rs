@@ -84,6 +84,7 @@ pub fn write_chunk(
 
     let is_constant = dictionary.as_ref().is_some_and(|dictionary| dictionary.first_rows.len() == 1);
     let counts = ValueCounts { nulls: array.null_count(), is_constant };
+    let bounded_rows = if is_constant { 0..1 } else { 0..count };
     let bytes = Bytes::from(pages.sink.into_inner()?);
     let metadata = ColumnChunkMetaData::builder(column)
         .set_compression(compression)
@@ -94,7 +95,7 @@ pub fn write_chunk(
         .set_unencoded_byte_array_data_bytes(values.text_bytes())
         .set_dictionary_page_offset(dictionary.map(|_| 0))
         .set_data_page_offset(first_data_page as i64)
-        .set_statistics(values.statistics(0..if is_constant { 1 } else { count }, counts, options.is_key))
+        .set_statistics(values.statistics(bounded_rows, counts, options.is_key))
         .build()?;
     let chunk = ColumnCloseResult {
         bytes_written: bytes.len() as u64,

@@ -3,7 +3,6 @@
 use arrow::array::{Array, Float64Array, Int64Array, RecordBatch, StringArray};
 use arrow::compute::{cast, concat_batches, nullif};
 use arrow::datatypes::DataType;
-use bytes::Bytes;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use parquet::basic::Encoding;
 use parquet::file::metadata::ColumnChunkMetaData;
@@ -12,16 +11,13 @@ use super::*;
 use crate::model::arrays::field;
 use crate::model::types::timestamp;
 
-/// What the library reads from a file with the one chunk that `write` makes.
-fn read_back(
-    column: &Field,
-    write: impl FnOnce(&mut RowGroupWriter) -> Result<usize>,
-) -> (RecordBatch, ColumnChunkMetaData) {
+/// What the library reads from a file with the one chunk in `chunks`.
+fn read_back(column: &Field, mut chunks: Vec<EncodedChunk>) -> (RecordBatch, ColumnChunkMetaData) {
     let schema = Arc::new(Schema::new(vec![column.clone()]));
     let root = ArrowSchemaConverter::new().convert(&schema).unwrap().root_schema_ptr();
     let mut file = SerializedFileWriter::new(Vec::new(), root, Default::default()).unwrap();
     let mut group = file.next_row_group().unwrap();
-    write(&mut group).unwrap();
+    chunks.remove(0).append_to(&mut group).unwrap();
     group.close().unwrap();
     let reader = ParquetRecordBatchReaderBuilder::try_new(Bytes::from(file.into_inner().unwrap())).unwrap();
     let chunk = reader.metadata().row_group(0).column(0).clone();
@@ -32,9 +28,8 @@ fn read_back(
 fn assert_agrees_with_library(array: &ArrayRef, integers: IntegerEncoding) {
     let column = field("c", array.data_type().clone());
     let options = ColumnOptions { integers, is_key: true };
-    let (ours, our_chunk) = read_back(&column, |group| encode(&column, array, options, group));
-    let (theirs, their_chunk) =
-        read_back(&column, |group| encode_with_library(&column, array, options, group));
+    let (ours, our_chunk) = read_back(&column, encode(&column, array, options).unwrap());
+    let (theirs, their_chunk) = read_back(&column, encode_with_library(&column, array, options).unwrap());
     assert_eq!(ours.column(0).to_data(), array.to_data(), "{column}");
     assert_eq!(ours.column(0).to_data(), theirs.column(0).to_data(), "{column}");
 
