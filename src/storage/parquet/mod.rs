@@ -12,6 +12,8 @@ mod find;
 mod read;
 mod selection;
 mod stats;
+#[cfg(test)]
+mod tests;
 mod write;
 
 pub use self::bounds::{LoggedStats, ValueBounds};
