@@ -1,14 +1,19 @@
 //! `scd load --follow`: a line for each round that found something, until a signal comes.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{exit_code, log};
 use crate::error::Result;
 use crate::storage::block_on;
 use crate::{FeedReport, LoadOptions, Project};
 
+/// Programs such as `timeout` send one request to stop twice: to the process, and to its group.
+const SAME_REQUEST_WITHIN: Duration = Duration::from_millis(500);
+
 static STOP: AtomicBool = AtomicBool::new(false);
+static FIRST_SIGNAL: OnceLock<Instant> = OnceLock::new();
 
 pub fn run(project: &Project, options: &LoadOptions, interval: Duration) -> Result<u8> {
     block_on(async { stop_on_signal() })?;
@@ -39,7 +44,7 @@ fn line(feed: &FeedReport) -> String {
     format!("{now} {}", parts.join("; "))
 }
 
-/// The first signal lets the commits finish. A second ends the process at once, which is as safe as any crash.
+/// The first signal lets the commits finish. A later one ends the process at once, which is as safe as any crash.
 fn stop_on_signal() -> std::io::Result<()> {
     #[cfg(unix)]
     let signals = {
@@ -51,7 +56,8 @@ fn stop_on_signal() -> std::io::Result<()> {
     for mut signal in signals {
         tokio::spawn(async move {
             while signal.recv().await.is_some() {
-                if STOP.swap(true, Ordering::Relaxed) {
+                STOP.store(true, Ordering::Relaxed);
+                if FIRST_SIGNAL.get_or_init(Instant::now).elapsed() > SAME_REQUEST_WITHIN {
                     std::process::exit(1);
                 }
             }

@@ -9,13 +9,14 @@ use std::io::{self, BufReader, Cursor, Read, Seek, SeekFrom};
 use arrow::array::RecordBatchReader;
 use arrow::error::ArrowError;
 use arrow::ipc::reader::{FileReader, StreamReader, read_footer_length};
-use arrow::ipc::{root_as_footer, root_as_message};
+use arrow::ipc::{self, Message, root_as_footer, root_as_message};
 use bytesize::ByteSize;
 
 use crate::error::{Error, Result};
 
 /// Each message of a stream starts so, and then has the length of its header. The end marker's is zero.
 pub(super) const STREAM_START: &[u8] = &[0xFF; 4];
+const HEADER_START: usize = STREAM_START.len() + size_of::<u32>();
 pub(super) const FILE_START: &[u8] = b"ARROW1\0\0";
 /// Arrow sets aside the memory for a batch before it reads it, and a damaged length could be any number.
 const MOST_BATCH_BYTES: ByteSize = ByteSize::gib(16);
@@ -24,7 +25,7 @@ const MOST_BATCH_BYTES: ByteSize = ByteSize::gib(16);
 pub type BatchReader = Box<dyn RecordBatchReader + Send>;
 
 pub fn read_stream(input: impl Read + Send + 'static) -> Result<BatchReader> {
-    let stream = WholeStream { input, header: Cursor::default(), body_left: 0 };
+    let stream = WholeStream { input, checked: Cursor::default(), body_left: 0 };
     Ok(Box::new(read_checked(|| StreamReader::try_new(stream, None))?))
 }
 
@@ -45,7 +46,44 @@ fn check_footer(file: &mut File) -> Result<(), ArrowError> {
     let footer = root_as_footer(&bytes).map_err(|_| damaged())?;
     for block in footer.dictionaries().into_iter().chain(footer.recordBatches()).flatten() {
         checked_length(block.bodyLength())?;
+        file.seek(SeekFrom::Start(u64::try_from(block.offset()).map_err(|_| damaged())?))?;
+        let start = read_message_start(file)?;
+        check_compressed_buffers(&message_in(&start)?, file)?;
     }
+    Ok(())
+}
+
+/// A message up to its body.
+fn read_message_start(input: &mut impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = read_bytes(input, HEADER_START as u64)?;
+    let Some(&[a, b, c, d]) = bytes.strip_prefix(STREAM_START) else { return Err(damaged()) };
+    let header_length = u32::from_le_bytes([a, b, c, d]);
+    bytes.extend(read_bytes(input, header_length.into())?);
+    Ok(bytes)
+}
+
+fn message_in(start: &[u8]) -> io::Result<Message<'_>> {
+    root_as_message(&start[HEADER_START..]).map_err(|_| damaged())
+}
+
+fn compressed_batch<'a>(message: &Message<'a>) -> Option<ipc::RecordBatch<'a>> {
+    let batch = message.header_as_record_batch().or_else(|| message.header_as_dictionary_batch()?.data());
+    batch.filter(|batch| batch.compression().is_some())
+}
+
+/// Each compressed buffer begins with the size that Arrow sets aside for it. `input` is at the message's body.
+fn check_compressed_buffers(message: &Message, input: &mut (impl Read + Seek)) -> io::Result<()> {
+    let Some(buffers) = compressed_batch(message).and_then(|batch| batch.buffers()) else { return Ok(()) };
+    let body_start = input.stream_position()?;
+    let mut total = 0_i64;
+    for buffer in buffers.iter().filter(|buffer| buffer.length() > 0) {
+        input.seek(SeekFrom::Start(body_start + checked_length(buffer.offset())?))?;
+        let mut size = [0; size_of::<i64>()];
+        input.read_exact(&mut size).map_err(|_| damaged())?;
+        // A buffer that was left uncompressed has the size -1.
+        total = total.saturating_add(i64::from_le_bytes(size).max(0));
+    }
+    checked_length(total)?;
     Ok(())
 }
 
@@ -67,49 +105,38 @@ pub fn read_checked<T>(read: impl FnOnce() -> Result<T, ArrowError>) -> Result<T
 /// Passes a stream on as it is, and fails unless it ends with its end marker.
 struct WholeStream<R> {
     input: R,
-    /// What is left of the present message up to its body.
-    header: Cursor<Vec<u8>>,
+    /// The part of the present message that had to be read to check it.
+    checked: Cursor<Vec<u8>>,
     body_left: u64,
 }
 
 impl<R: Read> WholeStream<R> {
     fn begin_message(&mut self) -> io::Result<()> {
-        let mut bytes = self.read_bytes(STREAM_START.len() as u64)?;
-        if bytes != STREAM_START {
-            return Err(damaged());
-        }
-        let length = self.read_bytes(size_of::<u32>() as u64)?;
-        bytes.extend(&length);
-        let length = u32::from_le_bytes([length[0], length[1], length[2], length[3]]);
-        if length > 0 {
-            let header = self.read_bytes(length.into())?;
-            self.body_left = checked_length(root_as_message(&header).map_err(|_| damaged())?.bodyLength())?;
-            bytes.extend(header);
+        let mut bytes = read_message_start(&mut self.input)?;
+        if bytes.len() > HEADER_START {
+            let message = message_in(&bytes)?;
+            self.body_left = checked_length(message.bodyLength())?;
+            if compressed_batch(&message).is_some() {
+                let body = read_bytes(&mut self.input, std::mem::take(&mut self.body_left))?;
+                check_compressed_buffers(&message, &mut Cursor::new(&body))?;
+                bytes.extend(body);
+            }
         } else if self.input.read(&mut [0])? > 0 {
             return Err(io::Error::other("more follows the end of the stream, and there may be only one"));
         }
-        self.header = Cursor::new(bytes);
+        self.checked = Cursor::new(bytes);
         Ok(())
-    }
-
-    fn read_bytes(&mut self, count: u64) -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        self.input.by_ref().take(count).read_to_end(&mut bytes)?;
-        if (bytes.len() as u64) < count {
-            return Err(cut_short());
-        }
-        Ok(bytes)
     }
 }
 
 impl<R: Read> Read for WholeStream<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.header.position() < self.header.get_ref().len() as u64 {
-            return self.header.read(buffer);
+        if self.checked.position() < self.checked.get_ref().len() as u64 {
+            return self.checked.read(buffer);
         }
         if self.body_left == 0 {
             self.begin_message()?;
-            return self.header.read(buffer);
+            return self.checked.read(buffer);
         }
         let count = self.input.by_ref().take(self.body_left).read(buffer)?;
         if count == 0 && !buffer.is_empty() {
@@ -118,6 +145,15 @@ impl<R: Read> Read for WholeStream<R> {
         self.body_left -= count as u64;
         Ok(count)
     }
+}
+
+fn read_bytes(input: &mut impl Read, count: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    input.take(count).read_to_end(&mut bytes)?;
+    if (bytes.len() as u64) < count {
+        return Err(cut_short());
+    }
+    Ok(bytes)
 }
 
 fn checked_length(body_length: i64) -> io::Result<u64> {

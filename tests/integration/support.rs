@@ -45,9 +45,9 @@ pub struct Ran {
 pub struct Running(pub Child);
 
 impl Running {
-    /// Sends SIGTERM, and returns the exit code.
+    /// Sends SIGTERM twice, as `timeout` does, and returns the exit code.
     pub fn terminate(mut self) -> Option<i32> {
-        self.signal("-TERM");
+        self.signal(&format!("-TERM {}", self.0.id()));
         self.0.wait().unwrap().code()
     }
 

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringViewArray};
+use arrow::ipc::CompressionType;
 use arrow::ipc::reader::StreamReader;
-use arrow::ipc::writer::{FileWriter, StreamWriter};
+use arrow::ipc::writer::{FileWriter, IpcWriteOptions, StreamWriter};
 
 use super::parquet::{EVENTS, rows_of_json};
 use super::table_from;
@@ -126,6 +127,31 @@ fn standard_input_goes_to_exactly_one_feed() {
     let ran = scratch.finish(&mut scratch.command(&["load", "first"]), arrow_stream(&[shops(0..2, "Oslo")]));
     assert_eq!(ran.code, 0, "{}", ran.stderr);
     assert_eq!(scratch.lines("SELECT count(*) FROM journal.first"), ["2"]);
+}
+
+#[test]
+fn a_damaged_size_in_compressed_data_is_an_error() {
+    let rows = shops(0..1234, "Oslo");
+    let options = IpcWriteOptions::default().try_with_compression(Some(CompressionType::LZ4_FRAME)).unwrap();
+    let mut stream =
+        StreamWriter::try_new_with_options(Vec::new(), rows.schema_ref(), options.clone()).unwrap();
+    stream.write(&rows).unwrap();
+    let mut file = FileWriter::try_new_with_options(Vec::new(), rows.schema_ref(), options).unwrap();
+    file.write(&rows).unwrap();
+
+    for whole in [stream.into_inner().unwrap(), file.into_inner().unwrap()] {
+        let size_of_ids = (8 * 1234_i64).to_le_bytes();
+        let position = whole.windows(8).position(|bytes| bytes == size_of_ids).unwrap();
+        let mut damaged = whole.clone();
+        damaged[position + 7] = 0x40;
+
+        let scratch = Scratch::new("format = 'extract'", "");
+        scratch.write("in/2026-01-01.arrow", damaged);
+        assert_has(&scratch.fails(1, &["load"]), "it is damaged");
+        scratch.write("in/2026-01-01.arrow", whole);
+        scratch.ok(&["load"]);
+        assert_eq!(scratch.lines("SELECT count(*) FROM dim"), ["1234"]);
+    }
 }
 
 fn read_output(scratch: &Scratch, arguments: &[&str]) -> Result<Vec<RecordBatch>, arrow::error::ArrowError> {
