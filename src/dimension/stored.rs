@@ -152,19 +152,21 @@ pub fn write_file(
 
 /// Every row of the table in `range`. `key` names the key's columns.
 pub fn read_range(table: &DimensionTable, key: &[String], range: &KeyRange) -> Result<RecordBatch> {
-    Ok(read_columns(table, table.schema(), key, KeySelection::Range(range))?.batch)
+    let parts = read_parts(table, table.schema(), key, KeySelection::Range(range))?;
+    Ok(SortedBatch::merge(table.schema(), &parts)?.batch)
 }
 
-/// The columns of `schema` from the table's rows with the `wanted` keys.
-pub fn read_columns(
+/// The columns of `schema` from the table's rows with the `wanted` keys, as one part for each row group that has any.
+pub fn read_parts(
     table: &DimensionTable,
     schema: &SchemaRef,
     key: &[String],
     wanted: KeySelection,
-) -> Result<SortedBatch> {
+) -> Result<Vec<SortedBatch>> {
     let candidates = table.files().iter().filter(|file| file.stats.may_hold(wanted));
     let files: Vec<_> = candidates.map(|file| &file.file).chain(table.foreign_files()).collect();
-    read_rows(table.location(), &files, schema, key, wanted)
+    let parts = files.par_iter().map(|file| rows_in_file(&table.open_file(file)?, schema, key, wanted));
+    Ok(parts.collect::<Result<Vec<_>>>()?.concat())
 }
 
 /// Ranges that cover all keys, one for each live file.

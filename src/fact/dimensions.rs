@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::versions::VersionIndex;
+use super::index::VersionIndex;
 use crate::config::Config;
 use crate::dimension::{DimensionState, DimensionTable};
 use crate::error::{Error, Result};

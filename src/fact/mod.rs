@@ -6,9 +6,10 @@
 //! 1. [`stale`] finds the stored rows whose ids are no longer right. It asks each dimension which of its keys
 //!    have changed since the fact table last saw it, and looks only at their facts.
 //! 2. The merge writes those rows and the feed's new changes, and has a [`resolver`] fill in their ids.
-//!    That reads the dimensions' [`versions`].
+//!    That asks each dimension's [`index`], which keeps its [`versions`] in hash tables.
 
 mod dimensions;
+mod index;
 mod resolver;
 mod stale;
 mod versions;

@@ -2,19 +2,17 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Int64Array, RecordBatch, UInt32Array};
+use arrow::array::{Array, ArrayRef, BinaryArray, Int64Array, RecordBatch};
 use arrow::buffer::NullBuffer;
-use arrow::compute::take;
 use arrow::datatypes::{DataType, Field};
 use chrono_tz::Tz;
 
 use super::Dimensions;
-use super::versions::VersionIndex;
+use super::index::VersionIndex;
 use crate::error::{Error, Result};
 use crate::format::{parse_instants, read_as};
 use crate::model::arrays::{column, column_names, find_column, integers, with_column};
 use crate::model::order::encode;
-use crate::model::sorted::merge_keys;
 use crate::model::text::show;
 use crate::model::types::{type_name, widest};
 use crate::rules::{Layout, SurrogateKey, UNKNOWN_MEMBER_ID};
@@ -36,8 +34,7 @@ impl<'a> Resolvers<'a> {
     pub fn look_up(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
         let mut columns: Vec<ArrayRef> = Vec::new();
         for resolver in &self.0 {
-            let all_rows: Vec<_> = (0..rows.num_rows() as u32).collect();
-            let ids = resolver.ids(&resolver.references(rows)?, &all_rows)?;
+            let ids = resolver.ids(&resolver.references(rows)?, 0..rows.num_rows() as u32)?;
             columns.push(Arc::new(Int64Array::from(ids)));
         }
         Ok(columns)
@@ -151,23 +148,13 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// The ids for these `rows` of the `references`.
-    pub fn ids(&self, references: &References, rows: &[u32]) -> Result<Vec<i64>> {
-        let mut ids = vec![UNKNOWN_MEMBER_ID; rows.len()];
-        let Some(dimension) = self.dimension else { return Ok(ids) };
-        let mut places: Vec<_> =
-            (0..rows.len()).filter(|&place| references.is_whole(rows[place] as usize)).collect();
-        let whole_rows = UInt32Array::from_iter_values(places.iter().map(|&place| rows[place]));
-        let (keys, order) = merge_keys([take(&references.keys, &whole_rows, None)?.as_binary()])?;
-        if let Some(order) = order {
-            places = order.values().iter().map(|&index| places[index as usize]).collect();
-        }
-        let times: Vec<_> =
-            places.iter().map(|&place| references.times.value(rows[place] as usize)).collect();
-        for (place, id) in places.into_iter().zip(dimension.ids(&keys, &times)?) {
-            ids[place] = id;
-        }
-        Ok(ids)
+    /// An id for each of the `references`. Only those in these `rows` are looked up.
+    pub fn ids(&self, references: &References, rows: impl Iterator<Item = u32>) -> Result<Vec<i64>> {
+        let Some(dimension) = self.dimension else {
+            return Ok(vec![UNKNOWN_MEMBER_ID; references.times.len()]);
+        };
+        let whole_rows = rows.filter(|&row| references.is_whole(row as usize));
+        dimension.ids(&references.keys, references.times.values(), whole_rows)
     }
 }
 

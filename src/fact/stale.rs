@@ -7,8 +7,8 @@ use arrow::array::{BinaryArray, UInt32Array};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use rayon::prelude::*;
 
+use super::index::VersionIndex;
 use super::resolver::{Resolver, Resolvers};
-use super::versions::VersionIndex;
 use crate::dimension::{ChangedIds, DimensionTable};
 use crate::error::Result;
 use crate::model::arrays::{integers, value_at};
@@ -135,11 +135,13 @@ impl<'a> Search<'a> {
         if suspects.is_empty() {
             return Ok(UInt32Array::new_null(0));
         }
-        let right_ids = self.resolver.ids(&references, &suspects)?;
+        let right_ids = self.resolver.ids(&references, suspects.iter().copied())?;
         let rows =
             UInt32Array::from_iter_values(suspects.iter().map(|&index| unmarked.value(index as usize)));
         let stored_ids = integers(&data.column(group, self.ids, RowSelection::Rows(&rows))?)?;
-        let stale = (0..rows.len()).filter(|&index| value_at(&stored_ids, index) != Some(right_ids[index]));
+        let is_stale =
+            |&index: &usize| value_at(&stored_ids, index) != Some(right_ids[suspects[index] as usize]);
+        let stale = (0..rows.len()).filter(is_stale);
         Ok(stale.map(|index| rows.value(index)).collect())
     }
 }

@@ -1,186 +1,127 @@
-//! Finds the id that a dimension's key had at some time.
-//!
-//! The dimension's keys are divided into ranges. For a few keys of a range only their pages are read. Once more
-//! are asked for, the whole range is read and stays in memory, as long as there is room.
+//! Some keys' versions, as a hash table from a key and a time to an id.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
-
-use arrow::array::{Array, BinaryArray};
-use arrow::datatypes::{DataType, Field, SchemaRef};
+use arrow::array::BinaryArray;
 use itertools::Itertools;
+use xxhash_rust::xxh3::xxh3_128;
 
-use crate::dimension::{DimensionState, DimensionTable, live_ranges, read_columns};
 use crate::error::Result;
 use crate::model::arrays::value_at;
-use crate::model::order::encode_rows;
-use crate::model::sorted::{KeyRange, KeySelection, SortedBatch, key_groups, seek};
+use crate::model::sorted::SortedBatch;
 use crate::rules::{AddedColumns, UNKNOWN_MEMBER_ID};
 
-/// This many keys touch most of a range's pages.
-const KEYS_FOR_WHOLE_RANGE: usize = 32;
-/// What a version takes in memory besides its key.
-const VERSION_BYTES: usize = size_of::<Version>() + 2 * size_of::<u32>();
-
-pub struct VersionIndex {
-    table: DimensionTable,
-    state: DimensionState,
-    added: AddedColumns,
-    /// The key, the id and the validity.
-    columns: SchemaRef,
-    ranges: Vec<CachedRange>,
-    most_bytes: usize,
-    cached_bytes: AtomicUsize,
-}
-
-struct CachedRange {
-    keys: KeyRange,
-    keys_asked_for: AtomicUsize,
-    versions: OnceLock<Arc<Versions>>,
-}
-
-impl VersionIndex {
-    /// It keeps about `most_bytes` in memory at most.
-    pub fn new(table: DimensionTable, state: DimensionState, most_bytes: usize) -> Result<Self> {
-        let added = state.rules.added_columns();
-        let mut names: Vec<_> = state.key.iter().chain([&added.id]).collect();
-        if added.keeps_history {
-            names.extend([&added.valid_from, &added.valid_to]);
-        }
-        let indices: Vec<_> = names.into_iter().map(|name| table.schema().index_of(name)).try_collect()?;
-        let uncached =
-            |keys| CachedRange { keys, keys_asked_for: AtomicUsize::new(0), versions: OnceLock::new() };
-        Ok(Self {
-            columns: Arc::new(table.schema().project(&indices)?),
-            ranges: live_ranges(&table).into_iter().map(uncached).collect(),
-            table,
-            state,
-            added,
-            most_bytes,
-            cached_bytes: AtomicUsize::new(0),
-        })
-    }
-
-    /// About what all of a table's versions take in memory.
-    pub fn bytes_of(table: &DimensionTable) -> usize {
-        let files = table.files().iter();
-        files.map(|file| file.unmarked_rows() * (VERSION_BYTES + file.stats.keys.max.len())).sum()
-    }
-
-    pub fn expected_bytes(&self) -> usize {
-        Self::bytes_of(&self.table).min(self.most_bytes)
-    }
-
-    pub fn table(&self) -> &DimensionTable {
-        &self.table
-    }
-
-    pub fn state(&self) -> &DimensionState {
-        &self.state
-    }
-
-    pub fn key_fields(&self) -> impl Iterator<Item = &Field> {
-        self.columns.fields().iter().take(self.state.key.len()).map(AsRef::as_ref)
-    }
-
-    /// The type that validity is counted in. `None` in Types 1 and 3, where a key's id holds at any time.
-    pub fn axis(&self) -> Option<&DataType> {
-        self.columns.field_with_name(&self.added.valid_from).ok().map(Field::data_type)
-    }
-
-    /// The id of each of the sorted `keys` at its time, or that of the unknown member.
-    pub fn ids(&self, keys: &BinaryArray, times: &[i64]) -> Result<Vec<i64>> {
-        let mut ids = vec![UNKNOWN_MEMBER_ID; keys.len()];
-        // Each thread starts elsewhere, so that two seldom read the same range at once.
-        let thread = rayon::current_thread_index().unwrap_or(0);
-        let first = thread * self.ranges.len() / rayon::current_num_threads();
-        for range in self.ranges.iter().cycle().skip(first).take(self.ranges.len()) {
-            let rows = range.keys.rows_of(keys);
-            if rows.is_empty() {
-                continue;
-            }
-            let versions = self.versions_of(range, &keys.slice(rows.start, rows.len()))?;
-            let mut index = 0;
-            for row in rows {
-                index = seek(&versions.keys, index, keys.value(row));
-                if index < versions.keys.len() && versions.keys.value(index) == keys.value(row) {
-                    ids[row] = versions.id_at(index, times[row]);
-                }
-            }
-        }
-        Ok(ids)
-    }
-
-    /// At least those of the `keys`, which lie in `range`.
-    fn versions_of(&self, range: &CachedRange, keys: &BinaryArray) -> Result<Arc<Versions>> {
-        if let Some(versions) = range.versions.get() {
-            return Ok(versions.clone());
-        }
-        let asked_for = range.keys_asked_for.fetch_add(keys.len(), Ordering::Relaxed) + keys.len();
-        if asked_for < KEYS_FOR_WHOLE_RANGE || self.cached_bytes.load(Ordering::Relaxed) >= self.most_bytes {
-            return self.read(KeySelection::Keys(keys));
-        }
-        let versions = self.read(KeySelection::Range(&range.keys))?;
-        if range.versions.set(versions.clone()).is_ok() {
-            self.cached_bytes.fetch_add(versions.bytes(), Ordering::Relaxed);
-        }
-        Ok(versions)
-    }
-
-    fn read(&self, wanted: KeySelection) -> Result<Arc<Versions>> {
-        let rows = read_columns(&self.table, &self.columns, &self.state.key, wanted)?;
-        Versions::of(&rows, &self.added).map(Arc::new)
-    }
-}
+/// What a version takes in memory, with its bucket.
+pub const VERSION_BYTES: usize = size_of::<Version>() + size_of::<u32>();
 
 /// An id, and the first and last instant that it stands for.
+#[derive(Default, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Version {
-    id: i64,
+    key_tag: u64,
     first: i64,
     last: i64,
+    id: i64,
 }
 
-/// The versions of some keys.
-struct Versions {
-    /// Sorted and distinct.
-    keys: BinaryArray,
-    /// Where each key's versions begin, and at last where they all end.
-    offsets: Vec<u32>,
-    /// Each key's in order of time.
+/// The keys themselves are not kept. Half of a key's 128-bit hash picks its bucket, and the other half
+/// tells it from the one or two other keys there.
+struct HashedKey {
+    bucket: usize,
+    tag: u64,
+}
+
+impl HashedKey {
+    fn new(key: &[u8], buckets: usize) -> Self {
+        let hash = xxh3_128(key);
+        let bucket = ((hash >> u64::BITS) * buckets as u128) >> u64::BITS;
+        Self { bucket: bucket as usize, tag: hash as u64 }
+    }
+}
+
+pub struct Versions {
+    /// Where each bucket's versions begin, and at last where they all end.
+    starts: Vec<u32>,
+    /// By bucket, and within it sorted.
     versions: Vec<Version>,
 }
 
 impl Versions {
-    fn of(rows: &SortedBatch, added: &AddedColumns) -> Result<Self> {
-        let ids = added.ids(&rows.batch)?;
-        let mut versions: Vec<_> =
-            ids.values().iter().map(|&id| Version { id, first: i64::MIN, last: i64::MAX }).collect();
-        if let Some(ends) = added.ends(&rows.batch)? {
-            let starts = added.starts(&rows.batch)?;
-            for (row, version) in versions.iter_mut().enumerate() {
-                version.first = starts.value(row);
-                version.last = value_at(&ends, row).map_or(i64::MAX, |end| end.saturating_sub(1));
+    /// The `parts` have a dimension's key, id and validity.
+    pub fn of(parts: &[SortedBatch], added: &AddedColumns) -> Result<Self> {
+        let count: usize = parts.iter().map(SortedBatch::len).sum();
+        let buckets = count.max(1);
+        let mut hashed_parts = Vec::new();
+        let mut starts = vec![0_u32; buckets + 1];
+        for part in parts {
+            let keys = (0..part.len()).map(|row| HashedKey::new(part.keys.value(row), buckets)).collect_vec();
+            for key in &keys {
+                starts[key.bucket] += 1;
+            }
+            hashed_parts.push(keys);
+        }
+        // A counting sort: each bucket's start is first set to its end, and moves down as the bucket fills.
+        for bucket in 1..=buckets {
+            starts[bucket] += starts[bucket - 1];
+        }
+        let mut versions = vec![Version::default(); count];
+        for (part, keys) in parts.iter().zip(hashed_parts) {
+            let ids = added.ids(&part.batch)?;
+            let validity = match added.ends(&part.batch)? {
+                Some(ends) => Some((added.starts(&part.batch)?, ends)),
+                None => None,
+            };
+            for (row, key) in keys.iter().enumerate() {
+                let mut version =
+                    Version { key_tag: key.tag, first: i64::MIN, last: i64::MAX, id: ids.value(row) };
+                if let Some((begins, ends)) = &validity {
+                    version.first = begins.value(row);
+                    version.last = value_at(ends, row).map_or(i64::MAX, |end| end.saturating_sub(1));
+                }
+                starts[key.bucket] -= 1;
+                versions[starts[key.bucket] as usize] = version;
             }
         }
-        let mut offsets = vec![0];
-        for of_key in key_groups(&rows.keys) {
-            offsets.push(of_key.end as u32);
-            versions[of_key].sort_unstable_by_key(|version| version.first);
+        for [start, end] in starts.array_windows() {
+            versions[*start as usize..*end as usize].sort_unstable();
         }
-        let keys = encode_rows(offsets.len() - 1, |out, index| {
-            out.extend_from_slice(rows.keys.value(offsets[index] as usize));
-        })?;
-        Ok(Self { keys, offsets, versions })
+        Ok(Self { starts, versions })
     }
 
-    fn bytes(&self) -> usize {
-        self.keys.value_data().len() + self.versions.len() * VERSION_BYTES
+    pub fn bytes(&self) -> usize {
+        self.versions.len() * VERSION_BYTES
     }
 
-    /// Of the key at this index.
-    fn id_at(&self, index: usize, time: i64) -> i64 {
-        let of_key = &self.versions[self.offsets[index] as usize..self.offsets[index + 1] as usize];
-        let begun = &of_key[..of_key.partition_point(|version| version.first <= time)];
-        begun.last().filter(|version| time <= version.last).map_or(UNKNOWN_MEMBER_ID, |version| version.id)
+    /// The id of the key in each of the `rows` at the time in that row, or that of the unknown member.
+    pub fn ids(&self, keys: &BinaryArray, times: &[i64], rows: &[u32]) -> Vec<i64> {
+        // Nearly every access misses the cache. In short loops of their own, the processor waits for many at once.
+        let buckets = self.starts.len() - 1;
+        let hashed = rows.iter().map(|&row| HashedKey::new(keys.value(row as usize), buckets)).collect_vec();
+        let candidates = hashed.iter().map(|key| self.bucket(key.bucket)).collect_vec();
+        let firsts = candidates.iter().map(|bucket| bucket.first().copied()).collect_vec();
+
+        let mut ids = Vec::with_capacity(rows.len());
+        for (index, &row) in rows.iter().enumerate() {
+            let tag = hashed[index].tag;
+            let time = times[row as usize];
+            let found = match firsts[index] {
+                Some(first) if first.holds(tag, time) => Some(first.id),
+                _ => search(candidates[index], tag, time),
+            };
+            ids.push(found.unwrap_or(UNKNOWN_MEMBER_ID));
+        }
+        ids
     }
+
+    fn bucket(&self, bucket: usize) -> &[Version] {
+        &self.versions[self.starts[bucket] as usize..self.starts[bucket + 1] as usize]
+    }
+}
+
+impl Version {
+    fn holds(&self, key_tag: u64, time: i64) -> bool {
+        self.key_tag == key_tag && self.first <= time && time <= self.last
+    }
+}
+
+fn search(bucket: &[Version], key_tag: u64, time: i64) -> Option<i64> {
+    let begun = bucket.partition_point(|version| (version.key_tag, version.first) <= (key_tag, time));
+    bucket[..begun].last().filter(|version| version.holds(key_tag, time)).map(|version| version.id)
 }

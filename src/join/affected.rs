@@ -3,8 +3,9 @@
 use arrow::array::{Array, BinaryArray};
 use foldhash::HashSet;
 
+use super::key_sets::{difference, union};
 use super::plan::{JoinPlan, PlannedJoin};
-use super::source::{Source, outside_key, union, values_in};
+use super::source::{Source, outside_key, values_in};
 use crate::error::Result;
 use crate::journal::{FeedPosition, JournalSnapshot};
 use crate::model::budget::MemoryBudget;
@@ -24,22 +25,30 @@ pub struct AffectedKeys<'a> {
     pub budget: MemoryBudget,
 }
 
+/// Both lists are sorted, and have no key in common.
+pub struct Affected {
+    /// The keys that have a new change in the dimension's own feed, and none in what they ever matched.
+    pub only_by_own_feed: BinaryArray,
+    pub others: BinaryArray,
+}
+
 impl AffectedKeys<'_> {
-    /// They are sorted. `None` stands for all keys: after a truncate, or if a list would not fit in memory.
-    pub fn find(&self) -> Result<Option<BinaryArray>> {
+    /// `None` stands for all keys: after a truncate, or if a list would not fit in memory.
+    pub fn find(&self) -> Result<Option<Affected>> {
         let Some(own_keys) = self.changed_keys(0)? else { return Ok(None) };
-        let mut parts = vec![own_keys];
+        let mut parts = Vec::new();
         for (join, feed) in self.plan.joins.iter().zip(1..) {
             let Some(changed) = self.changed_keys(feed)? else { return Ok(None) };
             if !changed.is_empty() {
                 let values = self.values_of(join, feed, changed)?;
                 parts.extend(self.keys_that_looked_for(join, values)?);
             }
-            if parts.iter().map(Array::len).sum::<usize>() > self.most_keys(self.joined) {
+            if own_keys.len() + parts.iter().map(Array::len).sum::<usize>() > self.most_keys(self.joined) {
                 return Ok(None);
             }
         }
-        Ok(Some(union(&parts)))
+        let others = union(&parts);
+        Ok(Some(Affected { only_by_own_feed: difference(&own_keys, &others), others }))
     }
 
     fn most_keys(&self, journal: &JournalSnapshot) -> usize {

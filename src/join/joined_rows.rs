@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, UInt32Array, new_null_array,
+    Array, ArrayRef, AsArray, BinaryArray, Int64Array, RecordBatch, StringArray, UInt32Array, new_null_array,
 };
 use arrow::compute::{interleave, take};
 use itertools::Itertools;
@@ -21,7 +21,6 @@ use crate::model::fingerprint::fingerprints;
 use crate::model::gather::repeated;
 use crate::model::order::{OrderedBytes, encode_rows, push_instant};
 use crate::model::sorted::{KeySelection, SortedBatch, rows_of_key, seek};
-use crate::rules::KeyStates;
 
 /// What came of joining one range of keys.
 pub struct JoinedRange {
@@ -42,8 +41,10 @@ pub struct Ambiguity {
 
 pub struct JoinedRows<'a> {
     pub joiner: &'a Joiner<'a>,
-    /// One for each feed.
-    pub states: &'a [KeyStates],
+    /// Those of the first of the `feeds`.
+    pub own_keys: &'a BinaryArray,
+    /// The rows of each feed that the `timeline` refers to.
+    pub feeds: &'a [RecordBatch],
     pub timeline: &'a JoinedTimeline,
 }
 
@@ -51,7 +52,7 @@ impl JoinedRows<'_> {
     pub fn against_journal(&self, wanted: KeySelection) -> Result<JoinedRange> {
         let old = JournaledChanges::read(self.joiner, wanted)?;
         let hashes = self.hashes()?;
-        let own_keys = &self.states[0].rows.keys;
+        let own_keys = self.own_keys;
         let mut changes = Vec::new();
         let mut journaled = Vec::new();
         let mut first_index = 0;
@@ -82,15 +83,14 @@ impl JoinedRows<'_> {
     }
 
     /// The fingerprint of each entry's state. It is a sum over the columns, so each feed's rows are hashed only once.
-    fn hashes(&self) -> Result<Vec<Option<u64>>> {
+    pub fn hashes(&self) -> Result<Vec<Option<u64>>> {
         let mut hashes = self.timeline.rows[0].iter().map(|own_row| own_row.map(|_| 0_u64)).collect_vec();
-        for (feed, states) in self.states.iter().enumerate() {
+        for (feed, rows) in self.feeds.iter().enumerate() {
             let mut columns = Vec::new();
             for joined in self.joiner.plan.columns_from(feed) {
-                columns
-                    .push((joined.field.name().as_str(), column(&states.rows.batch, &joined.name_in_feed)?));
+                columns.push((joined.field.name().as_str(), column(rows, &joined.name_in_feed)?));
             }
-            let of_rows = fingerprints(states.rows.len(), columns)?;
+            let of_rows = fingerprints(rows.num_rows(), columns)?;
             for (hash, row) in hashes.iter_mut().zip(&self.timeline.rows[feed]) {
                 if let Some(hash) = hash
                     && let Some(row) = row
@@ -102,7 +102,7 @@ impl JoinedRows<'_> {
         Ok(hashes)
     }
 
-    fn rows_of(&self, changes: &[JoinedChange]) -> Result<SortedBatch> {
+    pub fn rows_of(&self, changes: &[JoinedChange]) -> Result<SortedBatch> {
         let plan = self.joiner.plan;
         let key_rows = changes.iter().map(|change| self.timeline.entries[change.entry as usize].key_row);
         let key_rows = UInt32Array::from_iter_values(key_rows);
@@ -115,7 +115,7 @@ impl JoinedRows<'_> {
 
         let mut columns = Vec::new();
         for joined in &plan.columns {
-            let values = column(&self.states[joined.feed].rows.batch, &joined.name_in_feed)?;
+            let values = column(&self.feeds[joined.feed], &joined.name_in_feed)?;
             let is_key = plan.key.contains(joined.field.name());
             let rows: &dyn Array = if is_key { &key_rows } else { &rows_by_feed[joined.feed] };
             columns.push(take(values, rows, None)?);
@@ -129,7 +129,7 @@ impl JoinedRows<'_> {
         }
         Ok(SortedBatch {
             batch: RecordBatch::try_new(plan.schema.clone(), columns)?,
-            keys: take(&self.states[0].rows.keys, &key_rows, None)?.as_binary().clone(),
+            keys: take(self.own_keys, &key_rows, None)?.as_binary().clone(),
         })
     }
 
@@ -182,15 +182,16 @@ impl JoinedRows<'_> {
 
     /// One metadata column of the feeds' changes.
     fn of_causes(&self, name: &str, causes: &[Cause]) -> Result<ArrayRef> {
+        let last_feed = causes.iter().map(|cause| cause.feed as usize).max().unwrap_or(0);
         let mut arrays = Vec::new();
-        for states in self.states {
-            arrays.push(column(&states.rows.batch, name)?.as_ref());
+        for rows in &self.feeds[..=last_feed] {
+            arrays.push(column(rows, name)?.as_ref());
         }
         let null = new_null_array(arrays[0].data_type(), 1);
         arrays.push(&null);
         let place = |cause: &Cause| match cause.row {
             Some(row) => (cause.feed as usize, row as usize),
-            None => (self.states.len(), 0),
+            None => (last_feed + 1, 0),
         };
         Ok(interleave(&arrays, &causes.iter().map(place).collect_vec())?)
     }

@@ -18,13 +18,13 @@ use crate::error::Result;
 use crate::journal::JournalSnapshot;
 use crate::model::arrays::column;
 use crate::model::budget::MemoryBudget;
-use crate::model::change::{ACTOR, LINE, ORIGIN};
+use crate::model::change::{ACTOR, CHANGE_ID, LINE, ORIGIN};
 use crate::model::order::OrderedBytes;
 use crate::model::sorted::{KeyRange, KeySelection, cuts, key_set, sample};
 use crate::rules::KeyStates;
 
 /// What a state takes in the timelines and lists of one feed, besides its values.
-const BYTES_PER_STATE: usize = 200;
+pub const BYTES_PER_STATE: usize = 200;
 /// A range is halved if the joined feeds' changes give it over this many times the states that it was cut for.
 const MOST_GROWTH: usize = 3;
 const SAMPLES_PER_RANGE: usize = 64;
@@ -92,7 +92,7 @@ impl Joiner<'_> {
         if own.rows() <= rows {
             return Ok(vec![KeyRange::default()]);
         }
-        let key_columns = own.columns(&[])?;
+        let key_columns = own.columns(&[CHANGE_ID])?;
         let segments = own.segments().collect_vec();
         let samples = segments.par_iter().map(|segment| {
             let changes = own.read_segment(segment, &key_columns, KeySelection::Keys(keys))?;
@@ -116,7 +116,8 @@ impl Joiner<'_> {
                 None => return Ok(Attempt::TooLarge(middle.unwrap_or_default())),
             }
         }
-        JoinedRows { joiner: self, states: &states, timeline: &timeline }
+        let feeds = states.iter().map(|states| states.rows.batch.clone()).collect_vec();
+        JoinedRows { joiner: self, own_keys: &states[0].rows.keys, feeds: &feeds, timeline: &timeline }
             .against_journal(wanted)
             .map(Attempt::Joined)
     }
@@ -164,7 +165,7 @@ impl Joiner<'_> {
         Ok(joined)
     }
 
-    fn columns_to_read(&self, feed: usize) -> Vec<String> {
+    pub fn columns_to_read(&self, feed: usize) -> Vec<String> {
         let mut names = self.plan.columns_from(feed).map(|column| column.name_in_feed.clone()).collect_vec();
         names.extend([ACTOR, ORIGIN, LINE].map(String::from));
         if feed > 0 {

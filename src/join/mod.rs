@@ -11,14 +11,16 @@
 //! the commands treat a joined dimension as any other. A late change in a feed leads to a *correction*
 //! there: a later change at the same instant, which takes the place and the id of the earlier one.
 //!
-//! Start at [`update`]. It finds the [`affected`] keys, and has the [`joiner`] work them out a range at a
-//! time, reading each feed through a [`source`]. What a join means is in [`plan`], [`matches`],
+//! Start at [`update`]. It finds the [`affected`] keys. Most are a [`continuation`] of their last state. The
+//! [`joiner`] works the others out a range at a time, reading each feed through a [`source`]. What a join means is in [`plan`], [`matches`],
 //! [`timeline`] and [`difference`], which do no I/O.
 
 mod affected;
+mod continuation;
 mod difference;
 mod joined_rows;
 mod joiner;
+mod key_sets;
 mod matches;
 mod plan;
 mod source;

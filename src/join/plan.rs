@@ -122,6 +122,12 @@ impl JoinPlan {
         self.columns.iter().filter(move |column| column.feed == feed)
     }
 
+    /// The columns of the dimension's own feed that some `on` names, but for its key.
+    pub fn own_columns_in_on(&self) -> impl Iterator<Item = &String> {
+        let own = self.joins.iter().flat_map(|join| &join.left).filter(|column| column.feed == 0);
+        own.map(|column| column.field.name()).filter(|name| !self.key.contains(name)).unique()
+    }
+
     /// Whether files with the `stored` columns can stay: each is still there, in the same type.
     pub fn extends(&self, stored: &Schema) -> bool {
         stored.fields().iter().all(|old| {

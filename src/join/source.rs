@@ -7,6 +7,7 @@ use arrow::buffer::NullBuffer;
 use itertools::Itertools;
 use rayon::prelude::*;
 
+use super::key_sets::union;
 use super::plan::FeedShape;
 use crate::dimension::Replay;
 use crate::error::Result;
@@ -45,6 +46,16 @@ impl Source {
     /// The feed as it was after the change with this id.
     pub fn until(&self, change_id: i64) -> Result<Self> {
         Self::new(&self.name, self.journal().until(change_id))
+    }
+
+    /// Only its changes after the one with this id.
+    pub fn after(&self, change_id: i64) -> Result<Self> {
+        Self::new(&self.name, self.journal().after(change_id))
+    }
+
+    /// See [`Replay::keys_that_only_continue`].
+    pub fn keys_that_only_continue(&self, last_change_id: i64, range: &KeyRange) -> Result<BinaryArray> {
+        self.replay.keys_that_only_continue(last_change_id, range)
     }
 
     pub fn states(&self, wanted: KeySelection, columns: &[String]) -> Result<KeyStates> {
@@ -138,9 +149,4 @@ pub fn encode_values(columns: &[ArrayRef]) -> Result<BinaryArray> {
 
 pub fn values_in(rows: &RecordBatch, on: &[String]) -> Result<BinaryArray> {
     encode_values(&on.iter().map(|name| column(rows, name).cloned()).collect::<Result<Vec<_>>>()?)
-}
-
-/// All that is in any of the `parts`, sorted.
-pub fn union(parts: &[BinaryArray]) -> BinaryArray {
-    key_set(parts.iter().flatten().flatten())
 }

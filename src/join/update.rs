@@ -4,9 +4,11 @@ use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::affected::AffectedKeys;
+use super::continuation::Continuation;
 use super::difference::Writing;
 use super::joined_rows::Ambiguity;
 use super::joiner::Joiner;
+use super::key_sets::union;
 use super::plan::JoinPlan;
 use super::source::Source;
 use crate::config::Config;
@@ -133,15 +135,20 @@ impl JoinedFeeds {
                 writer.erase(self.own_changes())?;
             }
         }
-        let mut keys = None;
-        if can_append && reach == Reach::Affected {
-            let positions = positions_in(joined);
-            keys = AffectedKeys { plan: &plan, sources: &sources, joined: &old, positions, budget }.find()?;
-        }
-
         let loaded_at = self.load_time(&old, now);
         let writing = if can_append { Writing::Corrections } else { Writing::Everything };
         let joiner = Joiner { plan: &plan, sources: &sources, joined: &old, writing, loaded_at, budget };
+        let mut keys = None;
+        if can_append && reach == Reach::Affected {
+            let positions = positions_in(joined);
+            let search = AffectedKeys { plan: &plan, sources: &sources, joined: &old, positions, budget };
+            if let Some(affected) = search.find()? {
+                let continuation =
+                    Continuation { joiner: &joiner, last_change_id: positions[0].last_change_id };
+                let left_over = continuation.run(&affected.only_by_own_feed, |parts| writer.add(parts))?;
+                keys = Some(union(&[affected.others, left_over]));
+            }
+        }
         let mut rewritten_at = old.state().joined.as_ref().and_then(|state| state.rewritten_at);
         let mut ambiguities = vec![Ambiguity::default(); plan.joins.len()];
         joiner.run(keys.as_ref(), |ranges| {
