@@ -133,7 +133,7 @@ fn hide_columns_left_out(table: &mut Dimension, feed: &Feed) -> Result<()> {
         if is_named || (listed.matches(name) && !noise.matches(name) && !steering.has(name)) {
             continue;
         }
-        let hidden = format!("{HIDDEN_PREFIX}on_{name}");
+        let hidden = SurrogateKey::name_of_hidden_copy(name);
         table.derive.insert(hidden.clone(), quote(name).as_str().into());
         columns.0.push(hidden.clone());
         *name = hidden;

@@ -125,12 +125,7 @@ impl Config {
                 return Err(Error::usage(format!("`{name}` is a dimension, and a join reads feeds"))
                     .with_hint("name that dimension's feed"));
             }
-            if self.feed(name)?.1.retain.is_some() {
-                return Err(Error::usage(format!(
-                    "the feed `{name}` has `retain`, and a join needs all its changes"
-                ))
-                .with_hint("remove `retain` from that feed"));
-            }
+            self.feed(name)?;
         }
         if self.feed(&dimension.feed)?.1.bootstrap.as_ref().is_some_and(|history| history.keep_ids) {
             return Err(Error::usage("a joined dimension cannot keep the ids of a bootstrap")

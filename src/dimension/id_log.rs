@@ -73,8 +73,8 @@ pub fn extended(
 pub struct ChangedIds(HashMap<u64, i64, foldhash::fast::RandomState>);
 
 impl ChangedIds {
-    /// Since the table had this content hash. `None` if the log does not say.
-    pub fn since(table: &DimensionTable, mut content_hash: u64) -> Result<Option<Self>> {
+    /// Since the table had this content hash, and for times up to `until`. `None` if the log does not say.
+    pub fn since(table: &DimensionTable, mut content_hash: u64, until: i64) -> Result<Option<Self>> {
         let Some(state) = table.state() else { return Ok(None) };
         let mut files = Vec::new();
         for entry in &state.id_log {
@@ -92,7 +92,8 @@ impl ChangedIds {
                 Err(error) if error.kind() == ErrorKind::Damaged => return Ok(None),
                 read => read?,
             };
-            for (key_hash, since) in numbers.into_iter().tuples() {
+            for (key_hash, since) in numbers.into_iter().tuples().filter(|&(_, since)| since as i64 <= until)
+            {
                 let earliest = changed.0.entry(key_hash).or_insert(i64::MAX);
                 *earliest = (since as i64).min(*earliest);
             }

@@ -35,7 +35,7 @@ pub fn purge(
     {
         let forgotten = journal.forgotten_keys()?;
         let rules = state.rules.clone();
-        rows = if rules.is_joined() {
+        rows = if rules.is_joined() && state.revision != source.revision {
             // Its own keys go first, so that no move names them. The replay then takes out what other feeds
             // have erased, and only that completes the erasure.
             let erasures_so_far = state.erasures;

@@ -92,7 +92,7 @@ pub fn count_update(
     options: UpdateOptions,
 ) -> Result<Counts> {
     let Some(settings) = settings(table, journal, rules, options)? else { return Ok(Counts::default()) };
-    let plan = MergePlan::new(table, journal, settings)?;
+    let plan = MergePlan { fact_keys: options.fact_keys, ..MergePlan::new(table, journal, settings)? };
     Ok(total(&merge_here(&plan, &plan.shards()?, None, options)?))
 }
 

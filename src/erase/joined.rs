@@ -3,19 +3,15 @@
 use super::Receipt;
 use crate::error::Result;
 use crate::journal::Journal;
-use crate::warehouse::{CommandContext, Intent, WriteMode, with_joined_tables};
+use crate::warehouse::{CommandContext, Intent, with_joined_tables};
 
 /// Comes after the feeds' own erasures, which `owned_by` may have spread from `feed` to others.
 pub fn erase_in_joined_dimensions(context: &CommandContext, feed: &str, receipt: &mut Receipt) -> Result<()> {
     for (name, dimension) in &context.config.dimensions {
-        if !dimension.is_joined() {
-            note_journal_left_behind(context, name, receipt)?;
-        } else if context.mode == WriteMode::Commit {
+        if dimension.is_joined() {
             erase_in(context, feed, name, receipt);
-        } else if dimension.reads(feed) {
-            receipt.note_unreached(format!(
-                "{name}, by this dry run alone: the erasure works its join out again"
-            ));
+        } else {
+            note_journal_left_behind(context, name, receipt)?;
         }
     }
     Ok(())

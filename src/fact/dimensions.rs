@@ -10,6 +10,7 @@ use crate::dimension::{DimensionState, DimensionTable};
 use crate::error::{Error, Result};
 use crate::model::budget::MemoryBudget;
 use crate::rules::Rules;
+use crate::storage::Location;
 
 /// By their names in lower case. One that has not been loaded yet is missing, and matches no fact.
 pub struct Dimensions(BTreeMap<String, VersionIndex>);
@@ -17,9 +18,18 @@ pub struct Dimensions(BTreeMap<String, VersionIndex>);
 impl Dimensions {
     /// Reads the logs of those that the fact table's `rules` name.
     pub fn open(config: &Config, rules: &Rules, budget: MemoryBudget) -> Result<Self> {
+        Self::open_with(config, rules, budget, DimensionTable::open)
+    }
+
+    pub fn open_with(
+        config: &Config,
+        rules: &Rules,
+        budget: MemoryBudget,
+        open_table: impl Fn(&Location) -> Result<DimensionTable>,
+    ) -> Result<Self> {
         let mut tables = Vec::new();
         for name in rules.surrogate_keys.iter().map(|key| &key.dimension).unique() {
-            let table = DimensionTable::open(&config.dimension_location(name)?)?;
+            let table = open_table(&config.dimension_location(name)?)?;
             if table.was_altered() {
                 return Err(Error::storage(format!("another engine has changed `{name}`"))
                     .with_hint(format!("`scd load {name}` repairs it")));

@@ -1,13 +1,14 @@
 //! Fact tables: the latest row of each key of a feed, with the ids that dimensions had at each row's time.
 //!
 //! A fact table is merged and written as a Type 1 dimension is. This layer adds what depends on other tables.
-//! [`prepare_update`] is the way in:
+//! [`with_keys`] is the way in:
 //!
 //! 1. [`stale`] finds the stored rows whose ids are no longer right. It asks each dimension which of its keys
 //!    have changed since the fact table last saw it, and looks only at their facts.
 //! 2. The merge writes those rows and the feed's new changes, and has a [`resolver`] fill in their ids.
 //!    That asks each dimension's [`index`], which keeps its [`versions`] in hash tables.
 
+mod check;
 mod dimensions;
 mod index;
 mod resolver;
@@ -16,25 +17,27 @@ mod versions;
 
 use arrow::array::{BinaryArray, RecordBatch};
 
+pub use self::check::check_options;
 pub use self::dimensions::Dimensions;
 pub use self::resolver::Resolvers;
-use crate::dimension::{self, DimensionTable, FactKeys, PendingUpdate, UpdateMode, UpdateOptions};
+use crate::dimension::{self, DimensionTable, FactKeys, UpdateMode, UpdateOptions};
 use crate::error::Result;
 use crate::journal::JournalSnapshot;
 use crate::rules::{Layout, Rules};
 
-/// Brings a fact table up to its journal and its `dimensions`, and writes the new files. `None` if it is up to date.
+/// Calls `merge` with the `options` that bring a fact table up to its `dimensions` as well as its journal.
 ///
 /// The dimensions must have been opened after the table. Then a commit never takes it back to earlier ones.
-pub fn prepare_update(
+pub fn with_keys<T>(
     table: &DimensionTable,
     journal: &JournalSnapshot,
     rules: &Rules,
     dimensions: &Dimensions,
     options: UpdateOptions,
-) -> Result<Option<PendingUpdate>> {
+    merge: impl FnOnce(UpdateOptions) -> Result<T>,
+) -> Result<T> {
     if !journal.exists() {
-        return Ok(None);
+        return merge(options);
     }
     let layout = Layout::new(rules, journal.key(), journal.schema())?;
     let resolvers = Resolvers::new(&layout, dimensions)?;
@@ -51,5 +54,5 @@ pub fn prepare_update(
     }
     let look_up = |rows: &RecordBatch| resolvers.look_up(rows);
     let fact_keys = FactKeys { dimensions: dimensions.content_hashes(), stale_keys, look_up: &look_up };
-    dimension::prepare_update(table, journal, rules, UpdateOptions { fact_keys: Some(&fact_keys), ..options })
+    merge(UpdateOptions { fact_keys: Some(&fact_keys), ..options })
 }

@@ -8,13 +8,14 @@ use arrow::datatypes::{DataType, Field};
 use chrono_tz::Tz;
 
 use super::Dimensions;
+use super::check::{check_time_type, field_named};
 use super::index::VersionIndex;
 use crate::error::{Error, Result};
 use crate::format::{parse_instants, read_as};
-use crate::model::arrays::{column, column_names, find_column, integers, with_column};
+use crate::join::{Side, check_types, comparable_with};
+use crate::model::arrays::{column, integers, with_column};
 use crate::model::order::encode;
 use crate::model::text::show;
-use crate::model::types::{type_name, widest};
 use crate::rules::{Layout, SurrogateKey, UNKNOWN_MEMBER_ID};
 
 /// One for each surrogate key of a fact table, in their order.
@@ -56,7 +57,7 @@ pub struct Resolver<'a> {
     /// In the order of the dimension's key.
     on: Vec<KeyPart<'a>>,
     /// `None` if the dimension's ids do not depend on time.
-    pub time: Option<&'a Field>,
+    time: Option<&'a Field>,
     zone: Tz,
 }
 
@@ -83,26 +84,29 @@ impl<'a> Resolver<'a> {
     fn new(key: &'a SurrogateKey, layout: &'a Layout, dimension: Option<&'a VersionIndex>) -> Result<Self> {
         let mut resolver = Self { key, dimension, on: Vec::new(), time: None, zone: layout.timezone };
         let Some(dimension) = dimension else { return Ok(resolver) };
-        let field_named = |name: &String| match find_column(&layout.schema, name) {
-            Some(index) => Ok(layout.schema.field(index)),
-            None => Err(Error::unknown("column", name, column_names(&layout.schema))),
-        };
         let needs_rebuild = || {
             Error::usage(format!("`{}` was built under other options than it has now", key.dimension))
                 .with_hint(format!("run `scd rebuild {}`", key.dimension))
         };
         for in_dimension in dimension.key_fields() {
             let name = key.on.get(&in_dimension.name().to_lowercase()).ok_or_else(needs_rebuild)?;
-            let part = KeyPart { in_fact: field_named(name)?, in_dimension };
-            part.check_types(&key.dimension)?;
-            resolver.on.push(part);
+            let in_fact = field_named(&layout.schema, name)?;
+            let as_in_feed = in_fact.clone().with_name(SurrogateKey::name_in_feed(in_fact.name()));
+            check_types(&as_in_feed, Side { table: &key.dimension, field: in_dimension })?;
+            resolver.on.push(KeyPart { in_fact, in_dimension });
         }
         if let Some(axis) = dimension.axis() {
-            let time = field_named(key.time.as_ref().ok_or_else(needs_rebuild)?)?;
+            let time = field_named(&layout.schema, key.time.as_ref().ok_or_else(needs_rebuild)?)?;
             check_time_type(time, axis, &key.dimension)?;
             resolver.time = Some(time);
         }
         Ok(resolver)
+    }
+
+    /// The column of times, if its stored values can be set against the dimension's as they are.
+    pub fn time_on_axis(&self) -> Option<&'a Field> {
+        let axis = self.dimension?.axis()?;
+        self.time.filter(|time| time.data_type() == axis)
     }
 
     /// `facts` has at least the key's inputs.
@@ -123,7 +127,7 @@ impl<'a> Resolver<'a> {
         references.whole = references.times.logical_nulls();
         let mut parts = Vec::new();
         for part in &self.on {
-            let values = read_as(column(facts, part.in_fact.name())?, part.in_dimension.data_type())?;
+            let values = comparable_with(column(facts, part.in_fact.name())?, part.in_dimension.data_type())?;
             references.whole = NullBuffer::union(references.whole.as_ref(), values.logical_nulls().as_ref());
             parts.push(values);
         }
@@ -156,44 +160,4 @@ impl<'a> Resolver<'a> {
         let whole_rows = rows.filter(|&row| references.is_whole(row as usize));
         dimension.ids(&references.keys, references.times.values(), whole_rows)
     }
-}
-
-impl KeyPart<'_> {
-    /// One feed may have as text what the other has as whole numbers.
-    fn check_types(&self, dimension: &str) -> Result<()> {
-        let in_fact = self.in_fact.data_type();
-        let in_dimension = self.in_dimension.data_type();
-        let is_spelled_out = |text: &DataType, number: &DataType| text.is_string() && number.is_integer();
-        if widest(in_fact, in_dimension).is_some()
-            || is_spelled_out(in_fact, in_dimension)
-            || is_spelled_out(in_dimension, in_fact)
-        {
-            return Ok(());
-        }
-        Err(Error::usage(format!(
-            "`{}` is {}, and cannot match `{}` of `{dimension}`, which is {}",
-            self.in_fact.name(),
-            type_name(in_fact),
-            self.in_dimension.name(),
-            type_name(in_dimension)
-        ))
-        .with_hint("name another column in `on`, or give both the same type in their feeds' `types`"))
-    }
-}
-
-fn check_time_type(time: &Field, axis: &DataType, dimension: &str) -> Result<()> {
-    let data_type = time.data_type();
-    let is_time = matches!(data_type, DataType::Timestamp(..) | DataType::Date32);
-    let counts_in_time = *axis != DataType::Int64;
-    let fits_axis = if counts_in_time { is_time } else { data_type.is_integer() };
-    if fits_axis || data_type.is_string() || data_type.is_null() {
-        return Ok(());
-    }
-    let described = format!("`{}` is {}", time.name(), type_name(data_type));
-    if counts_in_time {
-        return Err(Error::usage(format!("{described}, and `{dimension}` counts validity in time"))
-            .with_hint("name a column of dates or timestamps in `time`; the feed's `derive` can make one"));
-    }
-    Err(Error::usage(format!("{described}, and `{dimension}` counts validity in its feed's sequence"))
-        .with_hint("name a column of sequence numbers in `time`, or give the dimension's feed a `time`"))
 }

@@ -5,17 +5,17 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::array::{BinaryArray, UInt32Array};
 use arrow::datatypes::{Field, Schema, SchemaRef};
+use chrono::DateTime;
 use rayon::prelude::*;
 
-use super::index::VersionIndex;
 use super::resolver::{Resolver, Resolvers};
-use crate::dimension::{ChangedIds, DimensionTable};
+use crate::dimension::{ChangedIds, DimensionTable, FileStats};
 use crate::error::Result;
 use crate::model::arrays::{integers, value_at};
 use crate::model::order::encode_keys;
 use crate::model::sorted::key_set;
 use crate::rules::Layout;
-use crate::storage::{DataFile, RowSelection};
+use crate::storage::{DataFile, RowSelection, TableFile};
 
 /// Their keys, sorted. `None` if there are more than `most_rows`.
 pub fn find(
@@ -34,9 +34,9 @@ pub fn find(
     let key_columns = columns_where(layout, |name| layout.key.iter().any(|part| part == name));
     let found_rows = AtomicUsize::new(0);
     let has_too_many = || found_rows.load(Ordering::Relaxed) > most_rows;
-    let found = table.files().par_iter().map(|file| {
+    let found = table.files().par_iter().enumerate().map(|(index, file)| {
         let mut keys = Vec::new();
-        if has_too_many() {
+        if has_too_many() || searches.iter().all(|search| search.latest_times[index] < search.earliest) {
             return Ok(keys);
         }
         let data = table.open_file(&file.file)?;
@@ -64,6 +64,16 @@ fn columns_where(layout: &Layout, wanted: impl Fn(&str) -> bool) -> SchemaRef {
     Arc::new(Schema::new(fields.cloned().collect::<Vec<_>>()))
 }
 
+/// The bound that a file's Delta statistics have for a column of timestamps or sequence numbers.
+fn latest_time_in_log(delta_stats: &str, column: &str) -> Option<i64> {
+    let stats: serde_json::Value = serde_json::from_str(delta_stats).ok()?;
+    let bound = &stats["maxValues"][column];
+    match bound.as_str() {
+        Some(text) => Some(DateTime::parse_from_rfc3339(text).ok()?.timestamp_micros()),
+        None => bound.as_i64(),
+    }
+}
+
 /// Looks at one surrogate key.
 struct Search<'a> {
     resolver: &'a Resolver<'a>,
@@ -73,6 +83,8 @@ struct Search<'a> {
     changed: Option<ChangedIds>,
     /// No fact before this time is concerned.
     earliest: i64,
+    /// For each of the table's files, a time that none of its facts is after.
+    latest_times: Vec<i64>,
 }
 
 impl<'a> Search<'a> {
@@ -83,8 +95,13 @@ impl<'a> Search<'a> {
         if seen == resolver.dimension.map(|dimension| dimension.state().content_hash()) {
             return Ok(None);
         }
+        let time = resolver.time_on_axis();
+        let latest_in = |file: &TableFile<FileStats>| latest_time_in_log(file.delta_stats()?, time?.name());
+        let latest_times: Vec<_> =
+            table.files().iter().map(|file| latest_in(file).unwrap_or(i64::MAX)).collect();
+        let Some(&latest) = latest_times.iter().max() else { return Ok(None) };
         let changed = match resolver.dimension.zip(seen) {
-            Some((dimension, seen)) => ChangedIds::since(dimension.table(), seen)?,
+            Some((dimension, seen)) => ChangedIds::since(dimension.table(), seen, latest)?,
             None => None,
         };
         let Some(earliest) = changed.as_ref().map_or(Some(i64::MIN), ChangedIds::earliest) else {
@@ -96,15 +113,13 @@ impl<'a> Search<'a> {
             inputs: columns_where(layout, |name| key.reads(name)),
             changed,
             earliest,
+            latest_times,
         }))
     }
 
     /// Whether the footer shows that all facts of the row group are too old to be concerned.
     fn can_skip(&self, data: &DataFile, group: usize) -> Result<bool> {
-        let axis = self.resolver.dimension.and_then(VersionIndex::axis);
-        let Some(time) = self.resolver.time.filter(|time| Some(time.data_type()) == axis) else {
-            return Ok(false);
-        };
+        let Some(time) = self.resolver.time_on_axis() else { return Ok(false) };
         let Some(latest) = data.max_of(group, time)? else { return Ok(false) };
         Ok(integers(&latest)?.value(0) < self.earliest)
     }

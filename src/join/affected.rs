@@ -43,17 +43,14 @@ impl AffectedKeys<'_> {
                 let values = self.values_of(join, feed, changed)?;
                 parts.extend(self.keys_that_looked_for(join, values)?);
             }
-            if own_keys.len() + parts.iter().map(Array::len).sum::<usize>() > self.most_keys(self.joined) {
+            if own_keys.len() + parts.iter().map(Array::len).sum::<usize>()
+                > most_keys(self.joined, self.budget)
+            {
                 return Ok(None);
             }
         }
         let others = union(&parts);
         Ok(Some(Affected { only_by_own_feed: difference(&own_keys, &others), others }))
-    }
-
-    fn most_keys(&self, journal: &JournalSnapshot) -> usize {
-        let key_bytes = journal.stats().map(|stats| stats.keys.max.len()).max().unwrap_or(0);
-        self.budget.read_bytes() / (BYTES_PER_LISTED_KEY + 2 * key_bytes)
     }
 
     /// The keys of one feed that have a new change, or that inherit values from a key which may have one.
@@ -62,7 +59,7 @@ impl AffectedKeys<'_> {
         let position = self.positions[feed].last_change_id;
         let new = journal.after(position);
         let count = (journal.state().last_change_id - position) as usize;
-        if new.truncates().next().is_some() || count > self.most_keys(journal) {
+        if new.truncates().next().is_some() || count > most_keys(journal, self.budget) {
             return Ok(None);
         }
         let mut parts = new.search(&[CHANGE_ID], |_, rows| Ok(vec![rows.keys.clone()]))?;
@@ -100,15 +97,18 @@ impl AffectedKeys<'_> {
     /// The dimension's keys that have ever had one of the `values` on their side of `on`.
     fn keys_that_looked_for(&self, join: &PlannedJoin, values: BinaryArray) -> Result<Vec<BinaryArray>> {
         let on = join.left_names();
-        if on == self.plan.key {
+        if on == self.plan.key && !join.converts_values() {
             return Ok(vec![values]);
         }
         let values: HashSet<_> = values.iter().flatten().collect();
         self.joined.search(&outside_key(self.joined, &on), |_, rows| {
-            let looked_for = values_in(&rows.batch, &on)?;
-            let found = (0..rows.len())
-                .filter(|&row| looked_for.is_valid(row) && values.contains(looked_for.value(row)));
-            Ok(vec![key_set(found.map(|row| rows.keys.value(row)))])
+            Ok(vec![join.keys_looking_for(rows, |value| values.contains(value))?])
         })
     }
+}
+
+/// How many of the `journal`'s keys a list may have.
+pub fn most_keys(journal: &JournalSnapshot, budget: MemoryBudget) -> usize {
+    let key_bytes = journal.stats().map(|stats| stats.keys.max.len()).max().unwrap_or(0);
+    budget.read_bytes() / (BYTES_PER_LISTED_KEY + 2 * key_bytes)
 }

@@ -10,6 +10,8 @@ pub struct Journaled {
     /// For a correction: the id of the first change at that instant.
     pub kept_id: Option<i64>,
     pub loaded_at: i64,
+    /// The id of the change behind it, in that change's feed.
+    pub cause_id: i64,
     /// `None` for a delete.
     pub hash: Option<u64>,
 }
@@ -20,6 +22,8 @@ pub enum Writing {
     Corrections,
     /// The journal's changes go, and only their ids live on.
     Everything,
+    /// The same, but only for the keys whose changes would not be as they are.
+    Replacements,
 }
 
 pub struct JoinedChange {
@@ -30,6 +34,12 @@ pub struct JoinedChange {
     pub hash: Option<u64>,
     pub begins_life: bool,
     pub replaces: Option<Journaled>,
+}
+
+impl JoinedChange {
+    pub fn is_as_before(&self) -> bool {
+        self.replaces.is_some_and(|old| old.hash == self.hash)
+    }
 }
 
 /// One key's part of a timeline, which is not empty.

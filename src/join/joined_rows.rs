@@ -1,7 +1,6 @@
-//! Turns the joined states of a range of keys into the rows that their journal lacks.
+//! Turns the joined states of a range of keys into rows of their journal.
 
 use std::collections::HashMap;
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -10,34 +9,17 @@ use arrow::array::{
 use arrow::compute::{interleave, take};
 use itertools::Itertools;
 
-use super::difference::{JoinedChange, Journaled, KeyEntries, Writing, push_changes};
+use super::difference::{JoinedChange, Writing};
 use super::joiner::Joiner;
 use super::plan::{CAUSE_FEED, CAUSE_ID, STATE_HASH};
 use super::timeline::{Cause, JoinedTimeline};
 use crate::error::Result;
-use crate::model::arrays::{column, from_integers, integers, value_at};
+use crate::model::arrays::{column, from_integers};
 use crate::model::change::{ACTOR, CHANGE_ID, KEPT_ID, LINE, LOADED_AT, OP, ORIGIN, Op, SEQUENCE, TIME};
 use crate::model::fingerprint::fingerprints;
 use crate::model::gather::repeated;
-use crate::model::order::{OrderedBytes, encode_rows, push_instant};
-use crate::model::sorted::{KeySelection, SortedBatch, rows_of_key, seek};
-
-/// What came of joining one range of keys.
-pub struct JoinedRange {
-    /// With the joined journal's columns. The new ones have no id yet.
-    pub changes: SortedBatch,
-    /// Whether they tell another story than the journal did of a key that it still has.
-    pub alters_past: bool,
-    /// One for each join.
-    pub ambiguities: Vec<Ambiguity>,
-}
-
-/// The keys that several rows of a joined feed matched at one instant.
-#[derive(Default, Clone)]
-pub struct Ambiguity {
-    pub keys: usize,
-    pub example: Option<OrderedBytes>,
-}
+use crate::model::order::{encode_rows, push_instant};
+use crate::model::sorted::SortedBatch;
 
 pub struct JoinedRows<'a> {
     pub joiner: &'a Joiner<'a>,
@@ -49,45 +31,12 @@ pub struct JoinedRows<'a> {
 }
 
 impl JoinedRows<'_> {
-    pub fn against_journal(&self, wanted: KeySelection) -> Result<JoinedRange> {
-        let old = JournaledChanges::read(self.joiner, wanted)?;
-        let hashes = self.hashes()?;
-        let own_keys = self.own_keys;
-        let mut changes = Vec::new();
-        let mut journaled = Vec::new();
-        let mut first_index = 0;
-        let mut old_rows = 0..0;
-        let mut old_count = 0;
-        for entries in self.timeline.entries.chunk_by(|a, b| a.key_row == b.key_row) {
-            if let Some(old) = &old {
-                let key = own_keys.value(entries[0].key_row as usize);
-                old_rows = rows_of_key(&old.rows.keys, seek(&old.rows.keys, old_rows.end, key), key);
-                old_count += old_rows.len();
-                old.last_at_each_instant(old_rows.clone(), &mut journaled);
-            }
-            let key = KeyEntries { first_index, entries, hashes: &hashes[first_index..] };
-            push_changes(&key, &journaled, self.joiner.writing, &mut changes);
-            first_index += entries.len();
-        }
-
-        let is_as_before = |change: &JoinedChange| change.replaces.is_some_and(|old| old.hash == change.hash);
-        let ambiguity = |key_rows: &Vec<u32>| Ambiguity {
-            keys: key_rows.len(),
-            example: key_rows.first().map(|&row| own_keys.value(row as usize).into()),
-        };
-        Ok(JoinedRange {
-            alters_past: changes.len() != old_count || !changes.iter().all(is_as_before),
-            ambiguities: self.timeline.ambiguous_keys.iter().map(ambiguity).collect(),
-            changes: self.rows_of(&changes)?,
-        })
-    }
-
     /// The fingerprint of each entry's state. It is a sum over the columns, so each feed's rows are hashed only once.
     pub fn hashes(&self) -> Result<Vec<Option<u64>>> {
         let mut hashes = self.timeline.rows[0].iter().map(|own_row| own_row.map(|_| 0_u64)).collect_vec();
         for (feed, rows) in self.feeds.iter().enumerate() {
             let mut columns = Vec::new();
-            for joined in self.joiner.plan.columns_from(feed) {
+            for joined in self.joiner.plan.columns_from(feed).filter(|column| column.is_compared) {
                 columns.push((joined.field.name().as_str(), column(rows, &joined.name_in_feed)?));
             }
             let of_rows = fingerprints(rows.num_rows(), columns)?;
@@ -136,10 +85,11 @@ impl JoinedRows<'_> {
     /// The metadata columns that are not all NULL.
     fn metadata(&self, changes: &[JoinedChange]) -> Result<HashMap<&'static str, ArrayRef>> {
         let joiner = self.joiner;
-        let stays = |change: &JoinedChange| change.replaces.filter(|_| joiner.writing == Writing::Everything);
+        let stays =
+            |change: &JoinedChange| change.replaces.filter(|_| joiner.writing != Writing::Corrections);
         let kept_id = |change: &JoinedChange| match joiner.writing {
             Writing::Corrections => change.replaces.map(|old| old.kept_id.unwrap_or(old.change_id)),
-            Writing::Everything => change.replaces?.kept_id,
+            Writing::Everything | Writing::Replacements => change.replaces?.kept_id,
         };
         let op = |change: &JoinedChange| match change.hash {
             None => Op::Delete,
@@ -194,49 +144,5 @@ impl JoinedRows<'_> {
             None => (last_feed + 1, 0),
         };
         Ok(interleave(&arrays, &causes.iter().map(place).collect_vec())?)
-    }
-}
-
-/// What the joined journal has for a range of keys, without the values.
-struct JournaledChanges {
-    rows: SortedBatch,
-    times: Int64Array,
-    ids: Int64Array,
-    kept_ids: Int64Array,
-    loaded_at: Int64Array,
-    hashes: Int64Array,
-}
-
-impl JournaledChanges {
-    fn read(joiner: &Joiner, wanted: KeySelection) -> Result<Option<Self>> {
-        let journal = joiner.joined;
-        if journal.is_empty() {
-            return Ok(None);
-        }
-        let rows =
-            journal.read(&journal.columns(&[TIME, CHANGE_ID, KEPT_ID, LOADED_AT, STATE_HASH])?, wanted)?;
-        let numbers = |name| integers(column(&rows.batch, name)?);
-        Ok(Some(Self {
-            times: numbers(TIME)?,
-            ids: numbers(CHANGE_ID)?,
-            kept_ids: numbers(KEPT_ID)?,
-            loaded_at: numbers(LOADED_AT)?,
-            hashes: numbers(STATE_HASH)?,
-            rows,
-        }))
-    }
-
-    /// Fills `journaled` from the `rows` of one key.
-    fn last_at_each_instant(&self, rows: Range<usize>, journaled: &mut Vec<Journaled>) {
-        journaled.clear();
-        journaled.extend(rows.map(|row| Journaled {
-            time: self.times.value(row),
-            change_id: self.ids.value(row),
-            kept_id: value_at(&self.kept_ids, row),
-            loaded_at: self.loaded_at.value(row),
-            hash: value_at(&self.hashes, row).map(|hash| hash as u64),
-        }));
-        journaled.sort_unstable_by_key(|change| (change.time, std::cmp::Reverse(change.change_id)));
-        journaled.dedup_by_key(|change| change.time);
     }
 }

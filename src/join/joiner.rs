@@ -9,10 +9,11 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::difference::Writing;
-use super::joined_rows::{JoinedRange, JoinedRows};
+use super::joined_range::JoinedRange;
+use super::joined_rows::JoinedRows;
 use super::matches::Matches;
 use super::plan::{JoinPlan, PlannedJoin};
-use super::source::{Source, encode_values, values_in};
+use super::source::{Source, values_in};
 use super::timeline::JoinedTimeline;
 use crate::error::Result;
 use crate::journal::JournalSnapshot;
@@ -40,7 +41,7 @@ pub struct Joiner<'a> {
 }
 
 enum Attempt {
-    Joined(JoinedRange),
+    Joined(Box<JoinedRange>),
     /// The range has too many states, and is to be divided at this key.
     TooLarge(OrderedBytes),
 }
@@ -62,7 +63,7 @@ impl Joiner<'_> {
             let mut joined = Vec::new();
             for (range, attempt) in taken.iter().zip(attempts.collect::<Result<Vec<_>>>()?) {
                 match attempt {
-                    Attempt::Joined(part) => joined.push(part),
+                    Attempt::Joined(part) => joined.push(*part),
                     Attempt::TooLarge(middle) => ranges.extend(range.split(vec![middle])),
                 }
             }
@@ -117,9 +118,9 @@ impl Joiner<'_> {
             }
         }
         let feeds = states.iter().map(|states| states.rows.batch.clone()).collect_vec();
-        JoinedRows { joiner: self, own_keys: &states[0].rows.keys, feeds: &feeds, timeline: &timeline }
-            .against_journal(wanted)
-            .map(Attempt::Joined)
+        let rows =
+            JoinedRows { joiner: self, own_keys: &states[0].rows.keys, feeds: &feeds, timeline: &timeline };
+        Ok(Attempt::Joined(Box::new(JoinedRange::new(&rows, wanted)?)))
     }
 
     /// Reads the next feed's rows that the `timeline` may match, adds them to `states`, and joins them.
@@ -135,7 +136,7 @@ impl Joiner<'_> {
             let values = column(&states[left.feed].rows.batch, &left.name_in_feed)?;
             left_columns.push(take(values, &timeline.rows[left.feed], None)?);
         }
-        let left_values = encode_values(&left_columns)?;
+        let left_values = join.values_looked_for(&left_columns)?;
         let mut numbers: HashMap<&[u8], u32> = HashMap::default();
         let mut distinct = Vec::new();
         let mut value_of_entry = Vec::with_capacity(left_values.len());
@@ -168,11 +169,7 @@ impl Joiner<'_> {
     pub fn columns_to_read(&self, feed: usize) -> Vec<String> {
         let mut names = self.plan.columns_from(feed).map(|column| column.name_in_feed.clone()).collect_vec();
         names.extend([ACTOR, ORIGIN, LINE].map(String::from));
-        if feed > 0 {
-            let join = &self.plan.joins[feed - 1];
-            names.extend_from_slice(&join.right);
-            names.extend(join.filter.iter().flat_map(|filter| filter.columns()).cloned());
-        }
+        names.extend(self.plan.columns_matched_in(feed).into_iter().cloned());
         names
     }
 }

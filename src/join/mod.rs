@@ -14,18 +14,28 @@
 //! Start at [`update`]. It finds the [`affected`] keys. Most are a [`continuation`] of their last state. The
 //! [`joiner`] works the others out a range at a time, reading each feed through a [`source`]. What a join means is in [`plan`], [`matches`],
 //! [`timeline`] and [`difference`], which do no I/O.
+//!
+//! A retraction or an erasure in one of the [`feeds`] first needs a [`repair`] of the journal.
 
 mod affected;
+mod check;
+mod comparison;
 mod continuation;
 mod difference;
+mod feeds;
+mod joined_range;
 mod joined_rows;
 mod joiner;
 mod key_sets;
 mod matches;
 mod plan;
+mod repair;
 mod source;
 mod timeline;
 mod update;
 
-pub use self::plan::{CAUSE_FEED, CAUSE_ID, check_feed_columns};
-pub use self::update::{JoinedFeeds, Reach};
+pub use self::check::{KnownFeeds, check_feed_columns, check_options};
+pub use self::comparison::{Side, check_text_has_numbers, check_types, comparable_with};
+pub use self::feeds::JoinedFeeds;
+pub use self::plan::{CAUSE_FEED, CAUSE_ID};
+pub use self::update::{JoinOptions, Reach};

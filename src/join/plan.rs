@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
+use arrow::array::{ArrayRef, BinaryArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use itertools::Itertools;
 
-use crate::config::Config;
+use super::comparison::{Side, check_types, comparable_with, needs_conversion};
+use super::source::encode_values;
 use crate::error::{Error, Result};
-use crate::model::arrays::{field, same_name};
+use crate::model::arrays::{column, field, find_column, same_name};
 use crate::model::change::{KEPT_ID, MAX_COLUMNS, TIME, metadata_fields, source_fields};
 use crate::model::expression::Expression;
 use crate::model::names::check_columns;
-use crate::model::types::{toml_key, type_name};
+use crate::model::sorted::{SortedBatch, key_set};
 use crate::rules::JoinRule;
 
 /// In a joined journal: the feed whose change led to this one, and that change's id there.
@@ -42,18 +44,46 @@ pub struct JoinedColumn {
     pub field: Field,
     pub feed: usize,
     pub name_in_feed: String,
+    /// Whether a change to it makes a joined state.
+    pub is_compared: bool,
 }
 
 pub struct PlannedJoin {
     /// The columns of `on`, pair by pair. Where one side is its feed's key, they are in that order.
     pub left: Vec<JoinedColumn>,
     pub right: Vec<String>,
+    pub right_fields: Vec<Field>,
     pub filter: Option<Expression>,
 }
 
 impl PlannedJoin {
     pub fn left_names(&self) -> Vec<String> {
         self.left.iter().map(|column| column.field.name().clone()).collect()
+    }
+
+    /// Whether text is compared with numbers, so that the values looked for are not those on the left.
+    pub fn converts_values(&self) -> bool {
+        let mut pairs = self.left.iter().zip(&self.right_fields);
+        pairs.any(|(left, right)| needs_conversion(left.field.data_type(), right.data_type()))
+    }
+
+    /// What each row looks for in the joined feed, given its values on the left of `on`.
+    pub fn values_looked_for(&self, left: &[ArrayRef]) -> Result<BinaryArray> {
+        let pairs = left.iter().zip(&self.right_fields);
+        let columns = pairs.map(|(values, right)| comparable_with(values, right.data_type()));
+        encode_values(&columns.collect::<Result<Vec<_>>>()?)
+    }
+
+    /// The keys of those joined `states` that look for a value which `is_wanted`.
+    pub fn keys_looking_for(
+        &self,
+        states: &SortedBatch,
+        is_wanted: impl Fn(&[u8]) -> bool,
+    ) -> Result<BinaryArray> {
+        let left = self.left.iter().map(|left| column(&states.batch, left.field.name()).cloned());
+        let values = self.values_looked_for(&left.collect::<Result<Vec<_>>>()?)?;
+        let rows = values.iter().positions(|value| value.is_some_and(&is_wanted));
+        Ok(key_set(rows.map(|row| states.keys.value(row))))
     }
 }
 
@@ -90,16 +120,18 @@ impl JoinPlan {
         for (left, right) in &rule.on {
             let left = find_left(&self.columns, left)?;
             let right = find_right(feed.schema, right)?;
-            check_types(&left.field, right)?;
-            pairs.push((left.clone(), right.name().clone()));
+            let as_in_its_feed = field(&left.name_in_feed, left.field.data_type().clone());
+            check_types(&as_in_its_feed, Side { table: feed.name, field: right })?;
+            pairs.push((left.clone(), right.clone()));
         }
         let place_in = |key: &[String], name: &String| key.iter().position(|part| part == name);
         pairs.sort_by_key(|(left, _)| place_in(&self.key, left.field.name()));
-        if feed.key.iter().all(|part| pairs.iter().any(|(_, right)| right == part)) {
-            pairs.sort_by_key(|(_, right)| place_in(feed.key, right));
+        if feed.key.iter().all(|part| pairs.iter().any(|(_, right)| right.name() == part)) {
+            pairs.sort_by_key(|(_, right)| place_in(feed.key, right.name()));
         }
-        let (left, right) = pairs.into_iter().unzip();
-        self.joins.push(PlannedJoin { left, right, filter });
+        let (left, right_fields): (_, Vec<_>) = pairs.into_iter().unzip();
+        let right = right_fields.iter().map(|field| field.name().clone()).collect();
+        self.joins.push(PlannedJoin { left, right, right_fields, filter });
 
         for source in brought_columns(rule, feed.schema)? {
             let name = format!("{}{}", rule.prefix, source.name());
@@ -113,9 +145,34 @@ impl JoinPlan {
                 field: field(name, source.data_type().clone()),
                 feed: self.joins.len(),
                 name_in_feed: source.name().clone(),
+                is_compared: true,
             });
         }
         Ok(())
+    }
+
+    /// Lets only a change to one of these columns, or to one that `on` names, make a joined state.
+    pub fn compare_only(&mut self, columns: &Schema) {
+        let in_on = self.joins.iter().flat_map(PlannedJoin::left_names).collect_vec();
+        for column in &mut self.columns {
+            let name = column.field.name();
+            column.is_compared = in_on.contains(name) || find_column(columns, name).is_some();
+        }
+    }
+
+    /// The columns of one feed that the joined states depend on, by their names there.
+    pub fn columns_compared_in(&self, feed: usize) -> Vec<String> {
+        let compared = self.columns_from(feed).filter(|column| column.is_compared);
+        compared.map(|column| &column.name_in_feed).chain(self.columns_matched_in(feed)).cloned().collect()
+    }
+
+    /// Those that the `on` and `where` of the join to this feed name.
+    pub fn columns_matched_in(&self, feed: usize) -> Vec<&String> {
+        if feed == 0 {
+            return Vec::new();
+        }
+        let join = &self.joins[feed - 1];
+        join.right.iter().chain(join.filter.iter().flat_map(Expression::columns)).collect()
     }
 
     pub fn columns_from(&self, feed: usize) -> impl Iterator<Item = &JoinedColumn> {
@@ -137,40 +194,27 @@ impl JoinPlan {
     }
 }
 
-/// Refuses the joins that name a column which the `feed` does not have, so that a load can stop before it journals.
-pub fn check_feed_columns(config: &Config, feed: &str, schema: &Schema) -> Result<()> {
-    for (name, dimension) in config.joined_dimensions().filter(|(_, dimension)| dimension.reads(feed)) {
-        let rules = dimension.rules(config.feed(&dimension.feed)?.1)?;
-        for (index, rule) in rules.join.iter().enumerate() {
-            let locate = |error| at_join(error, rule).at(format!("[dimensions.{name}]"));
-            // A later join may use the columns of an earlier one.
-            if index == 0 && same_name(&dimension.feed, feed) {
-                check_columns("on", rule.on.keys(), &source_names(schema)).map_err(locate)?;
-            }
-            if same_name(&rule.feed, feed) {
-                check_joined_feed(rule, schema).map_err(locate)?;
-            }
-        }
-    }
-    Ok(())
-}
-
-fn at_join(error: Error, rule: &JoinRule) -> Error {
+pub fn at_join(error: Error, rule: &JoinRule) -> Error {
     error.at(format!("the join to `{}`", rule.feed))
 }
 
-fn source_names(schema: &Schema) -> Vec<String> {
+pub fn source_names(schema: &Schema) -> Vec<String> {
     source_fields(schema).map(|field| field.name().clone()).collect()
 }
 
 fn own_columns(schema: &Schema) -> Vec<JoinedColumn> {
     source_fields(schema)
-        .map(|field| JoinedColumn { field: field.clone(), feed: 0, name_in_feed: field.name().clone() })
+        .map(|field| JoinedColumn {
+            field: field.clone(),
+            feed: 0,
+            name_in_feed: field.name().clone(),
+            is_compared: true,
+        })
         .collect()
 }
 
 /// Returns the join's `where`.
-fn check_joined_feed(rule: &JoinRule, schema: &Schema) -> Result<Option<Expression>> {
+pub fn check_joined_feed(rule: &JoinRule, schema: &Schema) -> Result<Option<Expression>> {
     let names = source_names(schema);
     check_columns("on", rule.on.values(), &names)?;
     if let Some(columns) = &rule.columns {
@@ -214,32 +258,4 @@ fn check_axis(own: FeedShape, joined: FeedShape) -> Result<()> {
         own.name, joined.name
     ))
     .with_hint("give both a `time`, and load the one that had none as a new feed"))
-}
-
-/// A column without a single value has no type yet, and matches nothing.
-fn check_types(left: &Field, right: &Field) -> Result<()> {
-    let a = left.data_type();
-    let b = right.data_type();
-    if a.is_nested() || b.is_nested() {
-        return Err(Error::usage("`on` cannot compare a list, map or struct")
-            .with_hint("choose columns that hold single values"));
-    }
-    let are_of_one_kind =
-        a == b || (a.is_numeric() && b.is_numeric()) || (a.is_temporal() && b.is_temporal());
-    if are_of_one_kind || a.is_null() || b.is_null() {
-        return Ok(());
-    }
-    let (text, other) = if *a == DataType::Utf8 { (left, b) } else { (right, a) };
-    Err(Error::usage(format!(
-        "`{}` is {} and `{}` is {}, so they can never match",
-        left.name(),
-        type_name(a),
-        right.name(),
-        type_name(b)
-    ))
-    .with_hint(format!(
-        "give both one type, as with types = {{ {} = \"{}\" }} in that column's feed",
-        toml_key(text.name()),
-        type_name(other)
-    )))
 }

@@ -162,6 +162,9 @@ impl Journal {
         commit.is_erasure = true;
         let state = &mut commit.state;
         state.erasures.count += 1;
+        if !plan.successors.is_empty() {
+            state.erasures.last_with_successors = state.erasures.count;
+        }
         sidecar::append_rows(
             &commit.uploads,
             &mut state.erasures.keys,

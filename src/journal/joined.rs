@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
-use arrow::array::Int64Array;
+use arrow::array::{BinaryArray, Int64Array};
 use arrow::datatypes::SchemaRef;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::files::write_file;
-use super::rewrite::JournalCommit;
+use super::rewrite::{JournalCommit, rewrite_files};
 use super::{Journal, JournalSnapshot, RecentLoad};
 use crate::error::Result;
 use crate::model::arrays::{byte_size, column, integers, with_column};
 use crate::model::budget::MemoryBudget;
 use crate::model::change::CHANGE_ID;
-use crate::model::sorted::SortedBatch;
+use crate::model::sorted::{KeySelection, SortedBatch};
 use crate::storage::{Commit, Operation, Uploads, sidecar};
 
 /// What a joined journal reflects. The serialized names are part of the storage format.
@@ -91,6 +91,33 @@ impl JoinedWriter {
         self.commit.operation = Operation::Overwrite("a feed or a join has changed");
         self.commit.removed = journal.table().all_files().cloned().collect();
         self.commit.state.rows = 0;
+        self.require_replay();
+    }
+
+    /// Takes the changes of the sorted `keys` out of the `journal`, by writing again the files that hold any.
+    pub fn remove(&mut self, journal: &JournalSnapshot, keys: &BinaryArray) -> Result<()> {
+        let wanted = KeySelection::Keys(keys);
+        let candidates = journal.only(|segment| segment.stats().may_hold(wanted));
+        let files = candidates.search(&[], |segment, rows| {
+            let has_any = !wanted.rows_of(&rows.keys).is_empty();
+            Ok(segment.file().filter(|_| has_any).cloned().into_iter().collect())
+        })?;
+        let holders = journal.only_files(|name| files.iter().any(|file| file.name == name));
+        let kept = rewrite_files(&holders, self.budget, &self.commit.uploads, |rows| {
+            let unwanted = wanted.rows_of(&rows.keys);
+            rows.filter(|row| unwanted.binary_search(&(row as u32)).is_err())
+        })?;
+        let commit = &mut self.commit;
+        commit.operation = Operation::Overwrite("a feed has lost changes");
+        commit.state.rows += kept.iter().map(|file| file.stats.rows as u64).sum::<u64>();
+        commit.state.rows -= holders.rows() as u64;
+        commit.added.extend(kept);
+        commit.removed.extend(files);
+        Ok(())
+    }
+
+    /// Obliges the dimension to replay the journal.
+    pub fn require_replay(&mut self) {
         self.commit.state.revision += 1;
     }
 

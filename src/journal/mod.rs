@@ -56,6 +56,7 @@ use crate::storage::{Location, Table, sidecar};
 
 pub type JournalTable = Table<JournalState, FileStats>;
 
+#[derive(Clone)]
 pub struct Journal {
     table: JournalTable,
 }

@@ -156,6 +156,9 @@ pub struct Erasures {
     pub options: String,
     /// The owner's count of erasures at that search.
     pub owner_count: u64,
+    /// The count after the last erasure that wrote inherited values into the changes of other keys.
+    #[serde(default)]
+    pub last_with_successors: u64,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]

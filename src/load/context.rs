@@ -44,6 +44,8 @@ pub struct LoadContext<'a> {
     pub remote_decoder: Option<&'a dyn RemoteDecoder>,
     /// What a feed reads in place of standard input.
     pub batches: Option<GivenBatches>,
+    /// Whether a batch ends with its first few changes, which are read only for their columns.
+    pub takes_sample: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -56,7 +58,7 @@ pub struct Follow<'a> {
 impl<'a> LoadContext<'a> {
     /// For a single round on this machine.
     pub fn new(command: CommandContext<'a>, options: &'a LoadOptions) -> Self {
-        Self { command, options, follow: None, remote_decoder: None, batches: None }
+        Self { command, options, follow: None, remote_decoder: None, batches: None, takes_sample: false }
     }
 
     /// A feed that is loaded only because it shares a slot with those named is not read again.

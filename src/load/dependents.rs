@@ -8,7 +8,7 @@ use super::LoadContext;
 use crate::config::FeedSelection;
 use crate::dimension::UpdateMode;
 use crate::error::Error;
-use crate::warehouse::{FactTables, FeedReport, Intent, WriteMode, report_for_joined, with_joined_tables};
+use crate::warehouse::{FactTables, FeedReport, Intent, report_for_joined, with_joined_tables};
 
 /// How long a table that has failed waits under `--follow`.
 const RETRY_AFTER: Duration = Duration::from_secs(10);
@@ -124,16 +124,6 @@ impl JoinedDimension {
                 }
             }
         }
-        if command.mode == WriteMode::DryRun {
-            let mut report = report_for_joined(command, &self.name);
-            report.dimensions.clear();
-            report.warn(format!(
-                "a dry run does not count what would change in {}, which is joined",
-                self.name
-            ));
-            return Some(report);
-        }
-
         let report = with_joined_tables(command, &self.name, Intent::Continue, |mut tables, report| {
             tables.run(|tables| tables.catch_up(command, report))?;
             self.paused_until = tables.dimension.paused_until();

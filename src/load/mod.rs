@@ -5,7 +5,7 @@
 //! - [`schedule`] runs each [`group`] of feeds on a thread of its own, once or round after round.
 //! - The [`input`] of a group gives one [`batch`] after another. It reads [`files`], which may be a
 //!   [`bootstrap`] or [`extract`]s, or a [`live`] source, whose table may need a [`recopy`].
-//! - After their feeds come the [`dependents`], which follow several.
+//! - After their feeds come the [`dependents`], which follow several. The [`preflight`] has checked their options.
 //! - Whatever the input, [`decode`] turns its blocks into changes on every core.
 
 mod batch;
@@ -24,6 +24,7 @@ mod kept_ids;
 mod live;
 mod new_files;
 mod pipeline;
+mod preflight;
 mod recopy;
 mod reload;
 mod schedule;

@@ -59,7 +59,11 @@ pub fn load_feeds<'a>(context: &LoadContext<'a>, feeds: &mut [FeedLoader<'a>], i
             if command.mode == WriteMode::DryRun {
                 tables.update_dimensions(command, report, UpdateMode::CatchUp, |_| true)?;
             }
-            if report.journaled > 0 { erase_due_keys(command, tables, report) } else { Ok(()) }
+            if report.journaled > 0 {
+                erase_due_keys(command, tables, report)?;
+            }
+            command.keep_journal(&tables.journal);
+            Ok(())
         });
     }
 }

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 
 use super::dependents::Dependents;
 use super::group::SourceGroup;
+use super::preflight::check_joins_and_facts;
 use super::{Follow, LoadContext, STACK_BYTES};
 use crate::config::{Config, FeedSelection, Source, Template};
 use crate::error::{Error, Result};
@@ -25,6 +26,7 @@ const STOP_CHECKS: Duration = Duration::from_millis(20);
 /// Loads the selected feeds and dimensions up to where their sources stand now.
 pub fn load(context: &LoadContext, mut selections: Vec<FeedSelection>) -> Result<LoadReport> {
     context.command.config.standard_input_feed(&selections)?;
+    check_joins_and_facts(context, &selections)?;
     let mut dependents = Dependents::take_from(context, &mut selections);
     let mut feeds =
         on_threads(context, selections, |context, limit, mut group| limit.run(|| group.load_round(context)))?;
@@ -40,6 +42,7 @@ pub fn follow<'a>(
     mut selections: Vec<FeedSelection>,
     on_round: impl Fn(&FeedReport) + Sync,
 ) -> Result<LoadReport> {
+    check_joins_and_facts(context, &selections)?;
     let context = LoadContext { follow: Some(follow), ..context.clone() };
     let dependents = Mutex::new(Dependents::take_from(&context, &mut selections));
     let feeds = on_threads(&context, selections, |context, limit, mut group| {

@@ -88,8 +88,8 @@ impl Project {
             for name in self.config.select_joined(&[feed.into()]) {
                 upkeep::catch_up_joined(&self.context(false), name).merge_into(&mut feeds);
             }
+            FactTables::update_dependents(&self.context(false), &mut feeds);
         }
-        FactTables::update_dependents(&self.context(dry_run), &mut feeds);
         Ok((count, LoadReport { feeds }))
     }
 }

@@ -24,7 +24,19 @@ pub struct SurrogateKey {
     pub date_format: Option<String>,
 }
 
+/// Starts the name of the hidden copy of a column in `on` that the table leaves out.
+const HIDDEN_COPY_PREFIX: &str = "_scd_on_";
+
 impl SurrogateKey {
+    pub fn name_of_hidden_copy(column: &str) -> String {
+        format!("{HIDDEN_COPY_PREFIX}{column}")
+    }
+
+    /// Of a column in `on`, which may be a hidden copy.
+    pub fn name_in_feed(column: &str) -> &str {
+        column.strip_prefix(HIDDEN_COPY_PREFIX).unwrap_or(column)
+    }
+
     /// The fact table's columns that the id depends on.
     pub fn inputs(&self) -> impl Iterator<Item = &String> {
         self.on.values().chain(&self.time)

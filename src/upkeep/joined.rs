@@ -26,6 +26,22 @@ pub fn maintain_joined(context: &CommandContext, name: &str) -> (Vec<Maintained>
     (maintained, report)
 }
 
+/// The columns of the `feed` that joined dimensions depend on. `None` if one of them is missing or out of step.
+pub(super) fn columns_read_by_joins(context: &CommandContext, feed: &str) -> Option<Vec<String>> {
+    let mut columns = Vec::new();
+    for (name, _) in context.config.joined_dimensions().filter(|(_, dimension)| dimension.reads(feed)) {
+        let mut read = None;
+        with_joined_tables(context, name, Intent::Continue, |tables, _| {
+            if tables.dimension.was_built_under_its_rules() {
+                read = Some(tables.feeds.columns_compared_in(feed)?);
+            }
+            Ok(())
+        });
+        columns.extend(read?);
+    }
+    Some(columns)
+}
+
 /// The joined journal is no table of the user's, so the files that it loses count as the dimension's.
 fn maintain(
     context: &CommandContext,

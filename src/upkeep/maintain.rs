@@ -1,9 +1,10 @@
 //! `scd maintain`: thins and compacts a feed's tables, and deletes what has expired.
 
+use super::joined::columns_read_by_joins;
 use crate::config::Format;
 use crate::dimension::{self, UpdateMode};
 use crate::error::Result;
-use crate::model::arrays::find_column;
+use crate::model::arrays::{find_column, same_name};
 use crate::model::change::source_fields;
 use crate::rules::Layout;
 use crate::warehouse::{CommandContext, FeedReport, FeedTables, Intent, with_tables};
@@ -50,7 +51,7 @@ fn maintain_journal(
     report: &mut FeedReport,
 ) -> Result<Maintained> {
     let before = tables.journal.snapshot();
-    match tables.feed().retain.zip(ignored_columns(tables, report)?) {
+    match tables.feed().retain.zip(ignored_columns(context, tables, report)?) {
         Some((retain, ignored)) => {
             let cutoff = context.now().saturating_sub(retain.as_micros().try_into().unwrap_or(i64::MAX));
             tables.journal.thin(cutoff, ignored, context.budget)?;
@@ -96,13 +97,18 @@ fn maintain_dimensions(
 
 /// The columns that no dimension reads. `None` if the journal is not to be thinned: an extract's has
 /// only real changes, and a dimension that is missing or out of step may need any column.
-fn ignored_columns(tables: &FeedTables, report: &FeedReport) -> Result<Option<Vec<String>>> {
+fn ignored_columns(
+    context: &CommandContext,
+    tables: &FeedTables,
+    report: &FeedReport,
+) -> Result<Option<Vec<String>>> {
     let feed = tables.feed();
-    let has_every_dimension =
-        !tables.dimensions.is_empty() && tables.dimensions.len() == report.dimensions.len();
-    if !has_every_dimension || feed.format() == Format::Extract {
+    let has_readers = !tables.dimensions.is_empty() || context.config.is_joined(tables.name());
+    let has_every_dimension = has_readers && tables.dimensions.len() == report.dimensions.len();
+    if feed.retain.is_none() || !has_every_dimension || feed.format() == Format::Extract {
         return Ok(None);
     }
+    let Some(read_by_joins) = columns_read_by_joins(context, tables.name()) else { return Ok(None) };
     let journal = tables.journal.snapshot();
     let layouts = tables
         .dimensions
@@ -111,6 +117,7 @@ fn ignored_columns(tables: &FeedTables, report: &FeedReport) -> Result<Option<Ve
     let layouts = layouts.collect::<Result<Vec<_>>>()?;
     let is_read = |name: &String| {
         layouts.iter().any(|layout| find_column(&layout.input, name).is_some())
+            || read_by_joins.iter().any(|read| same_name(read, name))
             || feed.owned_by.as_ref().is_some_and(|owner| owner.key.has(name))
     };
     Ok(Some(

@@ -1,19 +1,30 @@
 //! What a command needs besides its own arguments.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use url::Url;
 
 use crate::config::Config;
-use crate::dimension::ShardRunner;
+use crate::dimension::{DimensionTable, ShardRunner};
 use crate::error::Result;
+use crate::journal::Journal;
 use crate::model::budget::MemoryBudget;
 use crate::storage::Location;
 
 /// A dry run goes through the same steps as a real one. Its tables are opened so that nothing reaches them
-/// (see [`Location::for_dry_run`]), and where a dimension would be merged the changes are only counted.
+/// (see [`Location::for_dry_run`]), and a merge is only counted unless a fact table needs its ids.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum WriteMode {
     Commit,
     DryRun,
+}
+
+/// The tables as a dry run has left them so far, for the joins and fact tables that come after them.
+#[derive(Default)]
+pub struct DryRunTables {
+    journals: HashMap<Url, Journal>,
+    dimensions: HashMap<Url, DimensionTable>,
 }
 
 /// What a load is doing.
@@ -41,6 +52,7 @@ pub struct CommandContext<'a> {
     pub progress: Progress,
     /// Where shards are merged, if not here.
     pub shard_runner: Option<&'a dyn ShardRunner>,
+    pub dry_run_tables: Arc<Mutex<DryRunTables>>,
 }
 
 impl<'a> CommandContext<'a> {
@@ -53,6 +65,7 @@ impl<'a> CommandContext<'a> {
             takes_over: false,
             progress: Arc::new(|_, _, _, _| ()),
             shard_runner: None,
+            dry_run_tables: Arc::default(),
         }
     }
 
@@ -70,6 +83,36 @@ impl<'a> CommandContext<'a> {
 
     pub fn dimension_location(&self, name: &str) -> Result<Location> {
         self.in_mode(self.config.dimension_location(name)?)
+    }
+
+    /// As this command has left it.
+    pub fn open_journal(&self, location: &Location) -> Result<Journal> {
+        let kept = self.dry_run_tables().journals.get(location.url()).cloned();
+        kept.map_or_else(|| Journal::open(location), Ok)
+    }
+
+    /// As this command has left it.
+    pub fn open_dimension(&self, location: &Location) -> Result<DimensionTable> {
+        let kept = self.dry_run_tables().dimensions.get(location.url()).cloned();
+        kept.map_or_else(|| DimensionTable::open(location), Ok)
+    }
+
+    /// In a dry run, whose commits reach no log, this lets later steps see them.
+    pub fn keep_journal(&self, journal: &Journal) {
+        if self.mode == WriteMode::DryRun {
+            self.dry_run_tables().journals.insert(journal.location().url().clone(), journal.clone());
+        }
+    }
+
+    /// See [`keep_journal`](Self::keep_journal).
+    pub fn keep_dimension(&self, table: &DimensionTable) {
+        if self.mode == WriteMode::DryRun {
+            self.dry_run_tables().dimensions.insert(table.location().url().clone(), table.clone());
+        }
+    }
+
+    fn dry_run_tables(&self) -> MutexGuard<'_, DryRunTables> {
+        self.dry_run_tables.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn in_mode(&self, location: Location) -> Result<Location> {

@@ -27,16 +27,13 @@ struct FactTable<'a> {
 }
 
 impl<'a> FactTables<'a> {
-    /// Takes them out of the `selections`, to wait for their dimensions. A dry run moves no dimension, and so
-    /// counts their changes along with the rest.
+    /// Takes them out of the `selections`, to wait for their dimensions.
     pub fn take_from(context: &CommandContext<'a>, selections: &mut [FeedSelection]) -> Self {
         let mut facts = Vec::new();
         for (name, options) in context.config.facts() {
             let is_selected = selections.iter().any(|selection| selection.dimensions.contains(name));
-            if context.mode == WriteMode::Commit {
-                for selection in selections.iter_mut() {
-                    selection.dimensions.retain(|selected| selected != name);
-                }
+            for selection in selections.iter_mut() {
+                selection.dimensions.retain(|selected| selected != name);
             }
             facts.push(FactTable {
                 name,
@@ -68,15 +65,6 @@ impl<'a> FactTables<'a> {
     pub fn update(&mut self, context: &CommandContext, mode: UpdateMode, reports: &mut Vec<FeedReport>) {
         for fact in &mut self.0 {
             if !fact.is_selected && !fact.has_dimension_in(reports) {
-                continue;
-            }
-            if context.mode == WriteMode::DryRun {
-                let warning =
-                    format!("a dry run does not count the rows of {} that would get other keys", fact.name);
-                let mut report =
-                    FeedReport { dimensions: Vec::new(), ..FeedReport::new(&fact.selection(context)) };
-                report.warn(warning);
-                add_report(reports, report);
                 continue;
             }
             fact.note_failures(reports);

@@ -48,7 +48,7 @@ impl<'a> FeedTables<'a> {
             names.map(|(index, name)| OpenDimension::open(context, feed, name, index)).collect()
         };
         let (journal, opened) = with_waiting_threads(&location, names.len() + 1, || {
-            Ok(rayon::join(|| Journal::open(&location), open_dimensions))
+            Ok(rayon::join(|| context.open_journal(&location), open_dimensions))
         })?;
         let mut dimensions = Vec::new();
         for (outcome, opened) in report.dimensions.iter_mut().zip(opened) {
@@ -61,7 +61,7 @@ impl<'a> FeedTables<'a> {
         let mut journal = journal?;
         // Another command may have moved both on between the two reads. It commits to the journal first.
         if dimensions.iter().any(|dimension| dimension.is_ahead_of(&journal)) {
-            journal = Journal::open(&location)?;
+            journal = context.open_journal(&location)?;
         }
         if journal.state().is_none() {
             journal.table().check_folder_is_free()?;

@@ -7,12 +7,13 @@ use itertools::Itertools;
 use super::feed_tables::{Intent, unless_overtaken};
 use super::open_dimension::OpenDimension;
 use super::retry::{Attempt, until_finished};
-use super::{CommandContext, FeedReport};
+use super::{CommandContext, FeedReport, WriteMode, settings};
 use crate::config::FeedSelection;
 use crate::dimension::{self, Purged, UpdateMode};
 use crate::error::{Error, ErrorKind, Result};
-use crate::join::{JoinedFeeds, Reach};
+use crate::join::{JoinOptions, JoinedFeeds, Reach};
 use crate::journal::Journal;
+use crate::model::arrays::same_name;
 
 pub struct JoinedTables {
     pub dimension: OpenDimension,
@@ -59,7 +60,8 @@ impl JoinedTables {
             Some(state) if intent == Intent::Erase && state.rules.is_joined() => &state.rules,
             _ => dimension.rules(),
         };
-        let feeds = JoinedFeeds::open(context.config, feed, rules)?;
+        let feeds =
+            JoinedFeeds::open_with(context.config, feed, rules, |location| context.open_journal(location))?;
         Ok(Self { dimension, journal, feeds })
     }
 
@@ -122,13 +124,23 @@ impl JoinedTables {
         reach: Reach,
         report: &mut FeedReport,
     ) -> Result<()> {
-        let last_used_id = self.dimension.table().state().map_or(0, |state| state.last_change_id);
-        for warning in
-            self.feeds.update(&mut self.journal, reach, last_used_id, context.now(), context.budget)?
-        {
+        let last_merged_id = self.dimension.table().state().map_or(0, |state| state.last_change_id);
+        let options = JoinOptions { reach, last_merged_id, now: context.now(), budget: context.budget };
+        for warning in self.feeds.update(&mut self.journal, options)? {
             report.warn(format!("{}: {warning}", self.dimension.name()));
         }
         self.journal.scrub().map(drop)
+    }
+
+    fn warn_of_thinned_columns(&self, report: &mut FeedReport) -> Result<()> {
+        for (feed, changes) in self.feeds.each() {
+            let compared = self.feeds.columns_compared_in(feed)?;
+            let is_read = |name: &str| compared.iter().any(|column| same_name(column, name));
+            if let Some(warning) = settings::lost_columns_warning(changes.state(), is_read) {
+                report.warn(format!("{feed}: {warning}"));
+            }
+        }
+        Ok(())
     }
 
     fn update_dimension(
@@ -137,6 +149,9 @@ impl JoinedTables {
         mode: UpdateMode,
         report: &mut FeedReport,
     ) -> Result<()> {
+        if !self.dimension.was_built_under_its_rules() {
+            self.warn_of_thinned_columns(report)?;
+        }
         let changes = self.journal.snapshot();
         let has_new_changes = self
             .dimension
@@ -145,7 +160,7 @@ impl JoinedTables {
             .is_none_or(|state| state.last_change_id != changes.state().last_change_id);
         self.dimension.table_mut().update_properties()?;
         self.dimension.update(context, &changes, mode, report)?;
-        if has_new_changes {
+        if has_new_changes && context.mode == WriteMode::Commit {
             self.journal.merge_small_files(context.budget)?;
             for warning in self.journal.table_mut().clean_up().warnings {
                 report.warn(warning);

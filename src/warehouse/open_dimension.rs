@@ -12,6 +12,7 @@ use crate::error::{ErrorKind, Result};
 use crate::fact::{self, Dimensions};
 use crate::journal::{Journal, JournalSnapshot};
 use crate::rules::{Counts, Rules};
+use crate::storage::Location;
 
 pub struct OpenDimension {
     /// Its place in the feed's report.
@@ -72,6 +73,10 @@ impl OpenDimension {
         &self.rules
     }
 
+    pub fn was_built_under_its_rules(&self) -> bool {
+        self.table.state().is_some_and(|state| state.rules == self.rules)
+    }
+
     pub fn paused_until(&self) -> Option<Instant> {
         self.paused_until
     }
@@ -80,20 +85,34 @@ impl OpenDimension {
         self.paused_until.is_some_and(|until| Instant::now() < until)
     }
 
+    /// Calls `merge` with all that it needs besides the table, the `changes` and the rules.
     fn with_options<T>(
         &self,
         context: &CommandContext,
+        changes: &JournalSnapshot,
         mode: UpdateMode,
-        update: impl FnOnce(UpdateOptions) -> T,
-    ) -> T {
+        merge: impl FnOnce(UpdateOptions) -> Result<T>,
+    ) -> Result<T> {
         let on_progress = |done, total| (context.progress)(Stage::Merging, &self.name, done, total);
         let has_facts = context.config.has_facts_on(&self.name);
-        update(UpdateOptions { has_facts, ..update_options(context, mode, &on_progress) })
+        let options = UpdateOptions { has_facts, ..update_options(context, mode, &on_progress) };
+        if self.rules.surrogate_keys.is_empty() {
+            return merge(options);
+        }
+        let open_table = |location: &Location| context.open_dimension(location);
+        let dimensions = Dimensions::open_with(context.config, &self.rules, options.budget, open_table)?;
+        fact::with_keys(&self.table, changes, &self.rules, &dimensions, options, merge).map_err(|error| {
+            let is_overtaken = error.kind() == ErrorKind::Damaged && dimensions.is_stale();
+            if is_overtaken { error.of_kind(ErrorKind::Conflict) } else { error }
+        })
     }
 
     /// Applies the journal's erasures, if the table lacks any.
     pub fn purge(&mut self, context: &CommandContext, changes: &JournalSnapshot) -> Result<Purged> {
-        dimension::purge(&mut self.table, changes, update_options(context, UpdateMode::CatchUp, &|_, _| ()))
+        let options = update_options(context, UpdateMode::CatchUp, &|_, _| ());
+        let purged = dimension::purge(&mut self.table, changes, options)?;
+        context.keep_dimension(&self.table);
+        Ok(purged)
     }
 
     /// Runs the rules over the `changes` that the table lacks, and writes its new files.
@@ -104,27 +123,10 @@ impl OpenDimension {
         mode: UpdateMode,
     ) -> MergedDimension {
         let started = Instant::now();
-        let update = self.with_options(context, mode, |options| {
-            if self.rules.surrogate_keys.is_empty() {
-                dimension::prepare_update(&self.table, changes, &self.rules, options)
-            } else {
-                self.merge_facts(context, changes, options)
-            }
+        let update = self.with_options(context, changes, mode, |options| {
+            dimension::prepare_update(&self.table, changes, &self.rules, options)
         });
         MergedDimension { index: self.index, update, elapsed: started.elapsed() }
-    }
-
-    fn merge_facts(
-        &self,
-        context: &CommandContext,
-        changes: &JournalSnapshot,
-        options: UpdateOptions,
-    ) -> Result<Option<PendingUpdate>> {
-        let dimensions = Dimensions::open(context.config, &self.rules, options.budget)?;
-        fact::prepare_update(&self.table, changes, &self.rules, &dimensions, options).map_err(|error| {
-            let is_overtaken = error.kind() == ErrorKind::Damaged && dimensions.is_stale();
-            if is_overtaken { error.of_kind(ErrorKind::Conflict) } else { error }
-        })
     }
 
     /// Merges and commits `changes` that the journal has committed. A dry run only counts them.
@@ -136,15 +138,30 @@ impl OpenDimension {
         report: &mut FeedReport,
     ) -> Result<()> {
         if context.mode == WriteMode::DryRun {
-            let counts = self.with_options(context, mode, |options| {
-                dimension::count_update(&self.table, changes, &self.rules, options)
-            });
-            report.dimensions[self.index].counts += counts?;
+            report.dimensions[self.index].counts += self.count(context, changes, mode)?;
             self.report_pending(Pending::among(changes, horizon_at(changes, context.now()))?, report);
             return Ok(());
         }
         let merged = self.merge(context, changes, mode);
         self.commit(merged, report)
+    }
+
+    /// What a merge comes to in a dry run. Its files are written only if a fact table is to look up ids in them.
+    fn count(
+        &mut self,
+        context: &CommandContext,
+        changes: &JournalSnapshot,
+        mode: UpdateMode,
+    ) -> Result<Counts> {
+        if !context.config.has_facts_on(&self.name) {
+            return self.with_options(context, changes, mode, |options| {
+                dimension::count_update(&self.table, changes, &self.rules, options)
+            });
+        }
+        let Some(update) = self.merge(context, changes, mode).update? else { return Ok(Counts::default()) };
+        self.table.commit(update.commit)?;
+        context.keep_dimension(&self.table);
+        Ok(update.counts)
     }
 
     /// Commits a merge, and cleans up after it. The journal must have committed its changes.
@@ -235,7 +252,8 @@ fn update_options<'a>(
         mode,
         budget: context.budget,
         now: context.now(),
-        runner: context.shard_runner,
+        // An executor would write to the table itself.
+        runner: context.shard_runner.filter(|_| context.mode == WriteMode::Commit),
         has_facts: false,
         fact_keys: None,
         on_progress,

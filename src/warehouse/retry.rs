@@ -52,6 +52,7 @@ pub(super) fn retry_with_tables<'a>(
     until_finished(|| {
         let outcome = FeedTables::open(context, &mut report, intent).and_then(|mut tables| {
             let done = tables.prepare(context, &mut report).and_then(|()| job(&mut tables, &mut report));
+            context.keep_journal(&tables.journal);
             done.map_err(|error| tables.as_conflict_if_stale(error))
         });
         report.error = outcome.err();

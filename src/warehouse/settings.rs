@@ -63,14 +63,19 @@ pub fn changed_options_warning(feed: &Feed, state: &JournalState) -> Option<Stri
 
 /// Names the columns that dimensions about to be `built` read, though `retain` has dropped changes to them.
 pub fn thinned_columns_warning(journal: &Journal, built: &[&OpenDimension]) -> Option<String> {
-    let state = journal.state()?;
-    let lost = &state.thinned.as_ref()?.lost;
+    let state = journal.state().filter(|state| state.thinned.is_some())?;
     let layouts: Vec<_> = built
         .iter()
         .filter_map(|dimension| Layout::new(dimension.rules(), &state.key, journal.schema()).ok())
         .collect();
-    let is_read = |name: &&String| layouts.iter().any(|layout| layout.input.field_with_name(name).is_ok());
-    let columns = lost.iter().filter(is_read).join(", ");
+    lost_columns_warning(state, |name| {
+        layouts.iter().any(|layout| layout.input.field_with_name(name).is_ok())
+    })
+}
+
+/// The same for any reader of a journal in this `state`.
+pub fn lost_columns_warning(state: &JournalState, is_read: impl Fn(&str) -> bool) -> Option<String> {
+    let columns = state.thinned.as_ref()?.lost.iter().filter(|name| is_read(name)).join(", ");
     (!columns.is_empty()).then(|| {
         format!("`retain` has dropped old changes to {columns}, so their early history is not complete")
     })

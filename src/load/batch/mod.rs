@@ -15,6 +15,7 @@ use super::decode::{
 };
 use super::extract::UnchangedRowFilter;
 use super::file_blocks::{FileBlocks, FileRead, FinishedFiles};
+use super::preflight::Sample;
 use crate::config::Feed;
 use crate::error::{Error, Result};
 use crate::format::{Decoder, InputKind, Reject};
@@ -220,6 +221,9 @@ impl<'a> Batch<'a> {
 
     pub fn read_blocks(&mut self, source: &mut dyn BlockSource) -> Result<()> {
         let memory = self.context.command.budget.sort_bytes();
+        if self.context.takes_sample {
+            return decode_into(&mut Sample(source), self, memory);
+        }
         decode_into(source, self, memory)
     }
 

@@ -147,6 +147,10 @@ impl<'a> LiveInput<'a> {
             while source.next(false)?.is_some() {}
             return Ok(());
         };
+        if context.takes_sample {
+            self.ready.push_back((index, batch));
+            return Ok(());
+        }
         if let Some(warning) = copy.warning {
             batch.warn(warning);
         }
@@ -239,7 +243,9 @@ impl BlockSource for LiveBlocks<'_> {
         // The source stops only between transactions, so one that is larger than the memory spills.
         let is_nearly_full =
             demand.spills > 0 || demand.held_bytes > self.context.command.budget.sort_bytes() / 4 * 3;
-        let wants_pause = demand.is_hopeless || is_nearly_full || self.context.is_batch_due(self.began);
+        let has_sample = self.context.takes_sample && demand.held_bytes > 0;
+        let wants_pause =
+            demand.is_hopeless || has_sample || is_nearly_full || self.context.is_batch_due(self.began);
         while let Some((subscriber, block)) = self.source.next(wants_pause)? {
             if let Some(destination) = self.subscribers.iter().position(|&index| index == subscriber) {
                 return Ok(NextBlock::Block { destination, block: block.map(Block::from) });

@@ -17,6 +17,24 @@ fn facts_get_their_keys_when_the_dimension_catches_up() {
 }
 
 #[test]
+fn a_dry_run_counts_the_keys_that_would_move() {
+    let scratch = loaded_star("");
+    customers(&scratch, 2, "ann,pro,U,2024-05-06\nbob,free,I,2024-05-03");
+    let files = scratch.data_files("warehouse/dim");
+    let options = delta_scd::LoadOptions { dry_run: true, ..Default::default() };
+    let report = scratch.project().load(&options).unwrap();
+    assert_eq!(report.feeds[1].dimensions[0].counts.moves, 2);
+    assert_eq!(scratch.lines(KEYS), ["a,1", "b,1", "c,-1"]);
+    assert_eq!(scratch.data_files("warehouse/dim"), files);
+
+    scratch.ok(&["load"]);
+    scratch.edit("scd.toml", "type = 2", "type = 2\nnoise = 'plan'");
+    let report = scratch.project().rebuild(&["dim".into()], true).unwrap();
+    assert_eq!(report.feeds[1].dimensions[0].counts.moves, 1);
+    assert_eq!(scratch.lines(KEYS), ["a,1", "b,2", "c,3"]);
+}
+
+#[test]
 fn facts_may_come_before_the_dimension_exists() {
     let scratch = star("");
     orders(&scratch, 1, "a,ann,10,2024-05-02,I,1\nb,,10,2024-05-02,I,2\nc,ann,10,,I,3");

@@ -24,7 +24,7 @@ fn a_mistake_in_the_options_stops_everything() {
 }
 
 #[test]
-fn an_unknown_column_is_refused_before_its_feed_is_journaled() {
+fn an_unknown_column_is_refused_before_anything_is_written() {
     for (right, wrong, message) in [
         ("customer = 'id'", "custmer = 'id'", "did you mean `customer`"),
         ("time = 'ordered_at'", "time = 'orderd_at'", "did you mean `ordered_at`"),
@@ -37,23 +37,28 @@ fn an_unknown_column_is_refused_before_its_feed_is_journaled() {
         let messages = scratch.fails(2, &["load"]);
         assert_has(&messages, "[facts.fact]");
         assert_has(&messages, message);
-        assert!(!scratch.path("warehouse/_journal/orders/_delta_log").exists());
+        assert!(!scratch.path("warehouse").exists());
     }
 }
 
 #[test]
-fn types_that_cannot_match_make_no_table() {
+fn types_that_cannot_match_are_refused_before_anything_is_written() {
     for (types, customer_order, message) in [
         ("customer = 'date'", "time = 'at'", "`customer` is date, and cannot match `id` of `dim`"),
+        (
+            "customer = 'string'",
+            "time = 'at'\ntypes = { id = 'int' }",
+            "is text without a single whole number",
+        ),
         ("ordered_at = 'date'", "sequence = 'at'", "counts validity in its feed's sequence"),
     ] {
         let scratch = star("");
         scratch.edit("scd.toml", "sequence = 'seq'", &format!("sequence = 'seq'\ntypes = {{ {types} }}"));
         scratch.edit("scd.toml", "time = 'at'", customer_order);
-        customers(&scratch, 1, "ann,free,I,1714521600");
+        customers(&scratch, 1, "7,free,I,1714521600");
         orders(&scratch, 1, "a,2024-05-02,10,2024-05-02,I,1");
         assert_has(&scratch.fails(2, &["load"]), message);
-        assert!(!scratch.path("warehouse/fact").exists());
+        assert!(!scratch.path("warehouse").exists());
     }
 }
 

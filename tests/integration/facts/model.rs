@@ -1,4 +1,4 @@
-//! Random customers and orders, and the join that they should give. It shares no code with the product.
+//! Random customers, colours and orders, and the join that they should give. It shares no code with the product.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,6 +9,7 @@ use crate::support::{Scratch, query};
 const CUSTOMERS: u8 = 12;
 const ORDERS: u8 = 60;
 const DAYS: u8 = 28;
+const COLOURS: u8 = 2;
 
 #[derive(Clone, Copy)]
 pub struct CustomerChange {
@@ -17,6 +18,21 @@ pub struct CustomerChange {
     /// `None` deletes the customer.
     plan: Option<u8>,
     colour: u8,
+}
+
+/// The dimension `joined` has the shade of each customer's colour.
+#[derive(Clone, Copy)]
+pub struct ColourChange {
+    id: u8,
+    day: u8,
+    /// `None` deletes the colour.
+    shade: Option<u8>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Dimension {
+    Plain,
+    Joined,
 }
 
 #[derive(Clone, Copy)]
@@ -47,9 +63,11 @@ pub struct Star {
     backdates: bool,
     waiting_customers: Vec<CustomerChange>,
     waiting_orders: Vec<OrderChange>,
+    waiting_colours: Vec<ColourChange>,
     /// By the name of their file.
     customer_files: BTreeMap<String, Vec<CustomerChange>>,
     orders: Vec<OrderChange>,
+    colours: Vec<ColourChange>,
     forgotten: BTreeSet<u8>,
     deliveries: usize,
 }
@@ -66,6 +84,8 @@ impl Star {
             backdates: random.u8(..3) == 0,
             waiting_customers: customer_changes(&mut random),
             waiting_orders: order_changes(&mut random),
+            waiting_colours: colour_changes(&mut random),
+            colours: Vec::new(),
             customer_files: BTreeMap::new(),
             orders: Vec::new(),
             forgotten: BTreeSet::new(),
@@ -75,6 +95,9 @@ impl Star {
         star.write_config();
         star.deliver_customers();
         star.deliver_orders();
+        // A feed has its columns only once it has had more than deletes.
+        let first = star.waiting_colours.remove(0);
+        star.write_colours(vec![first]);
         star
     }
 
@@ -92,10 +115,15 @@ impl Star {
              [feeds.customers]\npath = 'in/customers/'\ntime = 'at'\ntypes = {{ id = 'int' }}\n\
              [dimensions.dim]\nfeed = 'customers'\ntype = 2\ndeletion_vectors = {has_vectors}\n\
              {deleted}\n{first_valid_from}\n{noise}\n\
+             [feeds.colours]\npath = 'in/colours/'\ntime = 'at'\ntypes = {{ id = 'int' }}\n\
+             [dimensions.joined]\nfeed = 'customers'\ntype = 2\ndeletion_vectors = {has_vectors}\n\
+             join = [{{ feed = 'colours', on = {{ colour = 'id' }} }}]\n\
+             {deleted}\n{first_valid_from}\n{noise}\n\
              [dimensions.latest]\nfeed = 'customers'\ntype = 1\n{deleted}\n\
              [facts.fact]\nfeed = 'orders'\ntime = 'ordered_at'\ndeletion_vectors = {has_vectors}\n\
              keys.ordered_sk = {{ dimension = 'dim', on = {{ customer = 'id' }} }}\n\
              keys.shipped_sk = {{ dimension = 'dim', on = {{ customer = 'id' }}, time = 'shipped_at' }}\n\
+             keys.joined_sk = {{ dimension = 'joined', on = {{ customer = 'id' }} }}\n\
              keys.latest_sk = {{ dimension = 'latest', on = {{ customer = 'id' }} }}\n"
         );
         self.scratch.write("scd.toml", config);
@@ -105,7 +133,7 @@ impl Star {
         self.scratch.project().with_memory(self.memory)
     }
 
-    /// Writes a file of one feed or of both, unless all has been delivered.
+    /// Writes a file of one feed or of several, unless all has been delivered.
     pub fn deliver(&mut self) -> bool {
         if self.waiting_customers.is_empty() && self.waiting_orders.is_empty() {
             return false;
@@ -116,6 +144,9 @@ impl Star {
         }
         if choice != 1 {
             self.deliver_orders();
+        }
+        if self.random.bool() {
+            self.deliver_colours();
         }
         true
     }
@@ -150,6 +181,21 @@ impl Star {
         self.orders.extend(changes);
     }
 
+    fn deliver_colours(&mut self) {
+        let changes = take_some(&mut self.waiting_colours, &mut self.random, 4);
+        self.write_colours(changes);
+    }
+
+    fn write_colours(&mut self, changes: Vec<ColourChange>) {
+        let mut text = "id,shade,op,at\n".to_owned();
+        for change in &changes {
+            let op = if change.shade.is_some() { "U" } else { "D" };
+            text += &format!("{},{},{op},{}\n", change.id, cell(change.shade), date(change.day));
+        }
+        self.write_file("colours", text);
+        self.colours.extend(changes);
+    }
+
     /// Blank lines make each file's content its own.
     fn write_file(&mut self, feed: &str, text: String) -> String {
         self.deliveries += 1;
@@ -158,7 +204,7 @@ impl Star {
         name
     }
 
-    /// `dim` must then be rebuilt.
+    /// `dim` and `joined` must then be rebuilt.
     pub fn change_rules(&mut self) {
         self.tracks_colour = !self.tracks_colour;
         self.write_config();
@@ -181,8 +227,33 @@ impl Star {
         id.to_string()
     }
 
+    /// Takes a colour out of the model, and returns its key.
+    pub fn forget_colour(&mut self) -> String {
+        let id = self.random.u8(..COLOURS);
+        self.colours.retain(|change| change.id != id);
+        self.waiting_colours.retain(|change| change.id != id);
+        id.to_string()
+    }
+
+    /// What the dimension tracks of a customer at the end of a day. `None` if they are not alive.
+    fn state_on(&self, dimension: Dimension, customer: u8, day: u8) -> Option<Vec<Option<u8>>> {
+        let changes = self.customer_files.values().flatten();
+        let so_far = changes.filter(|change| change.id == customer && change.day <= day);
+        let latest = so_far.max_by_key(|change| change.day)?;
+        let mut state = vec![Some(latest.plan?)];
+        if self.tracks_colour {
+            state.push(Some(latest.colour));
+        }
+        if dimension == Dimension::Joined {
+            let of_colour =
+                self.colours.iter().filter(|change| change.id == latest.colour && change.day <= day);
+            state.push(of_colour.max_by_key(|change| change.day).and_then(|change| change.shade));
+        }
+        Some(state)
+    }
+
     /// Goes through the days up to `day`, and notes where the customer's state last changed.
-    fn version_at(&self, customer: u8, day: u8) -> Option<Version> {
+    fn version_at(&self, dimension: Dimension, customer: u8, day: u8) -> Option<Version> {
         let mut state = None;
         let mut first_day = None;
         let mut has_lived = false;
@@ -190,11 +261,7 @@ impl Star {
             if today > day && (has_lived || !self.backdates) {
                 break;
             }
-            let mut changes = self.customer_files.values().flatten();
-            let Some(change) = changes.find(|change| change.id == customer && change.day == today) else {
-                continue;
-            };
-            let next = change.plan.map(|plan| (plan, if self.tracks_colour { change.colour } else { 0 }));
+            let next = self.state_on(dimension, customer, today);
             if next != state {
                 let is_backdated = self.backdates && !has_lived;
                 first_day = Some(if is_backdated { 1 } else { today });
@@ -220,8 +287,12 @@ impl Star {
 
         let project = self.project();
         let number = |value: &serde_json::Value| value.as_i64().unwrap();
-        let versions = query(&project, "SELECT scd_id, id, date_part('day', valid_from) AS day FROM dim");
-        let version_with = |id: &serde_json::Value| {
+        let versions_of = |table: &str| {
+            query(&project, &format!("SELECT scd_id, id, date_part('day', valid_from) AS day FROM {table}"))
+        };
+        let plain = versions_of("dim");
+        let joined = versions_of("joined");
+        let version_with = |versions: &[serde_json::Value], id: &serde_json::Value| {
             if *id == -1 {
                 return None;
             }
@@ -235,11 +306,17 @@ impl Star {
         assert_eq!(facts.len(), latest.len(), "seed {}", self.seed);
         for (fact, order) in facts.iter().zip(latest.values()) {
             let place = format!("seed {}, delivery {}: {fact}", self.seed, self.deliveries);
-            let at = |day: Option<u8>| self.version_at(order.customer?, day?);
+            let at = |day: Option<u8>| self.version_at(Dimension::Plain, order.customer?, day?);
+            let when_ordered = |customer| self.version_at(Dimension::Joined, customer, order.ordered);
             assert_eq!(fact["id"], order.id, "{place}");
             assert_eq!(fact["amount"], order.amount.to_string(), "{place}");
-            assert_eq!(version_with(&fact["ordered_sk"]), at(Some(order.ordered)), "{place}");
-            assert_eq!(version_with(&fact["shipped_sk"]), at(order.shipped), "{place}");
+            assert_eq!(version_with(&plain, &fact["ordered_sk"]), at(Some(order.ordered)), "{place}");
+            assert_eq!(version_with(&plain, &fact["shipped_sk"]), at(order.shipped), "{place}");
+            assert_eq!(
+                version_with(&joined, &fact["joined_sk"]),
+                order.customer.and_then(when_ordered),
+                "{place}"
+            );
             let expected = at(Some(DAYS)).map_or(-1, |now| number(&latest_id(now.customer)["scd_id"]));
             assert_eq!(fact["latest_sk"], expected, "{place}");
         }
@@ -271,7 +348,21 @@ fn customer_changes(random: &mut Rng) -> Vec<CustomerChange> {
         for id in 0..CUSTOMERS {
             if random.u8(..5) == 0 {
                 let plan = Some(random.u8(..2)).filter(|_| random.u8(..5) > 0);
-                changes.push(CustomerChange { id, day, plan, colour: random.u8(..2) });
+                changes.push(CustomerChange { id, day, plan, colour: random.u8(..COLOURS) });
+            }
+        }
+    }
+    changes
+}
+
+/// Each colour has a shade on the first day, and changes now and then.
+fn colour_changes(random: &mut Rng) -> Vec<ColourChange> {
+    let mut changes = Vec::new();
+    for day in 1..=DAYS {
+        for id in 0..COLOURS {
+            if day == 1 || random.u8(..8) == 0 {
+                let shade = Some(random.u8(..3)).filter(|_| day == 1 || random.u8(..5) > 0);
+                changes.push(ColourChange { id, day, shade });
             }
         }
     }

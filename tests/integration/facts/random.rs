@@ -25,7 +25,9 @@ fn any_order_batching_and_repetition_gives_the_join() {
     for seed in seeds(0..4) {
         let mut star = Star::new(seed);
         while star.deliver() {
-            for feed in star.random.choose_multiple(["customers", "orders"], 2) {
+            let mut feeds = ["customers", "colours", "orders"];
+            star.random.shuffle(&mut feeds);
+            for feed in feeds {
                 let options = LoadOptions { names: vec![feed.into()], ..LoadOptions::default() };
                 assert_succeeded(star.project().load(&options).unwrap());
             }
@@ -36,16 +38,34 @@ fn any_order_batching_and_repetition_gives_the_join() {
 }
 
 #[test]
+fn a_dry_run_counts_what_the_load_then_does() {
+    let counts_of = |report: LoadReport| {
+        let tables = report.into_result().unwrap().feeds.into_iter().flat_map(|feed| feed.dimensions);
+        tables.map(|table| (table.name, table.counts)).collect::<Vec<_>>()
+    };
+    let dry_run = LoadOptions { dry_run: true, ..LoadOptions::default() };
+    for seed in seeds(10..12) {
+        let mut star = Star::new(seed);
+        while star.deliver() {
+            let expected = counts_of(star.project().load(&dry_run).unwrap());
+            assert_eq!(counts_of(load(&star.project())), expected, "seed {seed}");
+        }
+    }
+}
+
+#[test]
 fn rebuilds_retractions_and_erasures_carry_on_to_the_facts() {
     for seed in seeds(4..8) {
         let mut star = Star::new(seed);
         while star.deliver() {
             load(&star.project());
             star.check();
-            match star.random.u8(..4) {
+            match star.random.u8(..5) {
                 0 => {
                     star.change_rules();
-                    assert_succeeded(star.project().rebuild(&["dim".into()], false).unwrap());
+                    assert_succeeded(
+                        star.project().rebuild(&["dim".into(), "joined".into()], false).unwrap(),
+                    );
                 }
                 1 => {
                     let Some(file) = star.retract() else { continue };
@@ -54,6 +74,11 @@ fn rebuilds_retractions_and_erasures_carry_on_to_the_facts() {
                 2 => {
                     let key = star.forget();
                     let receipt = star.project().forget("customers", &[key], false).unwrap();
+                    assert!(receipt.errors.is_empty(), "{receipt:?}");
+                }
+                3 => {
+                    let key = star.forget_colour();
+                    let receipt = star.project().forget("colours", &[key], false).unwrap();
                     assert!(receipt.errors.is_empty(), "{receipt:?}");
                 }
                 _ => assert_succeeded(star.project().maintain(&[]).unwrap().1),

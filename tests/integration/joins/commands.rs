@@ -208,6 +208,74 @@ fn a_row_that_takes_its_values_through_a_key_change_still_matches() {
 }
 
 #[test]
+fn text_matches_whole_numbers() {
+    for (typed_feed, types) in [("segments", "id = 'int'"), ("customers", "segment = 'int'")] {
+        let scratch = shop("");
+        let path = format!("path = 'in/{typed_feed}'");
+        scratch.edit("scd.toml", &path, &format!("{path}\ntypes = {{ {types} }}"));
+        scratch.write("in/customers/1.csv", "id,segment,at\nann,7,2026-03-01\nbob,8,2026-03-01\n");
+        scratch.write("in/segments/1.csv", "id,label,at\n7,Small,2026-03-01\n8,Topmost,2026-03-01\n");
+        scratch.ok(&["load"]);
+        scratch.write("in/segments/2.csv", "id,label,at\n7,Slight,2026-03-04\n");
+        scratch.ok(&["load"]);
+        assert_eq!(versions(&scratch), AFTER_RENAME);
+        scratch.ok(&["forget", "segments", "8", "--yes"]);
+        assert_eq!(scratch.traces_of("Topmost"), [""; 0]);
+    }
+}
+
+#[test]
+fn dry_runs_count_it_and_change_nothing() {
+    let scratch = shop("");
+    let dry_run = delta_scd::LoadOptions { dry_run: true, ..Default::default() };
+    let counts = || scratch.project().load(&dry_run).unwrap().feeds[0].dimensions[0].counts;
+    assert_eq!(counts().new_keys, 2);
+    assert!(!scratch.path("warehouse").exists());
+    scratch.ok(&["load"]);
+    scratch.write("in/segments/2.csv", RENAMED);
+    assert_eq!(counts().new_versions, 1);
+
+    let receipt = scratch.project().forget("customers", &["bob".into()], true).unwrap();
+    assert_eq!(receipt.tables.iter().find(|erased| erased.table == "dim").unwrap().rows, 1);
+    assert_eq!(versions(&scratch), ["ann,Small,1", "bob,Topmost,1"]);
+    scratch.ok(&["verify"]);
+}
+
+#[test]
+fn retain_drops_only_what_the_join_does_not_depend_on() {
+    let mut scratch = shop("noise = ['visits', 'segment']");
+    scratch.edit("scd.toml", "'id' } }", "'id' }, columns = 'label' }");
+    scratch.write(
+        "in/customers/1.csv",
+        "id,segment,visits,at\nann,s,1,2026-03-01\nann,s,2,2026-03-02\nann,t,3,2026-03-03\nann,t,4,2026-03-09\n",
+    );
+    scratch.write(
+        "in/segments/2.csv",
+        "id,label,size,at\nt,Tall,1,2026-03-04\nt,Tall,2,2026-03-05\nt,Top,3,2026-03-06\nt,Top,4,2026-03-07\n",
+    );
+    scratch.ok(&["load"]);
+    let sql = "SELECT scd_id, label, date_part('day', valid_from) FROM dim ORDER BY valid_from";
+    let rows = scratch.lines(sql);
+    assert_eq!(versions(&scratch), ["ann,Small,1", "ann,Topmost,3", "ann,Tall,4", "ann,Top,6"]);
+
+    scratch.edit("scd.toml", "time = 'at'", "time = 'at'\nretain = '1 day'");
+    scratch.now = "2030-02-01T00:00:00Z".into();
+    for command in ["maintain", "verify", "rebuild"] {
+        scratch.ok(&[command]);
+        assert_eq!(scratch.lines(sql), rows);
+    }
+    assert_eq!(scratch.lines("SELECT visits FROM journal.customers ORDER BY 1"), ["1", "3", "4"]);
+    assert_eq!(
+        scratch.lines("SELECT size FROM journal.segments WHERE size > '' ORDER BY 1"),
+        ["1", "3", "4"]
+    );
+
+    scratch.edit("scd.toml", "'visits', ", "");
+    assert_has(&scratch.run(&["rebuild"]).stderr, "`retain` has dropped old changes to visits");
+    scratch.ok(&["verify"]);
+}
+
+#[test]
 fn several_matches_are_counted() {
     let scratch = shop("");
     scratch.edit("scd.toml", "on = { segment = 'id' }", "on = { segment = 'code' }, columns = 'label'");

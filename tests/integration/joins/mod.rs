@@ -1,13 +1,14 @@
 //! Joined dimensions: against a model under any delivery, and through each command.
 
 mod commands;
+mod cost;
 mod mistakes;
 mod model;
 
 use std::time::Duration;
 
 use self::model::Star;
-use crate::model::seeds;
+use crate::model::{Scenario, seeds};
 use crate::support::{Running, Scratch, load};
 
 /// Customers with their segment's label, in `dim`. `more` continues that dimension's section.
@@ -43,6 +44,27 @@ fn any_order_batching_and_repetition_gives_the_join_of_the_model() {
             star.check();
         }
         assert_verifies(&star);
+    }
+}
+
+/// `verify` works the join out from nothing, while most keys of these loads continue from their last state.
+#[test]
+fn a_log_with_late_and_partial_changes_and_key_changes_can_be_joined() {
+    for seed in seeds(0..3) {
+        let scenario = [Scenario::new, Scenario::of_rows, Scenario::of_noise][seed as usize % 3](seed);
+        let mut scenario = scenario.in_batches_of(12).with_one_dimension();
+        let joined = "\n[feeds.labels]\npath = 'labels'\nformat = 'rows'\nkey = 'code'\ntime = 'at'\n\
+            [dimensions.joined]\nfeed = 'source'\ntype = 2\njoin = [{ feed = 'labels', on = { id = 'code' } }]\n";
+        scenario.scratch.write("scd.toml", scenario.scratch.read("scd.toml") + joined);
+        scenario.scratch.write("labels/1.csv", "code,label,at\n1,one,2000-01-01\n2,two,2000-01-01\n");
+        while scenario.deliver_file() {
+            load(&scenario.project());
+            if scenario.random.u8(..6) == 0 {
+                scenario.forget_a_key();
+            }
+            let checks = scenario.project().verify(&["joined".into()]).unwrap();
+            assert!(checks.iter().all(|check| check.faults == 0), "seed {seed}: {checks:?}");
+        }
     }
 }
 

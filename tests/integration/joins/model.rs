@@ -87,6 +87,7 @@ pub struct Star {
     pub scratch: Scratch,
     pub random: Rng,
     seed: u64,
+    most_at_once: usize,
     variant: Variant,
     has_partial_addresses: bool,
     joins_on_region: bool,
@@ -115,7 +116,8 @@ impl Star {
         let config = CONFIG.replace("PARTIAL", &has_partial_addresses.to_string());
         scratch.write("scd.toml", config.replace("ADDRESS_ON", on).replace("OTHER", option));
 
-        let mut undelivered = generate(&mut random);
+        let is_steady = seed % 3 == 1;
+        let mut undelivered = generate(&mut random, is_steady);
         if random.bool() {
             random.shuffle(&mut undelivered);
         }
@@ -123,6 +125,7 @@ impl Star {
             scratch,
             random,
             seed,
+            most_at_once: if is_steady { 12 } else { 36 },
             variant,
             has_partial_addresses,
             joins_on_region,
@@ -145,7 +148,7 @@ impl Star {
         if self.undelivered.is_empty() {
             return false;
         }
-        let count = self.random.usize(1..=36).min(self.undelivered.len());
+        let count = self.random.usize(1..=self.most_at_once).min(self.undelivered.len());
         let mut changes: Vec<_> = self.undelivered.drain(..count).collect();
         changes.extend(self.delivered[self.random.usize(..self.delivered.len())].1.iter().take(3).cloned());
         for feed in 0..FEEDS.len() {
@@ -318,7 +321,8 @@ fn version_of(row: &Value) -> Version {
 }
 
 /// In order of time, with at most one change for each key and day.
-fn generate(random: &mut Rng) -> Vec<Change> {
+/// If it `is_steady`, the joined feeds seldom change and customers keep what they are joined by.
+fn generate(random: &mut Rng, is_steady: bool) -> Vec<Change> {
     let segments: &[&str] = &["s0", "s1", "s2", "s9", ""];
     let regions: &[&str] = &["north", "north", "north", "south", ""];
     let choices: [&[&[&str]]; 3] = [
@@ -340,13 +344,25 @@ fn generate(random: &mut Rng) -> Vec<Change> {
             }
             for number in 0..keys {
                 let is_first = day == 1 && number == 0;
-                if !is_first && random.u8(..10) >= 3 {
+                let percent = match feed {
+                    _ if !is_steady => 30,
+                    0 => 70,
+                    _ if day == 1 => 100,
+                    _ => 3,
+                };
+                if !is_first && random.u8(..100) >= percent {
                     continue;
                 }
                 let action = if !is_first && random.u8(..6) == 0 {
                     Action::Delete
                 } else {
-                    let cells = choices[feed].iter().map(|values| values[random.usize(..values.len())]);
+                    let mut cells: Vec<_> =
+                        choices[feed].iter().map(|values| values[random.usize(..values.len())]).collect();
+                    if is_steady && feed == 0 && random.u8(..8) > 0 {
+                        cells[0] = segments[number];
+                        cells[2] = regions[number];
+                    }
+                    let cells = cells.into_iter();
                     Action::Put(
                         cells.map(|cell| Some(cell.to_owned()).filter(|cell| !cell.is_empty())).collect(),
                     )

@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::database::Database;
 use super::slot::options;
-use crate::support::Scratch;
+use crate::support::{Scratch, assert_has};
 
 const TABLES: &str = "
     CREATE TABLE customers (id int PRIMARY KEY, plan int);
@@ -45,6 +45,10 @@ fn each_order_finds_the_plan_that_it_was_placed_under() {
         options(&database, "orders")
     );
     scratch.write("scd.toml", config);
+    scratch.edit("scd.toml", "customer_id = 'id'", "ordered_at = 'id'");
+    assert_has(&scratch.fails(2, &["load"]), "cannot match `id` of `dim`");
+    assert!(!scratch.path("warehouse").exists());
+    scratch.edit("scd.toml", "ordered_at = 'id'", "customer_id = 'id'");
     scratch.ok(&["load"]);
 
     let is_done = AtomicBool::new(false);
