@@ -14,7 +14,6 @@
 
 mod change_feed;
 mod check;
-mod continuing;
 mod fact_keys;
 mod history;
 mod id_log;
@@ -55,7 +54,7 @@ pub use self::shard_merge::ShardResult;
 #[cfg(feature = "cluster")]
 pub use self::shards::{Shard, windows};
 pub use self::state::{DimensionState, FileKind, FileStats};
-pub use self::stored::{live_ranges, read_parts, read_range};
+pub use self::stored::{live_ranges, read_columns, read_range};
 pub use self::strategy::can_patch;
 pub use self::unknown_member::row as unknown_member_row;
 pub use self::update::{PendingUpdate, UpdateMode, UpdateOptions, count_update, prepare_update};

@@ -152,12 +152,12 @@ pub fn write_file(
 
 /// Every row of the table in `range`. `key` names the key's columns.
 pub fn read_range(table: &DimensionTable, key: &[String], range: &KeyRange) -> Result<RecordBatch> {
-    let parts = read_parts(table, table.schema(), key, KeySelection::Range(range))?;
+    let parts = read_columns(table, table.schema(), key, KeySelection::Range(range))?;
     Ok(SortedBatch::merge(table.schema(), &parts)?.batch)
 }
 
 /// The columns of `schema` from the table's rows with the `wanted` keys, as one part for each row group that has any.
-pub fn read_parts(
+pub fn read_columns(
     table: &DimensionTable,
     schema: &SchemaRef,
     key: &[String],

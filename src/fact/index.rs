@@ -11,7 +11,7 @@ use arrow::datatypes::{DataType, Field, SchemaRef};
 use itertools::Itertools;
 
 use super::versions::{VERSION_BYTES, Versions};
-use crate::dimension::{DimensionState, DimensionTable, live_ranges, read_parts};
+use crate::dimension::{DimensionState, DimensionTable, live_ranges, read_columns};
 use crate::error::Result;
 use crate::model::sorted::{KeyRange, KeySelection, head_of, key_set};
 use crate::rules::{AddedColumns, UNKNOWN_MEMBER_ID};
@@ -144,7 +144,7 @@ impl VersionIndex {
     }
 
     fn read(&self, wanted: KeySelection) -> Result<Arc<Versions>> {
-        let parts = read_parts(&self.table, &self.columns, &self.state.key, wanted)?;
+        let parts = read_columns(&self.table, &self.columns, &self.state.key, wanted)?;
         Versions::of(&parts, &self.added).map(Arc::new)
     }
 }
