@@ -1,14 +1,21 @@
 //! The output of `scd audit`: a table of changes, coloured by what came of each.
+//!
+//! If the terminal is too narrow for the table, they are shown as a list.
+
+use std::io::Write;
 
 use arrow::array::RecordBatch;
+use itertools::Itertools;
 
 use super::history::{note_if_unknown, shorten_times};
 use super::log::note;
 use super::output::Output;
-use super::table::Table;
-use super::terminal::{DIM, GREEN, RED};
+use super::table::{Table, cut};
+use super::terminal::{BOLD, DIM, GREEN, RED};
 use crate::model::arrays::column;
 use crate::{Result, Rows};
+
+const INDENT: &str = "│   ";
 
 pub fn print(output: &mut Output, dimension: &str, key: &[String], rows: RecordBatch) -> Result<()> {
     note_if_unknown(dimension, key, &rows);
@@ -16,7 +23,7 @@ pub fn print(output: &mut Output, dimension: &str, key: &[String], rows: RecordB
         return output.rows(rows);
     }
     if rows.num_rows() > 0 {
-        audit_table(&rows)?.write(output.terminal, output)?;
+        write_changes(&rows, output)?;
     }
     Ok(())
 }
@@ -30,12 +37,49 @@ pub fn print_since(output: &mut Output, dimension: &str, since: &str, rows: Rows
     for batch in rows {
         let batch = batch?;
         if batch.num_rows() > 0 {
-            audit_table(&batch)?.write(output.terminal, output)?;
+            write_changes(&batch, output)?;
             is_empty = false;
         }
     }
     if is_empty {
         note(&format!("{dimension} has no such changes since {since}"));
+    }
+    Ok(())
+}
+
+fn write_changes(rows: &RecordBatch, output: &mut Output) -> Result<()> {
+    let table = audit_table(rows)?;
+    if !table.fits(output.terminal) {
+        return write_list(table, output);
+    }
+    table.write(output.terminal, output)?;
+    Ok(())
+}
+
+/// For each change, a line on what happened, one for each value, and one on where it came from.
+fn write_list(mut table: Table, output: &mut Output) -> Result<()> {
+    let terminal = output.terminal;
+    let value_width = terminal.width.unwrap_or(usize::MAX).saturating_sub(INDENT.chars().count());
+    let ids = table.remove("change_id");
+    let outcomes = table.remove("outcome");
+    let ops = table.remove("op");
+    let origins = table.remove("origin");
+    let changes = table.remove("changes");
+    let mut load_times = table.remove("loaded_at (UTC)");
+    load_times.extend(table.remove("loaded_at"));
+    // What is left is the time, and then the key and the actor if they are shown.
+    for (row, cells) in table.rows.iter().enumerate() {
+        let others = table.header.iter().zip(cells).skip(1).filter(|(_, cell)| !cell.text.is_empty());
+        let others = others.map(|(name, cell)| format!("  {name} = {}", cell.text)).join("");
+        let zone = if table.header[0].ends_with("(UTC)") { " UTC" } else { "" };
+        let time = terminal.paint(BOLD, &cells[0].text);
+        let outcome = terminal.paint(outcomes[row].style, &outcomes[row].text);
+        writeln!(output, "● {time}{zone}  {}: {outcome}{others}", ops[row].text)?;
+        for change in changes[row].text.split_terminator("; ") {
+            writeln!(output, "{INDENT}{}", cut(change, value_width))?;
+        }
+        let source = format!("#{}  {}  loaded {}", ids[row].text, origins[row].text, load_times[row].text);
+        writeln!(output, "{INDENT}{}", terminal.paint(DIM, &source))?;
     }
     Ok(())
 }

@@ -19,7 +19,7 @@ use crate::{Result, Rows};
 /// Column widths are set by this many rows, so that a long result starts at once.
 const MEASURED_ROWS: usize = 1000;
 /// Cutting cells to less than this would hide too much.
-const MIN_CUT_WIDTH: usize = 28;
+pub const MIN_CUT_WIDTH: usize = 28;
 /// Of the line between two records.
 const MAX_RULE_WIDTH: usize = 60;
 const GAP: &str = "  ";

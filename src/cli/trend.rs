@@ -4,7 +4,7 @@ use arrow::array::RecordBatch;
 
 use super::log::note;
 use super::output::Output;
-use super::table::{Cell, Table};
+use super::table::{Cell, MIN_CUT_WIDTH, Table, cut};
 use super::terminal::GREEN;
 use crate::model::arrays::integers;
 use crate::query::PERIOD;
@@ -47,6 +47,12 @@ fn chart(rows: &RecordBatch, output: &mut Output) -> Result<()> {
             cell.text.clear();
         } else {
             period.clone_from(&cell.text);
+        }
+    }
+    // A long label would leave no room for the bars.
+    if table.room_for_column(output.terminal).is_some_and(|room| room < MIN_BAR_WIDTH) {
+        for cell in table.rows.iter_mut().flatten() {
+            cell.text = cut(&cell.text, MIN_CUT_WIDTH);
         }
     }
     let room = table.room_for_column(output.terminal).unwrap_or(MAX_BAR_WIDTH).min(MAX_BAR_WIDTH);

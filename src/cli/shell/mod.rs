@@ -93,11 +93,16 @@ fn execute(session: &Session, output: &mut Output, entry: &str) -> Result<()> {
     let (command, argument) = line.split_once(' ').unwrap_or((line, ""));
     match command {
         ".tables" => output.rows(session.query(LIST_TABLES)?)?,
+        ".schema" if argument.trim().is_empty() => {
+            return Err(Error::usage(".schema needs the name of a table").with_hint(".tables lists them"));
+        }
         ".schema" => output.rows(session.query(&format!("DESCRIBE {argument}"))?)?,
         ".format" => {
             let ignore_case = true;
-            output.format = Format::from_str(argument.trim(), ignore_case)
-                .map_err(|error| Error::usage(error).with_hint(HELP))?;
+            output.format = Format::from_str(argument.trim(), ignore_case).map_err(|_| {
+                Error::usage(format!("there is no format {:?}", argument.trim()))
+                    .with_hint("choose table, csv, json, jsonl or markdown")
+            })?;
         }
         _ if is_shell_command(command) => note(HELP),
         _ => {
@@ -109,9 +114,9 @@ fn execute(session: &Session, output: &mut Output, entry: &str) -> Result<()> {
     Ok(())
 }
 
-/// A backslash counts too, so that psql's commands bring up the help.
+/// A bare `help` and psql's commands count too, so that they bring up the help.
 fn is_shell_command(entry: &str) -> bool {
-    entry.starts_with(['.', '\\'])
+    entry.starts_with(['.', '\\']) || entry.trim().eq_ignore_ascii_case("help")
 }
 
 /// Whether the text ends with a semicolon that is in no string or comment.
