@@ -77,6 +77,9 @@ fn print_key(
 ) -> Result<()> {
     let terminal = output.terminal;
     let mut table = Table::of(rows)?;
+    if !has_pending(rows) {
+        table.remove(PENDING);
+    }
     let title = format!("{dimension}: {}", take_key(&mut table, key_length));
     let zone =
         if column(rows, &added.valid_from)?.data_type().is_temporal() { "  (times in UTC)" } else { "" };
@@ -90,6 +93,10 @@ fn print_key(
         versions.write_list(terminal, output)?;
     }
     Ok(())
+}
+
+fn has_pending(rows: &RecordBatch) -> bool {
+    rows.column_by_name(PENDING).is_some_and(|flags| flags.as_boolean().true_count() > 0)
 }
 
 pub fn note_if_unknown(dimension: &str, key: &[String], rows: &RecordBatch) {
@@ -133,7 +140,7 @@ impl<'a> Versions<'a> {
             table.remove(&added.is_current);
             ends = table.remove(&added.valid_to);
             // Only the last version can lack an end, and it is pending if any is.
-            let is_pending = rows.column_by_name(PENDING).is_some();
+            let is_pending = has_pending(rows);
             for (end, time) in ends.iter_mut().zip(&times) {
                 if time.is_none() {
                     *end = Cell::new(if is_pending { "pending" } else { "current" }, CURRENT_STYLE);

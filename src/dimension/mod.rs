@@ -43,7 +43,7 @@ pub use self::check::{check, hide_variables, is_scattered};
 pub use self::fact_keys::FactKeys;
 pub use self::id_log::ChangedIds;
 pub use self::moves::read_moves;
-pub use self::pending::{Pending, horizon_at};
+pub use self::pending::{Pending, horizon_at, keys_due};
 pub use self::plan::ShardRunner;
 #[cfg(feature = "cluster")]
 pub use self::plan::{MergePlan, MergeSettings};

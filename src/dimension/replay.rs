@@ -99,6 +99,11 @@ impl Replay {
         self.rows_of(&self.journal, self.horizon, KeySelection::Range(range), range)
     }
 
+    /// The rows for the `wanted` keys, which lie in `range`, with all that takes effect by `horizon`.
+    pub fn rows_by(&self, horizon: i64, wanted: KeySelection, range: &KeyRange) -> Result<RecordBatch> {
+        self.rows_of(&self.journal, horizon, wanted, range)
+    }
+
     /// The rows as of an `earlier` change id and horizon and as of now, for the keys in `range` that may differ.
     pub fn rows_changed_since(
         &self,

@@ -40,7 +40,7 @@ impl Project {
     }
 
     pub(crate) fn histories_where(&self, dimension: &str, condition: &str) -> Result<query::Histories> {
-        query::histories_where(&self.local_session()?, dimension, condition)
+        query::histories_where(self.local_session()?, dimension, condition)
     }
 
     /// The dimension at `time`, or just one `key` of it; with `known_at`, as the journal had it then.

@@ -6,15 +6,19 @@ use arrow::datatypes::SchemaRef;
 use datafusion::error::DataFusionError;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::execution_plan::EmissionType;
+use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::stream::RecordBatchReceiverStream;
 use datafusion::physical_plan::streaming::PartitionStream;
-use datafusion::prelude::DataFrame;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, execute_stream};
 use futures::StreamExt;
 use itertools::Itertools;
 use tokio::sync::watch;
 
 use super::Rows;
 use super::catalog::RemoteQueries;
+use super::estimates::{estimated_rows, usual_row_bytes};
+use super::operators::LookupJoinExec;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::budget::MemoryBudget;
 use crate::storage::block_on;
@@ -25,6 +29,8 @@ const MEMORY_PER_BATCH_ROW: usize = 128 << 10;
 const MIN_BATCH_ROWS: usize = 64;
 /// With fewer, DataFusion always joins by hashing.
 const MIN_PARTITIONS: usize = 2;
+/// A join holds a row as it came and again among all the others, and indexes it.
+const COPIES_OF_A_JOINED_ROW: usize = 3;
 const OUT_OF_MEMORY: &str = "the query needs more memory than it may use";
 
 /// Changes when the statement is to stop.
@@ -41,13 +47,26 @@ impl Execution {
     pub fn run_here(mut self, budget: MemoryBudget) -> Result<Rows> {
         let partitions = self.state.config().target_partitions();
         let mut next_partitions = [partitions.max(MIN_PARTITIONS), MIN_PARTITIONS].into_iter().dedup();
+        let mut plan = self.physical_plan()?;
+        let join_bytes = memory_of_joins(&plan)?;
+        // Once rows have been given it is too late. So they are held back for a while if there is a join, and a
+        // query that gives rows as it runs starts that way if its joins look large.
+        let held_rows = if join_bytes > 0 { self.state.config().batch_size() } else { 1 };
+        if plan.pipeline_behavior() != EmissionType::Final
+            && join_bytes > budget.memory
+            && let Some(partitions) = next_partitions.next()
+        {
+            self.save_memory(budget, partitions);
+            plan = self.physical_plan()?;
+        }
         loop {
-            let (rows, error) = self.start()?.peek();
+            let (rows, error) = self.start(plan)?.peek(held_rows);
             let is_out_of_memory = error.is_some_and(|error| error.message() == OUT_OF_MEMORY);
             match next_partitions.next() {
                 Some(partitions) if is_out_of_memory => self.save_memory(budget, partitions),
                 _ => return Ok(rows),
             }
+            plan = self.physical_plan()?;
         }
     }
 
@@ -66,7 +85,8 @@ impl Execution {
         let mut attempt = 1;
         loop {
             // A cluster gives its first batch only once all of its work is done.
-            let (rows, error) = self.start().map_err(|error| remote.explain(error))?.peek();
+            let started = self.physical_plan().and_then(|plan| self.start(plan));
+            let (rows, error) = started.map_err(|error| remote.explain(error))?.peek(1);
             if error.is_some_and(|error| remote.may_pass(&error)) && attempt < REMOTE_ATTEMPTS {
                 attempt += 1;
                 continue;
@@ -83,9 +103,13 @@ impl Execution {
         }
     }
 
-    fn start(&self) -> Result<Rows> {
-        let frame = DataFrame::new(self.state.clone(), self.plan.clone());
-        let stream = block_on(frame.execute_stream()).map_err(explained)?;
+    fn physical_plan(&self) -> Result<Arc<dyn ExecutionPlan>> {
+        block_on(self.state.create_physical_plan(&self.plan)).map_err(explained)
+    }
+
+    fn start(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Rows> {
+        // Operators start their tasks at once, and so need the runtime.
+        let stream = block_on(async { execute_stream(plan, self.state.task_ctx()) }).map_err(explained)?;
         let schema = stream.schema();
         let mut running = Some(stream);
         let mut interrupts = self.interrupts.clone();
@@ -106,6 +130,21 @@ impl Execution {
         });
         Ok(Rows::new(schema, batches))
     }
+}
+
+/// About what the joins in `plan` hold that cannot spill.
+fn memory_of_joins(plan: &Arc<dyn ExecutionPlan>) -> Result<usize> {
+    let mut held = plan.downcast_ref::<HashJoinExec>().map(HashJoinExec::left);
+    held = held.or(plan.downcast_ref::<LookupJoinExec>().map(LookupJoinExec::dimension));
+    let mut bytes: usize = 0;
+    if let Some(side) = held {
+        let row_bytes = COPIES_OF_A_JOINED_ROW * usual_row_bytes(&side.schema());
+        bytes = estimated_rows(side)?.unwrap_or(0).saturating_mul(row_bytes);
+    }
+    for child in plan.children() {
+        bytes = bytes.saturating_add(memory_of_joins(child)?);
+    }
+    Ok(bytes)
 }
 
 /// Rows from elsewhere as the input of a plan, which can read them once.
@@ -162,7 +201,12 @@ pub fn explained(error: DataFusionError) -> Error {
         root if is_beyond_nanoseconds(&root.message()) => Error::from(error).with_hint(
             "nanoseconds reach from 1677 to 2262; cast each time in the expression to TIMESTAMP(6)",
         ),
-        _ => error.into(),
+        root => match root.message().split_once("No function matches the given name and argument types") {
+            // DataFusion begins by calling this a bug of its own.
+            Some((_, call)) => Error::new(ErrorKind::Query, format!("no function fits{}", call.trim_end()))
+                .with_hint("cast the argument, as in sum(seats::BIGINT)"),
+            None => error.into(),
+        },
     }
 }
 

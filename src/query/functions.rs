@@ -34,6 +34,7 @@ pub fn register(registry: &mut dyn FunctionRegistry) -> Result<()> {
     for function in corrections::aggregate_functions() {
         registry.register_udaf(Arc::new(function))?;
     }
+    registry.register_expr_planner(Arc::new(corrections::SignedDifferences))?;
     datafusion_functions_json::register_all(registry)
 }
 

@@ -2,19 +2,25 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{Array, RecordBatch, new_null_array};
 use arrow::compute::{cast, concat_batches, partition};
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
 
+use super::future::{Future, PENDING};
 use super::loaded_dimension::LoadedDimension;
 use super::past::{CHANGED, changed_columns, visible_columns};
+use super::session::SCRATCH_SCHEMA;
 use super::shorthand::condition_sql;
 use super::{Rows, Session};
 use crate::error::Result;
-use crate::model::arrays::{batch_of, column};
+use crate::model::arrays::{batch_of, column, field};
 use crate::model::change::HIDDEN_PREFIX;
+use crate::model::order::{encode_keys, is_keyless};
+use crate::model::sorted::{KeySelection, key_set};
 use crate::model::sql_template::{fill, list, quote, same_key};
 use crate::rules::AddedColumns;
+
+type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 
 /// In key order. All versions of a key are in one batch.
 pub struct Histories {
@@ -23,28 +29,23 @@ pub struct Histories {
     pub added: AddedColumns,
 }
 
-pub fn histories_where(session: &Session, name: &str, condition: &str) -> Result<Histories> {
-    let dimension = LoadedDimension::open(&session.catalog.config, name)?;
+pub fn histories_where(session: Session, name: &str, condition: &str) -> Result<Histories> {
+    let config = session.catalog.config.clone();
+    let dimension = LoadedDimension::open(&config, name)?;
     let key = dimension.state.key.clone();
-    let sql = fill(
-        include_str!("../../sql/matching_keys.sql"),
-        &[
-            ("dimension", &quote(dimension.name)),
-            ("key", &list(&key, ", ", str::to_owned)),
-            ("same_key", &same_key(&key)),
-            ("valid_from", &quote(&dimension.added.valid_from)),
-            ("condition", &condition_sql(condition)?),
-        ],
-    );
     let shown =
         dimension.table.schema().fields().iter().filter(|field| !field.name().starts_with(HIDDEN_PREFIX));
-    let stored = Arc::new(Schema::new(shown.cloned().collect::<Vec<_>>()));
-    let versions = WholeKeys {
-        rows: session.query_with(&sql, Vec::new())?,
-        key: key.clone(),
-        schema: stored.clone(),
-        waiting: Vec::new(),
+    let mut fields: Vec<_> = shown.cloned().collect();
+    let rows = if dimension.state.pending.is_some() {
+        fields.push(field(PENDING, DataType::Boolean).into());
+        versions_with_pending(session, &dimension, condition)?
+    } else {
+        Box::new(
+            session.query_with(&versions_sql(&dimension, &quote(dimension.name), condition)?, Vec::new())?,
+        )
     };
+    let stored = Arc::new(Schema::new(fields));
+    let versions = WholeKeys { rows, key: key.clone(), schema: stored.clone(), waiting: Vec::new() };
     let describe = {
         let key = key.clone();
         let values = dimension.value_columns();
@@ -60,6 +61,62 @@ pub fn histories_where(session: &Session, name: &str, condition: &str) -> Result
     Ok(Histories { rows, key, added: dimension.added })
 }
 
+/// SQL for the versions of the matching keys in `table`, which has the dimension's columns.
+fn versions_sql(dimension: &LoadedDimension, table: &str, condition: &str) -> Result<String> {
+    let key = &dimension.state.key;
+    let blanks = [
+        ("table", table),
+        ("key", &list(key, ", ", str::to_owned)),
+        ("same_key", &same_key(key)),
+        ("valid_from", &quote(&dimension.added.valid_from)),
+        ("condition", &condition_sql(condition)?),
+    ];
+    Ok(fill(include_str!("../../sql/matching_keys.sql"), &blanks))
+}
+
+/// What is pending is not in the table. So the keys that match there, and those with something pending, are
+/// replayed from the journal a range at a time, and the condition is put to those rows.
+fn versions_with_pending(session: Session, dimension: &LoadedDimension, condition: &str) -> Result<Batches> {
+    let key = &dimension.state.key;
+    let name = dimension.name.to_owned();
+    let future = Future::of(dimension)?;
+    let key_names = list(key, ", ", str::to_owned);
+    let matching = format!("SELECT {key_names} FROM {} WHERE ({})", quote(&name), condition_sql(condition)?);
+    let stored = dimension.table.schema();
+    let key_columns = key.iter().map(|name| stored.index_of(name)).collect::<Result<Vec<_>, _>>()?;
+    let stored_key = Arc::new(stored.project(&key_columns)?);
+    let mut candidates = vec![future.pending_keys()?];
+    for batch in session.query_with(&matching, Vec::new())? {
+        candidates.push(encode_keys(&as_stored(&batch?, &stored_key)?, key)?);
+    }
+    // The unknown member has no key, and no history.
+    let candidates = key_set(candidates.iter().flatten().flatten().filter(|key| !is_keyless(key)));
+
+    let ranges = future.ranges(session.budget)?;
+    let sql = versions_sql(dimension, &format!("{SCRATCH_SCHEMA}.{}", quote(&name)), condition)?;
+    let batches = ranges.into_iter().filter_map(move |range| {
+        let keys = range.slice(&candidates);
+        if keys.is_empty() {
+            return None;
+        }
+        let replayed = future.rows(KeySelection::Keys(&keys), &range);
+        Some(replayed.and_then(|rows| session.query_over(&name, rows, &sql)?.into_batch()))
+    });
+    Ok(Box::new(batches))
+}
+
+/// The columns of `schema`, in its types.
+fn as_stored(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let mut columns = Vec::new();
+    for field in schema.fields() {
+        columns.push(match field.data_type() {
+            untyped if untyped.is_null() => new_null_array(untyped, batch.num_rows()),
+            data_type => cast(column(batch, field.name())?, data_type)?,
+        });
+    }
+    Ok(RecordBatch::try_new(schema.clone(), columns)?)
+}
+
 /// The rows of each key, among `rows` that are in key order.
 pub fn key_runs(rows: &RecordBatch, key: &[String]) -> Result<Vec<std::ops::Range<usize>>> {
     let columns = key.iter().map(|name| column(rows, name).cloned()).collect::<Result<Vec<_>>>()?;
@@ -68,7 +125,7 @@ pub fn key_runs(rows: &RecordBatch, key: &[String]) -> Result<Vec<std::ops::Rang
 
 /// Divides rows in key order anew, so that no batch ends within a key.
 struct WholeKeys {
-    rows: Rows,
+    rows: Batches,
     key: Vec<String>,
     /// With the types that the table has.
     schema: SchemaRef,
@@ -79,7 +136,7 @@ struct WholeKeys {
 impl WholeKeys {
     fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         while let Some(batch) = self.rows.next().transpose()? {
-            let batch = self.as_stored(&batch)?;
+            let batch = as_stored(&batch, &self.schema)?;
             let last_start = key_runs(&batch, &self.key)?.last().map_or(0, |rows| rows.start);
             if last_start == 0 {
                 self.waiting.push(batch);
@@ -94,17 +151,6 @@ impl WholeKeys {
             return Ok(None);
         }
         Ok(Some(concat_batches(&self.schema, &std::mem::take(&mut self.waiting))?))
-    }
-
-    fn as_stored(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let mut columns = Vec::new();
-        for field in self.schema.fields() {
-            columns.push(match field.data_type() {
-                untyped if untyped.is_null() => arrow::array::new_null_array(untyped, batch.num_rows()),
-                data_type => cast(column(batch, field.name())?, data_type)?,
-            });
-        }
-        Ok(RecordBatch::try_new(self.schema.clone(), columns)?)
     }
 }
 

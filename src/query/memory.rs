@@ -38,6 +38,18 @@ pub fn in_usual_batches(batches: Batches, rows: usize) -> Batches {
     parts.map_ok(|parts| stream::iter(parts).map(Ok)).try_flatten().boxed()
 }
 
+/// It also pauses after each batch, so that other partitions get their turn and a cancelled query ends.
+pub fn without_empty_batches(batches: Batches) -> Batches {
+    let kept = batches.try_filter(|batch| {
+        let has_rows = batch.num_rows() > 0;
+        async move {
+            tokio::task::yield_now().await;
+            has_rows
+        }
+    });
+    kept.boxed()
+}
+
 fn divide(batch: RecordBatch, rows: usize) -> Result<Vec<RecordBatch>> {
     if batch.num_rows() <= rows || batch.num_columns() == 0 {
         return Ok(vec![batch]);

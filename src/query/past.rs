@@ -5,24 +5,25 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringArray};
-use arrow::compute::{concat_batches, filter_record_batch, sort_to_indices, take_record_batch};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
+use arrow::compute::{sort_to_indices, take_record_batch};
 use arrow::datatypes::Schema;
 use datafusion::common::ScalarValue;
 use itertools::Itertools;
 
+use super::future::{Future, PENDING, with_todays_flags};
 use super::loaded_dimension::{LoadedDimension, needs_history, parse_time};
 use super::shorthand::is_alive;
 use super::{Rows, Session};
 use crate::config::Config;
 use crate::dimension::{horizon_at, read_range};
 use crate::error::Result;
-use crate::model::arrays::{batch_of, column, column_names, field, integers, value_at, with_column};
+use crate::model::arrays::{batch_of, column, column_names, field, integers, value_at};
 use crate::model::budget::MemoryBudget;
 use crate::model::change::HIDDEN_PREFIX;
 use crate::model::fingerprint::fingerprints;
 use crate::model::order::encode_keys;
-use crate::model::sorted::KeyRange;
+use crate::model::sorted::{KeyRange, KeySelection};
 use crate::model::sql_template::{fill, list, quote, same_key};
 use crate::model::types::timestamp;
 use crate::rules::AddedColumns;
@@ -30,8 +31,6 @@ use crate::storage::with_waiting_threads;
 
 /// The column of a history that lists what each version changed.
 pub const CHANGED: &str = "_changed";
-/// The column of a history that marks the versions whose time has not come. It is there only if some has not.
-pub const PENDING: &str = "_pending";
 
 /// One key's versions in order, each with the columns in which it differs from the one before.
 pub struct History {
@@ -42,57 +41,21 @@ pub struct History {
 pub fn history(config: &Config, name: &str, key: &[String]) -> Result<History> {
     let dimension = LoadedDimension::open(config, name)?;
     let key = KeyRange::of(&dimension.key(key)?);
-    let table = &dimension.table;
-    let stored = with_waiting_threads(table.location(), table.files().len(), || {
-        read_range(table, &dimension.state.key, &key)
-    })?;
-    // With `first_valid_from`, even a key's first version that is pending starts in the past.
-    let has_yet_to_begin = stored.num_rows() == 0;
-    let rows = rows_with_pending(&dimension, &key, stored)?;
+    let rows = if dimension.state.pending.is_some() {
+        Future::of(&dimension)?.rows(KeySelection::Range(&key), &key)?
+    } else {
+        let table = &dimension.table;
+        with_waiting_threads(table.location(), table.files().len(), || {
+            read_range(table, &dimension.state.key, &key)
+        })?
+    };
     let rows = take_record_batch(&rows, &sort_to_indices(&dimension.added.starts(&rows)?, None, None)?)?;
 
     let changed = changed_columns(&rows, &dimension.state.key, &dimension.value_columns(), &dimension.added)?;
     let mut columns = visible_columns(&rows);
-    let horizon = dimension.state.horizon();
-    let is_pending = BooleanArray::from_unary(&dimension.added.starts(&rows)?, |start| {
-        start > horizon || has_yet_to_begin
-    });
-    if is_pending.true_count() > 0 {
-        columns.push((PENDING.to_owned(), Arc::new(is_pending)));
-    }
+    columns.retain(|(name, values)| name != PENDING || values.as_boolean().true_count() > 0);
     columns.push((CHANGED.to_owned(), Arc::new(changed)));
     Ok(History { rows: batch_of(columns)?, added: dimension.added })
-}
-
-/// The rows of one `key`, of which the table has the `stored` ones, once all that is pending has taken effect.
-fn rows_with_pending(
-    dimension: &LoadedDimension,
-    key: &KeyRange,
-    stored: RecordBatch,
-) -> Result<RecordBatch> {
-    let state = &dimension.state;
-    if state.pending.is_none() {
-        return Ok(stored);
-    }
-    let replay = dimension.replay(None)?.until(state.last_change_id);
-    let future = replay.rows(key)?;
-    let horizon = if stored.num_rows() == 0 { i64::MIN } else { state.horizon() };
-    if dimension.added.keeps_history {
-        return with_todays_flags(&future, &dimension.added, horizon);
-    }
-    let is_pending = BooleanArray::from_unary(&dimension.added.starts(&future)?, |start| start > horizon);
-    let today = replay.limited_to(state).rows(key)?;
-    Ok(concat_batches(&today.schema(), [&today, &filter_record_batch(&future, &is_pending)?])?)
-}
-
-/// Replayed `versions`, with `is_current` set for those that hold at `horizon` instead of the last ones.
-fn with_todays_flags(versions: &RecordBatch, added: &AddedColumns, horizon: i64) -> Result<RecordBatch> {
-    let starts = added.starts(versions)?;
-    let Some(ends) = added.ends(versions)? else { return Ok(versions.clone()) };
-    let holds =
-        |(start, end): (&i64, Option<i64>)| Some(*start <= horizon && end.is_none_or(|end| horizon < end));
-    let flags: BooleanArray = starts.values().iter().zip(&ends).map(holds).collect();
-    with_column(versions, &added.is_current, Arc::new(flags))
 }
 
 /// The columns that users see, with their names.

@@ -27,10 +27,19 @@ impl Rows {
         self.schema.clone()
     }
 
-    /// Computes the first batch now, and tells its error. The rows still begin with that batch or error.
-    pub(super) fn peek(mut self) -> (Self, Option<Error>) {
-        let first = self.next();
-        let error = first.as_ref().and_then(|batch| batch.as_ref().err()).cloned();
+    /// Computes at least so many `rows` now, and tells of an error among them. Nothing is taken from the result.
+    pub(super) fn peek(mut self, rows: usize) -> (Self, Option<Error>) {
+        let mut first = Vec::new();
+        let mut count = 0;
+        let mut error = None;
+        while count < rows
+            && error.is_none()
+            && let Some(batch) = self.next()
+        {
+            count += batch.as_ref().map_or(0, RecordBatch::num_rows);
+            error = batch.as_ref().err().cloned();
+            first.push(batch);
+        }
         (Self::new(self.schema(), first.into_iter().chain(self)), error)
     }
 

@@ -5,9 +5,10 @@
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use chrono::{DateTime, Utc};
 use datafusion::catalog::streaming::StreamingTable;
-use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider};
+use datafusion::catalog::{CatalogProvider, MemoryCatalogProvider, MemorySchemaProvider, SchemaProvider};
 use datafusion::common::ScalarValue;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SessionState, SessionStateBuilder};
@@ -18,7 +19,7 @@ use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast;
 use tokio::sync::watch;
 
-use super::catalog::{Catalog, RemoteQueries, SqlSchema, SqlSchemaProvider};
+use super::catalog::{Catalog, RemoteQueries, SqlSchema, SqlSchemaProvider, in_memory};
 use super::corrections::{self, CorrectExpressions};
 use super::execution::{Execution, Interrupts, RowsAsInput, explained};
 use super::memory::QueryMemory;
@@ -31,13 +32,18 @@ use crate::model::budget::MemoryBudget;
 use crate::model::json_sql;
 use crate::storage::block_on;
 
+/// DataFusion's default.
+const CATALOG: &str = "datafusion";
+/// Where [`Session::query_over`] puts its rows.
+pub(super) const SCRATCH_SCHEMA: &str = "scratch";
+
 /// Runs SQL over the dimensions, the journals and the `[tables]`. It cannot change any of them.
 pub struct Session {
     context: SessionContext,
     pub(super) catalog: Arc<Catalog>,
     /// The time to take for the present in `as_of` and `valid_at`.
     clock: Option<DateTime<Utc>>,
-    budget: MemoryBudget,
+    pub(super) budget: MemoryBudget,
     interrupts: watch::Sender<()>,
 }
 
@@ -79,7 +85,7 @@ impl Session {
         for (name, schema) in SqlSchema::ALL {
             schemas.register_schema(name, Arc::new(SqlSchemaProvider(catalog.clone(), schema)))?;
         }
-        context.register_catalog("datafusion", Arc::new(schemas));
+        context.register_catalog(CATALOG, Arc::new(schemas));
         Ok(Self { context, catalog, clock: None, budget, interrupts: watch::Sender::new(()) })
     }
 
@@ -157,6 +163,16 @@ impl Session {
             .with_hint("run several as a script"))
     }
 
+    /// Runs one statement, to which `rows` are the table `name` in the [`SCRATCH_SCHEMA`].
+    pub(super) fn query_over(&self, name: &str, rows: RecordBatch, sql: &str) -> Result<Rows> {
+        let scratch = MemorySchemaProvider::new();
+        scratch.register_table(name.into(), in_memory(rows.schema(), vec![rows])?)?;
+        if let Some(schemas) = self.context.catalog(CATALOG) {
+            schemas.register_schema(SCRATCH_SCHEMA, Arc::new(scratch))?;
+        }
+        self.query_with(sql, Vec::new())
+    }
+
     fn run(
         &self,
         statement: Statement,
@@ -200,7 +216,8 @@ impl Session {
     fn columns_in_reach(&self, state: &SessionState, statement: &Statement) -> Result<Vec<String>> {
         let mut columns = Vec::new();
         for reference in state.resolve_table_references(statement)? {
-            let schema_name = reference.schema().unwrap_or("public");
+            // A scratch table has the columns of the dimension that it is named after.
+            let schema_name = reference.schema().filter(|name| *name != SCRATCH_SCHEMA).unwrap_or("public");
             if let Some((_, schema)) = SqlSchema::ALL.into_iter().find(|(name, _)| *name == schema_name)
                 && let Some(table) = self.catalog.table(schema, reference.table())?
             {

@@ -59,14 +59,18 @@ def fill(project, chance, key):
 
 
 class Generator:
-    def __init__(self, chance, key):
+    def __init__(self, chance, key, emails):
         self.chance = chance
+        self.emails = emails
         self.key = ", ".join(key)
         self.same_key = " AND ".join(f"a.{name} = b.{name}" for name in key)
 
     def time(self):
         time = START + timedelta(hours=self.chance.randrange(-48, 24 * DAYS + 24))
         return f"'{time.isoformat()}'"
+
+    def validity(self, time):
+        return f"(valid_from <= {time} AND (valid_to IS NULL OR {time} < valid_to))"
 
     def number(self):
         return self.chance.randrange(-KEYS // 2, KEYS)
@@ -90,9 +94,12 @@ class Generator:
                 f"{pick(['plan', 'added_later'])} {operator} '{pick(PLANS[:-1])}'",
                 f"seats {operator} {self.chance.randrange(50)}",
                 f"{pick(['valid_from', 'valid_to'])} {operator} {time}",
-                f"(valid_from <= {time} AND (valid_to IS NULL OR {time} < valid_to))",
+                self.validity(time),
                 f"{nullable} {pick(['IS NULL', 'IS NOT NULL'])}",
                 f"email LIKE '%{self.chance.randrange(256):02x}@%'",
+                f"email LIKE '%{self.chance.randrange(4096):03x}_@example%'",
+                f"email = '{pick(self.emails)}'",
+                f"city = 'City {self.chance.randrange(45)}'",
                 pick(["is_current", "NOT is_current", "active", "true"]),
             ]
         )
@@ -125,9 +132,30 @@ class Generator:
             "max(scd_id)",
             "count(DISTINCT city)",
             "count(*) FILTER (WHERE is_current)",
+            f"count(*) FILTER (WHERE {self.validity(self.time())})",
+            f"count(*) FILTER (WHERE seats < {self.chance.randrange(50)} OR active)",
         ]
         chosen = self.chance.sample(all_of_them, self.chance.randrange(1, 4))
         return ", ".join(f"{aggregate} AS a{index}" for index, aggregate in enumerate(chosen))
+
+    def join_of_facts(self, rows):
+        """Each version stands for a fact, of its own key or of another."""
+        pick = self.chance.choice
+        fact_id = pick(["id", "id + 1", "seats", "id * 100000"])
+        facts = f"""(SELECT scd_id AS fact, {fact_id} AS id, code, region, seats AS amount,
+            {pick(["valid_from", "valid_to"])} AS happened FROM TABLE) a"""
+        versions = pick(["TABLE b", f"(SELECT * {rows}) b"])
+        sides = [f"{facts} {kind} {versions}" for kind in ["JOIN", "LEFT JOIN"]]
+        sides += [f"{versions} {kind} {facts}" for kind in ["JOIN", "RIGHT JOIN"]]
+        condition = pick(["true", self.validity("happened"), self.validity("happened"), "amount < b.seats"])
+        join = f"FROM {pick(sides)} ON {self.same_key} AND {condition}"
+        return pick(
+            [
+                f"SELECT fact, b.scd_id, b.plan {join}",
+                f"SELECT b.plan, count(*) AS n, sum(amount) AS total {join} GROUP BY b.plan",
+                f"SELECT count(*) AS n {join}",
+            ]
+        )
 
     def query(self):
         """The SQL, with TABLE for the dimension, and whether the order of its rows is defined."""
@@ -150,6 +178,8 @@ class Generator:
                 f"SELECT scd_id, city {rows} {in_order}",
                 f"SELECT scd_id {rows} ORDER BY id DESC NULLS LAST, scd_id LIMIT 7",
                 f"SELECT a.scd_id AS one, b.scd_id AS other FROM {join}",
+                self.join_of_facts(rows),
+                self.join_of_facts(rows),
             ]
         )
         return sql, "LIMIT" in sql or sql.endswith(in_order)
@@ -183,7 +213,8 @@ def test_random_queries_agree_with_duckdb(project, seed):
     reference = duckdb.connect()
     reference.sql(f"SET TimeZone = 'UTC'; CREATE TABLE dim AS FROM read_parquet({files}, union_by_name = true)")
 
-    generator = Generator(chance, key)
+    emails = reference.sql("SELECT email FROM dim WHERE scd_id % 100 = 1 ORDER BY 1").fetchall()
+    generator = Generator(chance, key, [email for (email,) in emails])
     queries = [generator.query() for _ in range(QUERIES)]
     expected = [reference.sql(sql.replace("TABLE", "dim")).fetchall() for sql, _ in queries]
     for table, threads in [("dim", 2), ("marked", chance.choice([1, 3]))]:

@@ -56,6 +56,25 @@ fn tables_are_todays_and_commands_show_what_is_pending() {
 }
 
 #[test]
+fn history_by_a_condition_shows_what_is_pending_too() {
+    let scratch = in_march("");
+    for name in ["dim", "today"] {
+        let by_key = csv(&scratch, &["history", name, "1"]);
+        for condition in ["grade = 'G2'", "grade = 'G1' AND ID = 1"] {
+            assert_eq!(
+                csv(&scratch, &["history", name, "--where", condition]),
+                by_key,
+                "{name}: {condition}"
+            );
+        }
+    }
+    // Key 2 has an end ahead but no version, and a subquery still reads the whole table.
+    let last_key =
+        ["history", "dim", "--where", "id = (SELECT max(id) FROM dim) AND valid_at(dim, '2026-03-02')"];
+    assert_eq!(scratch.ok(&last_key), scratch.ok(&["history", "dim", "2"]));
+}
+
+#[test]
 fn a_load_without_input_writes_only_once_something_is_due() {
     let mut scratch = in_march("");
     let files = scratch.data_files("warehouse/dim");

@@ -148,7 +148,10 @@ pub const ARITHMETIC: &[Case] = &[
     ("SELECT count(*) FROM dim WHERE id * $max > 0", Error("does not fit Int64")),
     ("SELECT id * id * id * id FROM dim", Error("does not fit Int32")),
     ("SELECT -(-$max - id) FROM dim WHERE id = 1", Error("does not fit Int64")),
-    ("SELECT rank() OVER (ORDER BY v) - rank() OVER (ORDER BY id) FROM dim", Error("does not fit UInt64")),
+    (
+        "SELECT min(gap) FROM (SELECT rank() OVER (ORDER BY id DESC) - rank() OVER (ORDER BY id) AS gap FROM dim)",
+        Rows("-399"),
+    ),
     ("SELECT CAST(repeat('9', 38) AS DECIMAL(38, 0)) + id FROM dim", Error("does not fit Decimal128(38, 0)")),
     ("SELECT id + id, -id, n * 2, arrow_typeof(id - id) FROM dim WHERE id = 3 - 2", Rows("2,-1,,Int32")),
     ("SELECT max(CASE WHEN id = 1 THEN id * $max END) FROM dim", Rows("9223372036854775807")),

@@ -3,7 +3,7 @@
 //! Each module takes one kind of fault, and makes the answer right or, if it does not fit its type, an
 //! error. They act at four stages:
 //!
-//! 1. [`correct_statement`] edits the parsed SQL.
+//! 1. [`correct_statement`] edits the parsed SQL, and [`SignedDifferences`] has a say in how it is planned.
 //! 2. [`correct_plan`] edits the logical plan, once, while it still has the shape of the SQL.
 //! 3. [`CorrectExpressions`] replaces expressions once their types are known, before constants are folded.
 //! 4. [`aggregate_functions`] take the place of DataFusion's by name.
@@ -21,6 +21,7 @@ mod set_operations;
 mod similar_to;
 mod sliding_distinct_sum;
 mod text_to_list;
+mod unsigned_differences;
 mod wide_values;
 
 use datafusion::common::DFSchema;
@@ -34,6 +35,7 @@ use datafusion::optimizer::AnalyzerRule;
 
 pub use aggregates::functions as aggregate_functions;
 pub use far_timestamps::widen_literals as correct_statement;
+pub use unsigned_differences::SignedDifferences;
 
 use crate::error::{Error, ErrorKind};
 
@@ -51,8 +53,8 @@ pub fn scalar_functions() -> Vec<ScalarUDF> {
 pub fn correct_plan(plan: LogicalPlan, settings: &ConfigOptions) -> Result<LogicalPlan> {
     let joins_scalar_subqueries = !settings.optimizer.enable_physical_uncorrelated_scalar_subquery;
     let corrected = plan.transform_up_with_subqueries(|node| {
-        let mut node =
-            set_operations::count_duplicates(node)?.transform_data(in_subqueries::respect_nulls)?;
+        let mut node = set_operations::count_duplicates(node)?
+            .transform_data(|node| in_subqueries::respect_nulls(node, joins_scalar_subqueries))?;
         if joins_scalar_subqueries {
             node = node.transform_data(scalar_subqueries::require_one_row)?;
         }

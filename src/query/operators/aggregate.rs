@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::take;
 use arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
@@ -17,6 +18,7 @@ use itertools::Itertools;
 
 use super::groups::Groups;
 use super::per_batch::BatchFunction;
+use crate::query::expressions::{literal, passing_rows};
 use crate::query::memory::Batches;
 
 /// What a `GROUP BY` works out.
@@ -52,8 +54,22 @@ impl Aggregation {
         batch: &RecordBatch,
     ) -> Result<(Vec<ArrayRef>, Option<BooleanArray>)> {
         let arguments = evaluate_expressions_to_arrays(&self.functions[index].expressions(), batch)?;
-        let filter = evaluate_expressions_to_arrays(&self.filters[index], batch)?;
-        Ok((arguments, filter.first().map(|passes| passes.as_boolean().clone())))
+        Ok((arguments, self.rows_for(index, batch)?.map(|rows| BooleanArray::new(rows, None))))
+    }
+
+    /// The rows that pass the `FILTER` of the function at `index`, if it has one.
+    pub fn rows_for(&self, index: usize, batch: &RecordBatch) -> Result<Option<BooleanBuffer>> {
+        self.filters[index].as_ref().map(|filter| passing_rows(filter, batch)).transpose()
+    }
+
+    /// Whether the function at `index` is `count(*)`, which DataFusion writes as `count(1)`.
+    pub fn counts_rows(&self, index: usize) -> bool {
+        let function = &self.functions[index];
+        let is_constant =
+            |value: &Arc<dyn PhysicalExpr>| literal(value).is_some_and(|value| !value.is_null());
+        function.fun().name() == "count"
+            && !function.is_distinct()
+            && function.expressions().iter().all(is_constant)
     }
 }
 

@@ -4,28 +4,27 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array, new_null_array};
-use arrow::compute::{cast, concat, take};
-use arrow::datatypes::{DataType, Int32Type, SchemaRef};
+use arrow::array::{Int64Array, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
-use datafusion::physical_plan::aggregates::group_values::GroupValues;
-use foldhash::HashMap;
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 
 use super::aggregate::Aggregation;
-use super::groups::distinct_values;
+use super::group_numbers::GroupNumbers;
 use super::per_batch::BatchFunction;
 use crate::query::memory::Batches;
 
 /// The groups so far go to the next stage, which can spill, once they take as much as this many batches may.
 const MOST_BATCHES: usize = 4;
-/// What a group takes for each of its columns, in the tables here.
-const BYTES_PER_CODE: usize = 20;
-const UNSEEN: u32 = u32::MAX;
+/// A batch is worked on in slices that stay in the processor's cache.
+const SLICE_ROWS: usize = 16 << 10;
+/// Up to this many groups, a slice's rows are counted here, and each `count(*)` is given the totals.
+const FEW_GROUPS: usize = 1 << 10;
 
 #[derive(Debug)]
 pub struct DictionaryAggregate(pub Aggregation);
@@ -47,7 +46,7 @@ impl BatchFunction for DictionaryAggregate {
                 {
                     totals.add(&aggregate.0, &batch)?;
                 }
-                if totals.count() == 0 {
+                if totals.groups.count() == 0 {
                     return Ok(None);
                 }
                 Ok(Some((totals.into_states(result)?, input)))
@@ -68,132 +67,79 @@ impl fmt::Display for DictionaryAggregate {
 }
 
 struct Totals {
-    columns: Vec<GroupColumn>,
-    /// The number that each code of the first column has been given. A code whose value no row has gets none.
-    first_numbers: Vec<u32>,
-    first_count: u32,
+    groups: GroupNumbers,
     accumulators: Vec<Box<dyn GroupsAccumulator>>,
-}
-
-struct GroupColumn {
-    values: Box<dyn GroupValues>,
-    /// For each group, the code of its value.
-    group_codes: Vec<u32>,
-    /// Numbers each pair of a row's number by the columns before this one and its code in this one.
-    numbers: HashMap<u64, u32>,
-}
-
-impl GroupColumn {
-    /// The code of each row's value.
-    fn codes(&mut self, values: &ArrayRef) -> Result<Vec<usize>> {
-        let mut codes = Vec::new();
-        let Some(dictionary) = values.as_dictionary_opt::<Int32Type>() else {
-            self.values.intern(std::slice::from_ref(values), &mut codes)?;
-            return Ok(codes);
-        };
-        let entries = concat(&[dictionary.values(), &new_null_array(&DataType::Utf8, 1)])?;
-        self.values.intern(&[cast(&entries, &DataType::Utf8View)?], &mut codes)?;
-        let null_entry = codes.len() - 1;
-        // A NULL's index may be anything.
-        let code_of = |&index: &i32| codes[(index as usize).min(null_entry)];
-        let mut row_codes: Vec<_> = dictionary.keys().values().iter().map(code_of).collect();
-        if let Some(nulls) = dictionary.nulls() {
-            for row in (!nulls.inner()).set_indices() {
-                row_codes[row] = codes[null_entry];
-            }
-        }
-        Ok(row_codes)
-    }
 }
 
 impl Totals {
     fn new(aggregation: &Aggregation, result: &SchemaRef) -> Result<Self> {
-        let mut columns = Vec::new();
-        for field in &result.fields()[..aggregation.group_by.len()] {
-            let values = distinct_values(field.data_type())?;
-            columns.push(GroupColumn { values, group_codes: Vec::new(), numbers: HashMap::default() });
-        }
         let accumulators = aggregation.functions.iter().map(|function| function.create_groups_accumulator());
         Ok(Self {
-            columns,
-            first_numbers: Vec::new(),
-            first_count: 0,
+            groups: GroupNumbers::new(&result.fields()[..aggregation.group_by.len()])?,
             accumulators: accumulators.try_collect()?,
         })
     }
 
-    fn count(&self) -> usize {
-        self.columns[0].group_codes.len()
-    }
-
     fn size(&self) -> usize {
-        let values = self.columns.iter().map(|column| column.values.size() + BYTES_PER_CODE * self.count());
-        let states = self.accumulators.iter().map(|accumulator| accumulator.size());
-        if self.count() == 0 { 0 } else { values.chain(states).sum() }
+        if self.groups.count() == 0 {
+            return 0;
+        }
+        self.groups.size() + self.accumulators.iter().map(|accumulator| accumulator.size()).sum::<usize>()
     }
 
     fn add(&mut self, aggregation: &Aggregation, batch: &RecordBatch) -> Result<()> {
-        let mut codes = Vec::new();
-        for (column, values) in
-            self.columns.iter_mut().zip(evaluate_expressions_to_arrays(&aggregation.group_by, batch)?)
-        {
-            codes.push(column.codes(&values)?);
-        }
-        let groups = self.groups_of(&codes);
-        let count = self.count();
-        for (index, accumulator) in self.accumulators.iter_mut().enumerate() {
-            let (arguments, filter) = aggregation.input_of(index, batch)?;
-            accumulator.update_batch(&arguments, &groups, filter.as_ref(), count)?;
+        let coded = self.groups.encode(&evaluate_expressions_to_arrays(&aggregation.group_by, batch)?)?;
+        for start in (0..batch.num_rows()).step_by(SLICE_ROWS) {
+            let rows = start..(start + SLICE_ROWS).min(batch.num_rows());
+            let groups = self.groups.of_rows(&coded, rows.clone());
+            self.add_slice(aggregation, &batch.slice(start, rows.len()), &groups)?;
         }
         Ok(())
     }
 
-    /// The group of each row, given its code in each column.
-    fn groups_of(&mut self, codes: &[Vec<usize>]) -> Vec<usize> {
-        self.first_numbers.resize(self.columns[0].values.len(), UNSEEN);
-        let number_of = |&code: &usize| {
-            let number = &mut self.first_numbers[code];
-            if *number == UNSEEN {
-                *number = self.first_count;
-                self.first_count += 1;
+    fn add_slice(&mut self, aggregation: &Aggregation, slice: &RecordBatch, groups: &[usize]) -> Result<()> {
+        let group_count = self.groups.count();
+        let mut all_rows = None;
+        for (index, accumulator) in self.accumulators.iter_mut().enumerate() {
+            if group_count > FEW_GROUPS || !aggregation.counts_rows(index) {
+                let (arguments, filter) = aggregation.input_of(index, slice)?;
+                accumulator.update_batch(&arguments, groups, filter.as_ref(), group_count)?;
+                continue;
             }
-            *number as usize
-        };
-        let mut groups: Vec<usize> = codes[0].iter().map(number_of).collect();
-        let mut count = self.first_count as usize;
-        for (column, codes) in self.columns.iter_mut().zip(codes).skip(1) {
-            for (group, &code) in groups.iter_mut().zip(codes) {
-                let next_number = column.numbers.len() as u32;
-                let pair = ((*group as u64) << u32::BITS) | code as u64;
-                *group = *column.numbers.entry(pair).or_insert(next_number) as usize;
-            }
-            count = column.numbers.len();
+            let all_rows = all_rows.get_or_insert_with(|| tally(groups.iter().copied(), group_count));
+            let counts = match aggregation.rows_for(index, slice)? {
+                Some(passed) => tally_passed(groups, &passed, all_rows),
+                None => all_rows.clone(),
+            };
+            let each_group = (0..group_count).collect_vec();
+            accumulator.merge_batch(&[Arc::new(Int64Array::from(counts))], &each_group, group_count)?;
         }
-        // New groups have been numbered in the order of their first rows.
-        let mut row = 0;
-        for new_group in self.count()..count {
-            while groups[row] != new_group {
-                row += 1;
-            }
-            for (column, codes) in self.columns.iter_mut().zip(codes) {
-                column.group_codes.push(codes[row] as u32);
-            }
-        }
-        groups
+        Ok(())
     }
 
     fn into_states(self, result: SchemaRef) -> Result<RecordBatch> {
-        let mut columns = Vec::new();
-        for mut column in self.columns {
-            columns.push(take(
-                &column.values.emit(EmitTo::All)?[0],
-                &UInt32Array::from(column.group_codes),
-                None,
-            )?);
-        }
+        let mut columns = self.groups.into_values()?;
         for mut accumulator in self.accumulators {
             columns.extend(accumulator.state(EmitTo::All)?);
         }
         Ok(RecordBatch::try_new(result, columns)?)
     }
+}
+
+/// How often each group comes.
+fn tally(groups: impl Iterator<Item = usize>, group_count: usize) -> Vec<i64> {
+    let mut counts = vec![0; group_count];
+    for group in groups {
+        counts[group] += 1;
+    }
+    counts
+}
+
+/// How many rows of each group have `passed`. It looks only at those, or at the others if they are fewer.
+fn tally_passed(groups: &[usize], passed: &BooleanBuffer, all_rows: &[i64]) -> Vec<i64> {
+    let tally_of = |rows: &BooleanBuffer| tally(rows.set_indices().map(|row| groups[row]), all_rows.len());
+    if 2 * passed.count_set_bits() <= passed.len() {
+        return tally_of(passed);
+    }
+    all_rows.iter().zip(tally_of(&!passed)).map(|(all, failed)| all - failed).collect()
 }

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{JoinSide, JoinType, NullEquality};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
@@ -17,11 +19,17 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, WindowEx
 
 use super::aggregate::{Aggregation, KeyAggregate};
 use super::dictionary_aggregate::DictionaryAggregate;
+use super::lookup_join::{Lookup, LookupJoinExec};
 use super::per_batch::PerBatchExec;
-use super::window::{KeyWindow, column_index};
+use super::window::KeyWindow;
+use crate::query::estimates::estimated_rows;
+use crate::query::expressions::column_index;
 use crate::query::scan::ScanExec;
 
 type Plan = Arc<dyn ExecutionPlan>;
+
+/// A join holds the dimension in memory unless that has more than this many rows for each of the other side's.
+const VERSIONS_PER_FACT: usize = 2;
 
 /// It must be the first rule, since later ones add the sorts and shuffles that it makes needless.
 #[derive(Debug)]
@@ -85,6 +93,8 @@ impl Rewriter {
             self.window(plan, window.window_expr(), window.input())
         } else if let Some(sort) = plan.downcast_ref::<SortExec>() {
             self.sort(plan, sort)
+        } else if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
+            self.join(join)
         } else if let Some(last) = plan.downcast_ref::<AggregateExec>()
             && let Some(partial) = last.input().downcast_ref::<AggregateExec>()
             && *partial.mode() == AggregateMode::Partial
@@ -126,6 +136,49 @@ impl Rewriter {
             return Ok(None);
         }
         replace_children_if_necessary(plan.clone(), vec![ordered]).map(Some)
+    }
+
+    fn join(&self, join: &HashJoinExec) -> Result<Option<Plan>> {
+        let sides: &[JoinSide] = match join.join_type() {
+            JoinType::Inner => &[JoinSide::Right, JoinSide::Left],
+            JoinType::Left => &[JoinSide::Right],
+            JoinType::Right => &[JoinSide::Left],
+            _ => &[],
+        };
+        for &side in sides {
+            if let Some(lookup) = self.join_with_dimension_on(side, join)? {
+                return Ok(Some(lookup));
+            }
+        }
+        Ok(None)
+    }
+
+    /// `None` unless that side is a dimension, and is joined by its key, which is one integer.
+    fn join_with_dimension_on(&self, side: JoinSide, join: &HashJoinExec) -> Result<Option<Plan>> {
+        let [(left_key, right_key)] = join.on() else { return Ok(None) };
+        let mut dimension = (join.left(), left_key);
+        let mut facts = (join.right(), right_key);
+        if side == JoinSide::Right {
+            std::mem::swap(&mut dimension, &mut facts);
+        }
+        let (dimension, dimension_key) = dimension;
+        let (facts, fact_key) = facts;
+
+        let Some(columns) = KeyColumns::of(dimension) else { return Ok(None) };
+        let [key] = columns.key[..] else { return Ok(None) };
+        if column_index(dimension_key) != Some(key)
+            || !dimension.schema().field(key).data_type().is_signed_integer()
+            || join.null_equality() == NullEquality::NullEqualsNull
+        {
+            return Ok(None);
+        }
+        // For fewer facts it is better to hold them, and to skip the pages that have none of their keys.
+        let Some(fact_rows) = estimated_rows(facts)? else { return Ok(None) };
+        if estimated_rows(dimension)?.is_none_or(|versions| fact_rows < versions / VERSIONS_PER_FACT) {
+            return Ok(None);
+        }
+        let lookup = Lookup::new(join, side, fact_key.clone(), key);
+        Ok(Some(Arc::new(LookupJoinExec::new(facts.clone(), self.in_key_order(dimension)?, lookup))))
     }
 
     fn aggregate_by_key(&self, plan: &Plan, partial: &AggregateExec) -> Result<Option<Plan>> {

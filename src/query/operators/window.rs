@@ -17,7 +17,6 @@ use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::WindowFrameBound;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_expr::expressions::{Column, Literal};
 use datafusion::physical_expr::window::{PlainAggregateWindowExpr, StandardWindowExpr, WindowExpr};
 use datafusion::physical_expr_common::utils::evaluate_expressions_to_arrays;
 use datafusion::physical_plan::windows::WindowUDFExpr;
@@ -27,6 +26,7 @@ use itertools::Itertools;
 use super::groups::Groups;
 use super::per_batch::BatchFunction;
 use super::rule::KeyColumns;
+use crate::query::expressions::{column_index, literal};
 use crate::query::memory::Batches;
 
 #[derive(Debug)]
@@ -66,14 +66,6 @@ impl KeyWindow {
             names: windows.iter().map(|window| window.name().to_owned()).collect(),
         })
     }
-}
-
-pub fn column_index(expression: &Arc<dyn PhysicalExpr>) -> Option<usize> {
-    Some(expression.downcast_ref::<Column>()?.index())
-}
-
-fn literal(expression: &Arc<dyn PhysicalExpr>) -> Option<&ScalarValue> {
-    Some(expression.downcast_ref::<Literal>()?.value())
 }
 
 impl Function {

@@ -28,16 +28,15 @@ use futures::{Stream, StreamExt, TryStreamExt};
 use itertools::Itertools;
 
 use super::key_order::{ASCENDING, OrderedReader, sort_columns};
-use super::piece::{self, Piece};
+use super::piece::Piece;
 use super::request::Request;
 use crate::model::arrays::batch_of;
 use crate::model::sorted::KeyRange;
-use crate::query::memory::{Batches, batch_bytes, in_usual_batches};
+use crate::query::estimates::usual_row_bytes;
+use crate::query::memory::{Batches, batch_bytes, in_usual_batches, without_empty_batches};
 
 /// How many files or pieces a partition asks an object store for at once.
 const REMOTE_READS: usize = 8;
-/// The planner's guess for a value of text.
-const USUAL_VALUE_BYTES: usize = 24;
 
 #[derive(Debug, Clone)]
 pub struct ScanExec {
@@ -121,7 +120,7 @@ impl ScanExec {
             if request.is_hinted_away(file)? {
                 return Ok(Vec::new());
             }
-            Piece::divide(&request, &piece::open(&request, file)?, batch_bytes)
+            Piece::divide(&request, &request.open(file)?, batch_bytes)
         });
         let request = self.request.clone();
         self.map_blocking(flatten(pieces), move |piece| piece.read(&request, &request.schema))
@@ -262,9 +261,7 @@ impl ExecutionPlan for ScanExec {
             None if request.conditions.is_empty() => Precision::Exact(request.estimated_rows),
             None => Precision::Inexact(request.estimated_rows),
         };
-        let fields = request.schema.fields().iter();
-        let row_bytes: usize =
-            fields.map(|field| field.data_type().primitive_width().unwrap_or(USUAL_VALUE_BYTES)).sum();
+        let row_bytes = usual_row_bytes(&request.schema);
         statistics.total_byte_size = statistics.num_rows.map(|rows| rows * row_bytes).to_inexact();
         Ok(Arc::new(statistics))
     }
@@ -288,14 +285,7 @@ impl ExecutionPlan for ScanExec {
         } else {
             in_usual_batches(self.read_files(flatten(lists), batch_bytes), batch_rows)
         };
-        // Between batches, other partitions get their turn, and a cancelled query ends.
-        let batches = batches.try_filter(|batch| {
-            let has_rows = batch.num_rows() > 0;
-            async move {
-                tokio::task::yield_now().await;
-                has_rows
-            }
-        });
+        let batches = without_empty_batches(batches);
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.request.schema.clone(), batches)))
     }
 }

@@ -12,7 +12,7 @@ use arrow::datatypes::{DataType, Schema, SchemaRef};
 use arrow::row::{RowConverter, SortField};
 use itertools::Itertools;
 
-use super::piece::{self, Piece};
+use super::piece::Piece;
 use super::request::Request;
 use super::table::{KeyOrder, StoredFile};
 use crate::error::Result;
@@ -77,7 +77,11 @@ impl OrderedReader {
         for (index, file) in self.request.table.files.iter().enumerate() {
             if overlaps(file) && !self.request.is_hinted_away(file)? {
                 let known = lock().get(&index).cloned();
-                files.insert(index, known.map_or_else(|| piece::open(&self.request, file), Ok)?);
+                let opened = match known {
+                    Some(opened) => opened,
+                    None => self.request.open(file)?.with_page_index()?,
+                };
+                files.insert(index, opened);
             }
         }
         lock().clone_from(&files);

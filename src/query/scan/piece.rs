@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, DictionaryArray, Int32Array, RecordBatch,
+    Array, ArrayRef, BooleanArray, BooleanBufferBuilder, DictionaryArray, Int32Array, RecordBatch,
     RecordBatchOptions, new_null_array,
 };
 use arrow::buffer::BooleanBuffer;
@@ -13,19 +13,15 @@ use arrow::compute::FilterBuilder;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use itertools::Itertools;
 
-use super::request::{Candidates, Condition, Request, text_dictionary};
-use super::table::StoredFile;
+use super::condition::{Condition, RequiredText};
+use super::request::{Candidates, Request, common_rows, text_dictionary};
 use crate::error::Result;
 use crate::model::arrays::field;
+use crate::query::expressions::{passing_rows, true_rows};
 use crate::storage::{DataFile, RowSelection};
 
 /// Below one passing row in this many, skipping the others is faster than decoding them.
 const SPARSE: usize = 32;
-
-/// A file, ready to give its text as views.
-pub fn open(request: &Request, file: &StoredFile) -> Result<DataFile> {
-    DataFile::open(&request.table.location, &file.file)?.with_text_as(&DataType::Utf8View)
-}
 
 pub struct Piece {
     pub file: DataFile,
@@ -35,11 +31,15 @@ pub struct Piece {
 impl Piece {
     /// Divides a file's candidates into pieces of about `bytes` each once they are decoded.
     pub fn divide(request: &Request, file: &DataFile, bytes: usize) -> Result<Vec<Self>> {
+        let mut file = file.clone();
         let mut pieces = Vec::new();
         for group in file.groups() {
-            let Some(candidates) = request.candidates(file, group)? else { continue };
+            let Some(candidates) = request.candidates(&file, group)? else { continue };
             // A power of two, as the number of rows in a page is.
             let step = 1 << (bytes / file.row_bytes(group, &request.schema)).max(1).ilog2();
+            if step < file.rows(group) {
+                file = file.with_page_index()?;
+            }
             for start in (0..file.rows(group)).step_by(step) {
                 let mut candidates = candidates.clone();
                 let rows = start as u32..(start + step).min(file.rows(group)) as u32;
@@ -57,14 +57,17 @@ impl Piece {
         let Candidates { group, rows, open_conditions } = self.candidates;
         let conditions: Vec<_> = open_conditions.iter().map(|&index| &request.conditions[index]).collect();
         let mut reader = Reader { file: self.file, group, rows, passed: None, decoded: HashMap::new() };
-        reader.leave_out_marked_rows()?;
         let tested = conditions.iter().flat_map(|condition| condition.schema.fields().iter().cloned());
         reader.fetch(&Schema::new(tested.collect_vec()))?;
+        for text in conditions.iter().filter_map(|condition| condition.required_text.as_ref()) {
+            reader.leave_out_pages_without(text)?;
+        }
+        reader.leave_out_marked_rows()?;
         for condition in conditions {
             reader.test(condition)?;
         }
         reader.fetch(schema)?;
-        reader.passing_rows(schema)
+        reader.into_batch(schema)
     }
 }
 
@@ -90,6 +93,20 @@ impl Reader {
         Ok(())
     }
 
+    /// No row may have been decoded or tested yet.
+    fn leave_out_pages_without(&mut self, text: &RequiredText) -> Result<()> {
+        let pages = self.file.rows_of_pages_with(self.group, &text.column, &text.bytes, &self.rows)?;
+        self.narrow_to(common_rows(&self.rows, &pages))
+    }
+
+    fn narrow_to(&mut self, rows: Vec<Range<u32>>) -> Result<()> {
+        if !rows.is_empty() && rows != self.rows {
+            self.file = self.file.with_page_index()?;
+        }
+        self.rows = rows;
+        Ok(())
+    }
+
     fn leave_out_marked_rows(&mut self) -> Result<()> {
         if self.file.marked().is_empty() {
             return Ok(());
@@ -112,19 +129,15 @@ impl Reader {
             return Ok(());
         }
         let input = self.all_rows(&condition.schema)?;
-        let mut answers = condition.test.evaluate(&input);
+        let mut passed = passing_rows(&condition.test, &input);
         // A row that is out already, as by `x <> 0 AND 1 / x > 0`, must not make the query fail.
-        if answers.is_err()
-            && let Some(passed) = &self.passed
+        if passed.is_err()
+            && let Some(earlier) = &self.passed
         {
-            answers = condition.test.evaluate_selection(&input, &BooleanArray::new(passed.clone(), None));
+            let selection = BooleanArray::new(earlier.clone(), None);
+            passed = true_rows(condition.test.evaluate_selection(&input, &selection)?, input.num_rows());
         }
-        let answers = arrow::compute::cast(&answers?.into_array(input.num_rows())?, &DataType::Boolean)?;
-        let answers = answers.as_boolean();
-        match answers.nulls() {
-            Some(known) => self.keep(answers.values() & known.inner()),
-            None => self.keep(answers.values().clone()),
-        }
+        self.keep(passed?)
     }
 
     fn keep(&mut self, mut passed: BooleanBuffer) -> Result<()> {
@@ -139,7 +152,7 @@ impl Reader {
             self.passed = Some(passed);
             return Ok(());
         }
-        self.rows = rows_where(&self.rows, &passed);
+        self.narrow_to(rows_where(&self.rows, &passed))?;
         let filter = FilterBuilder::new(&BooleanArray::new(passed, None)).optimize().build();
         for values in self.decoded.values_mut() {
             *values = filter.filter(values)?;
@@ -159,7 +172,7 @@ impl Reader {
         Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?)
     }
 
-    fn passing_rows(mut self, schema: &SchemaRef) -> Result<RecordBatch> {
+    fn into_batch(mut self, schema: &SchemaRef) -> Result<RecordBatch> {
         if self.rows.is_empty() {
             return Ok(RecordBatch::new_empty(schema.clone()));
         }

@@ -4,17 +4,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::common::DFSchema;
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
-use datafusion::logical_expr::execution_props::ExecutionProps;
-use datafusion::logical_expr::expr_rewriter::unnormalize_col;
-use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::utils::collect_columns;
-use datafusion::physical_expr::{PhysicalExpr, create_physical_expr};
 use datafusion::physical_expr_common::physical_expr::snapshot_physical_expr;
 use itertools::Itertools;
 
+use super::condition::Condition;
 use super::table::{StoredFile, StoredTable};
 use super::verdict::{BoundsOf, Verdict, verdict};
 use crate::storage::{DataFile, LoggedStats, ValueBounds};
@@ -35,33 +32,6 @@ pub struct Request {
     /// rows, since that operator tests them again.
     pub(super) hints: Vec<Arc<dyn PhysicalExpr>>,
     pub(super) estimated_rows: usize,
-}
-
-#[derive(Debug, Clone)]
-pub struct Condition {
-    pub logical: Expr,
-    /// The columns that it reads.
-    pub(super) schema: SchemaRef,
-    pub(super) test: Arc<dyn PhysicalExpr>,
-}
-
-impl Condition {
-    fn new(logical: Expr, table: &Schema) -> Result<Self> {
-        let logical = unnormalize_col(logical);
-        let mut fields = Vec::new();
-        for name in logical.column_refs().into_iter().map(|column| &column.name).sorted() {
-            fields.push(table.field_with_name(name)?.clone());
-        }
-        let schema = Arc::new(Schema::new(fields));
-        let input = DFSchema::try_from(schema.clone())?;
-        let test = create_physical_expr(
-            &logical,
-            &input,
-            &ExecutionProps::new(),
-            &PhysicalPlanningContext::default(),
-        )?;
-        Ok(Self { logical, schema, test })
-    }
 }
 
 /// The part of a row group that the statistics leave to be read.
@@ -118,6 +88,24 @@ impl Request {
         self.schema.fields().iter().any(|field| *field.data_type() == text_dictionary())
     }
 
+    /// A file, ready to give its text as views.
+    pub(super) fn open(&self, file: &StoredFile) -> crate::Result<DataFile> {
+        let location = &self.table.location;
+        let file = if self.may_skip_pages() {
+            DataFile::open(location, &file.file)?
+        } else {
+            DataFile::open_without_page_index(location, &file.file)?
+        };
+        file.with_text_as(&DataType::Utf8View)
+    }
+
+    /// Only the columns of a key have bounds for each page.
+    fn may_skip_pages(&self) -> bool {
+        let Some(order) = &self.table.order else { return true };
+        let mut tested = self.conditions.iter().flat_map(|condition| condition.schema.fields());
+        !self.hints.is_empty() || tested.any(|field| order.key.contains(field.name()))
+    }
+
     /// The hints as they stand now.
     fn present_hints(&self) -> Result<Vec<Arc<dyn PhysicalExpr>>> {
         self.hints.iter().cloned().map(snapshot_physical_expr).collect()
@@ -138,7 +126,7 @@ impl Request {
         let all_rows = 0..file.rows(group) as u32;
         let mut candidates = Candidates { group, rows: vec![all_rows], open_conditions: Vec::new() };
         for (index, test) in tests.enumerate() {
-            match verdict(test.as_ref(), &bounds_of) {
+            match verdict(test, &bounds_of) {
                 Verdict::None => return Ok(None),
                 Verdict::All => continue,
                 Verdict::Unknown => self.skip_pages(file, test, &bounds_of, &mut candidates),
@@ -178,7 +166,7 @@ impl Request {
                     let other = group_bounds.iter().find(|(column, _)| *column == name);
                     other.map_or(ValueBounds::UNKNOWN, |(_, bounds)| bounds.clone())
                 };
-                if verdict(test.as_ref(), &bounds_of) != Verdict::None {
+                if verdict(test, &bounds_of) != Verdict::None {
                     kept.push(rows);
                 }
             }
@@ -190,19 +178,24 @@ impl Request {
 impl Candidates {
     /// Keeps only the rows that are also in `others`, which are in order.
     pub fn keep(&mut self, others: &[Range<u32>]) {
-        let mut common: Vec<Range<u32>> = Vec::new();
-        for rows in &self.rows {
-            let first = others.partition_point(|other| other.end <= rows.start);
-            for other in others[first..].iter().take_while(|other| other.start < rows.end) {
-                let both = rows.start.max(other.start)..rows.end.min(other.end);
-                match common.last_mut() {
-                    Some(last) if last.end == both.start => last.end = both.end,
-                    _ => common.push(both),
-                }
+        self.rows = common_rows(&self.rows, others);
+    }
+}
+
+/// The rows that are in both lists, each of which is in order.
+pub(super) fn common_rows(ranges: &[Range<u32>], others: &[Range<u32>]) -> Vec<Range<u32>> {
+    let mut common: Vec<Range<u32>> = Vec::new();
+    for rows in ranges {
+        let first = others.partition_point(|other| other.end <= rows.start);
+        for other in others[first..].iter().take_while(|other| other.start < rows.end) {
+            let both = rows.start.max(other.start)..rows.end.min(other.end);
+            match common.last_mut() {
+                Some(last) if last.end == both.start => last.end = both.end,
+                _ => common.push(both),
             }
         }
-        self.rows = common;
     }
+    common
 }
 
 pub(super) fn text_dictionary() -> DataType {
@@ -217,5 +210,5 @@ fn file_verdict(schema: &Schema, file: &StoredFile, tests: &[Arc<dyn PhysicalExp
     let stats = LoggedStats::parse(file.delta_stats.as_deref());
     let bounds_of =
         |name: &str| schema.field_with_name(name).map_or(ValueBounds::UNKNOWN, |field| stats.bounds(field));
-    tests.iter().map(|test| verdict(test.as_ref(), &bounds_of)).min().unwrap_or(Verdict::All)
+    tests.iter().map(|test| verdict(test, &bounds_of)).min().unwrap_or(Verdict::All)
 }

@@ -1,14 +1,16 @@
 //! Decides from statistics alone whether a condition is true of all of some rows, or of none.
 
 use std::cmp::Ordering;
+use std::sync::Arc;
 
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{
-    BinaryExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, Literal, NotExpr,
+    BinaryExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, NotExpr,
 };
 
+use crate::query::expressions::literal;
 use crate::storage::ValueBounds;
 
 /// Of which rows a condition is true. NULL counts as false.
@@ -34,16 +36,17 @@ impl Verdict {
 /// Gives the bounds of the column with this name.
 pub type BoundsOf<'a> = &'a dyn Fn(&str) -> ValueBounds;
 
-pub fn verdict(condition: &dyn PhysicalExpr, bounds_of: BoundsOf) -> Verdict {
+pub fn verdict(condition: &Arc<dyn PhysicalExpr>, bounds_of: BoundsOf) -> Verdict {
     known_verdict(condition, bounds_of).unwrap_or(Verdict::Unknown)
 }
 
 /// `None` for a condition of another form than those here.
-fn known_verdict(condition: &dyn PhysicalExpr, bounds_of: BoundsOf) -> Option<Verdict> {
-    let bounds_in = |operand: &dyn PhysicalExpr| Some(bounds_of(operand.downcast_ref::<Column>()?.name()));
+fn known_verdict(condition: &Arc<dyn PhysicalExpr>, bounds_of: BoundsOf) -> Option<Verdict> {
+    let bounds_in =
+        |operand: &Arc<dyn PhysicalExpr>| Some(bounds_of(operand.downcast_ref::<Column>()?.name()));
     if let Some(binary) = condition.downcast_ref::<BinaryExpr>() {
-        let left = binary.left().as_ref();
-        let right = binary.right().as_ref();
+        let left = binary.left();
+        let right = binary.right();
         return match *binary.op() {
             Operator::And => Some(verdict(left, bounds_of).min(verdict(right, bounds_of))),
             Operator::Or => Some(verdict(left, bounds_of).max(verdict(right, bounds_of))),
@@ -54,35 +57,31 @@ fn known_verdict(condition: &dyn PhysicalExpr, bounds_of: BoundsOf) -> Option<Ve
         };
     }
     if let Some(test) = condition.downcast_ref::<IsNullExpr>() {
-        let bounds = bounds_in(test.arg().as_ref())?;
+        let bounds = bounds_in(test.arg())?;
         return Some(Verdict::new(bounds.may_have_nulls, bounds.may_have_values));
     }
     if let Some(test) = condition.downcast_ref::<IsNotNullExpr>() {
-        let bounds = bounds_in(test.arg().as_ref())?;
+        let bounds = bounds_in(test.arg())?;
         return Some(Verdict::new(bounds.may_have_values, bounds.may_have_nulls));
     }
     if let Some(test) = condition.downcast_ref::<InListExpr>()
         && !test.negated()
     {
-        let bounds = bounds_in(test.expr().as_ref())?;
+        let bounds = bounds_in(test.expr())?;
         for item in test.list() {
-            if compare(&bounds, Operator::Eq, literal(item.as_ref())?)? != Verdict::None {
+            if compare(&bounds, Operator::Eq, literal(item)?)? != Verdict::None {
                 return Some(Verdict::Unknown);
             }
         }
         return Some(Verdict::None);
     }
     if let Some(not) = condition.downcast_ref::<NotExpr>() {
-        return compare(&bounds_in(not.arg().as_ref())?, Operator::Eq, &false.into());
+        return compare(&bounds_in(not.arg())?, Operator::Eq, &false.into());
     }
     if let Some(value) = literal(condition) {
         return Some(if *value == true.into() { Verdict::All } else { Verdict::None });
     }
     compare(&bounds_in(condition)?, Operator::Eq, &true.into())
-}
-
-fn literal(expression: &dyn PhysicalExpr) -> Option<&ScalarValue> {
-    Some(expression.downcast_ref::<Literal>()?.value())
 }
 
 /// The verdict on `column <operator> value`.

@@ -9,6 +9,7 @@ mod bytes;
 mod checksums;
 mod encode;
 mod find;
+mod pages;
 mod read;
 mod selection;
 mod stats;

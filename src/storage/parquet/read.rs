@@ -46,6 +46,7 @@ const LEAST_ROWS_FOR_CODES: usize = 16 << 10;
 pub struct DataFile {
     bytes: FileBytes,
     metadata: ArrowReaderMetadata,
+    index_policy: PageIndexPolicy,
     checksums: Arc<ChunkChecksums>,
     marked: Arc<RoaringBitmap>,
 }
@@ -73,8 +74,26 @@ pub fn reader_metadata(
 
 impl DataFile {
     pub fn open(location: &Location, file: &FileRef) -> Result<Self> {
-        let Some(vector) = &file.deletion_vector else { return Self::read_footer(location, file) };
-        let read_footer = || Self::read_footer(location, file);
+        Self::open_with(location, file, PageIndexPolicy::Optional)
+    }
+
+    /// For a reader of whole columns. The index of the pages takes longer to parse than the rest of the footer.
+    pub fn open_without_page_index(location: &Location, file: &FileRef) -> Result<Self> {
+        Self::open_with(location, file, PageIndexPolicy::Skip)
+    }
+
+    /// The same file, ready to skip pages.
+    pub fn with_page_index(&self) -> Result<Self> {
+        if self.index_policy != PageIndexPolicy::Skip {
+            return Ok(self.clone());
+        }
+        let indexed = Self::read_footer(self.bytes.clone(), PageIndexPolicy::Optional)?;
+        Self { marked: self.marked.clone(), ..indexed }.with_schema(self.schema().clone())
+    }
+
+    fn open_with(location: &Location, file: &FileRef, index_policy: PageIndexPolicy) -> Result<Self> {
+        let read_footer = || Self::read_footer(FileBytes::new(location, file), index_policy);
+        let Some(vector) = &file.deletion_vector else { return read_footer() };
         let read_marks = || vector.read(location, &file.name);
         if location.is_remote() {
             let (file, marked) = rayon::join(read_footer, read_marks);
@@ -84,21 +103,19 @@ impl DataFile {
         }
     }
 
-    fn read_footer(location: &Location, file: &FileRef) -> Result<Self> {
-        let mut bytes = FileBytes::new(location, file);
-        let tail = TailChecksum::in_name(&file.name);
-        let first_read = if location.is_remote() { FIRST_REMOTE_READ_BYTES } else { FIRST_READ_BYTES };
+    fn read_footer(mut bytes: FileBytes, index_policy: PageIndexPolicy) -> Result<Self> {
+        let size = bytes.file().size;
+        let tail = TailChecksum::in_name(&bytes.file().name);
+        let first_read = if bytes.is_remote() { FIRST_REMOTE_READ_BYTES } else { FIRST_READ_BYTES };
         let mut end = bytes.keep_last(tail.map_or(0, |tail| tail.length).max(first_read))?;
         if tail.is_some_and(|tail| !tail.matches(&end)) {
             return Err(bytes.damaged("the checksum of its footer does not match"));
         }
-        let mut reader = ParquetMetaDataReader::new().with_page_index_policy(PageIndexPolicy::Optional);
+        let mut reader = ParquetMetaDataReader::new().with_page_index_policy(index_policy);
         loop {
-            match without_panic(|| reader.try_parse_sized(&end, file.size)) {
+            match without_panic(|| reader.try_parse_sized(&end, size)) {
                 Ok(()) => break,
-                Err(ParquetError::NeedMoreData(length))
-                    if length > end.len() && length as u64 <= file.size =>
-                {
+                Err(ParquetError::NeedMoreData(length)) if length > end.len() && length as u64 <= size => {
                     end = bytes.keep_last(length as u64)?;
                 }
                 Err(error) => return Err(bytes.damaged(error)),
@@ -109,7 +126,7 @@ impl DataFile {
         let metadata = metadata.map_err(|error| bytes.damaged(&error).caused_by(error))?;
         // An engine that rewrites a file may carry the footer's entries over, where they no longer hold.
         let checksums = tail.map(|_| ChunkChecksums::of(metadata.metadata())).unwrap_or_default();
-        Ok(Self { bytes, metadata, checksums: Arc::new(checksums), marked: Arc::default() })
+        Ok(Self { bytes, metadata, index_policy, checksums: Arc::new(checksums), marked: Arc::default() })
     }
 
     /// For a reader of most of the file. From an object store it then comes in one request.
@@ -163,6 +180,10 @@ impl DataFile {
         self.bytes.is_remote()
     }
 
+    pub(super) fn damaged(&self, reason: impl std::fmt::Display) -> Error {
+        self.bytes.damaged(reason)
+    }
+
     pub(super) fn footer(&self) -> &ParquetMetaData {
         self.metadata.metadata()
     }
@@ -195,6 +216,10 @@ impl DataFile {
             field.as_ref().clone().with_data_type(if is_text { text_type } else { field.data_type() }.clone())
         });
         let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        self.with_schema(schema)
+    }
+
+    fn with_schema(self, schema: SchemaRef) -> Result<Self> {
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true).with_schema(schema);
         Ok(Self {
             metadata: ArrowReaderMetadata::try_new(self.metadata.metadata().clone(), options)?,
@@ -260,7 +285,7 @@ impl DataFile {
     }
 
     /// The Parquet columns that make up one Arrow column. A nested one has several.
-    fn leaves(&self, root: usize) -> impl Iterator<Item = usize> {
+    pub(super) fn leaves(&self, root: usize) -> impl Iterator<Item = usize> {
         let schema = self.metadata.parquet_schema();
         (0..schema.num_columns()).filter(move |&leaf| schema.get_column_root_idx(leaf) == root)
     }
@@ -292,7 +317,7 @@ impl DataFile {
         join_ranges(ranges.iter().map(|range| self.checksums.widen(range)).collect(), 0)
     }
 
-    fn checked_bytes(
+    pub(super) fn checked_bytes(
         &self,
         group: usize,
         root: usize,
@@ -365,6 +390,14 @@ impl DataFile {
     fn decode(&self, group: usize, root: usize, rows: RowSelection) -> Result<ArrayRef> {
         let total = self.rows(group);
         let selection = rows.for_reader(total);
+        if selection.is_none()
+            && let Some(flags) = self.whole_booleans(group, root)?
+        {
+            return match rows {
+                RowSelection::Rows(rows) => gather(&[flags], Some(rows)),
+                _ => Ok(flags),
+            };
+        }
         let bytes = self.checked_bytes(group, root, selection.as_ref())?;
         let expected = if selection.is_some() { rows.count(total) } else { total };
         let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(bytes, self.metadata.clone())
@@ -420,7 +453,7 @@ impl DataFile {
 }
 
 /// The library panics on some damage, and files without checksums reach it unchecked.
-fn without_panic<T>(decode: impl FnOnce() -> Result<T, ParquetError>) -> Result<T, ParquetError> {
+pub fn without_panic<T>(decode: impl FnOnce() -> Result<T, ParquetError>) -> Result<T, ParquetError> {
     catch_unwind(AssertUnwindSafe(decode))
         .unwrap_or_else(|_| Err(ParquetError::General("it cannot be decoded".into())))
 }
