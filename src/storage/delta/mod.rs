@@ -4,12 +4,14 @@
 //! clean-up, and is rolled back along with the data by a RESTORE. What the writer knows of one file is a
 //! tag on its `add` action; a file without the tag is another engine's.
 //!
-//! delta-rs reads the log and writes the checkpoints. A [`commit`] is one conditional write of ours,
-//! and keeps all that other engines have set: see [`schema`], [`properties`] and [`protocol`].
+//! delta-rs writes the checkpoints, and reads any log that is not as we left it: see [`latest_version`].
+//! A [`commit`] is one conditional write of ours, and keeps all that other engines have set:
+//! see [`schema`], [`properties`] and [`protocol`].
 
 mod actions;
 mod checkpoint;
 mod commit;
+mod latest_version;
 mod log;
 mod migrate;
 mod properties;

@@ -3,6 +3,7 @@
 //! delta-rs reads a log one request after another, and some files twice. Fetching them side by side
 //! first takes three round trips, however many commits there are.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -23,22 +24,43 @@ pub struct RecentLog {
     files: Arc<InMemory>,
 }
 
-impl RecentLog {
-    /// `None` if there is no table.
-    pub fn fetch(location: &Location) -> Result<Option<Self>> {
-        log::read_despite_trimming(location, |checkpoint| Self::fetch_from(location, checkpoint))
-    }
+/// The files that a reader of the latest version may need.
+pub struct LogFiles {
+    pub latest_commit: Option<u64>,
+    contents: HashMap<String, Bytes>,
+}
 
-    fn fetch_from(location: &Location, hinted_checkpoint: u64) -> Result<Option<Self>> {
+impl LogFiles {
+    pub fn fetch(location: &Location, hinted_checkpoint: u64) -> Result<Self> {
         let mut listing = LogListing::since(location, hinted_checkpoint)?;
         if hinted_checkpoint > 0 && !listing.has_checkpoint() {
             listing = LogListing::since(location, 0)?;
         }
         let names = listing.names_for_latest_version();
-        let files = Arc::new(InMemory::new());
-        for (name, bytes) in names.iter().zip(location.read_all(&names)?) {
+        let mut contents = HashMap::new();
+        for (&name, bytes) in names.iter().zip(location.read_all(&names)?) {
             let bytes = bytes.ok_or_else(|| Error::storage(format!("{name} went while it was read")))?;
-            block_on_this_thread(files.put(&(*name).into(), bytes.into()))?;
+            contents.insert(name.to_owned(), bytes);
+        }
+        Ok(Self { latest_commit: listing.commits().next_back().map(|(version, _)| version), contents })
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Bytes> {
+        self.contents.get(name)
+    }
+}
+
+impl RecentLog {
+    /// `None` if there is no table.
+    pub fn fetch(location: &Location) -> Result<Option<Self>> {
+        log::read_despite_trimming(location, |checkpoint| Self::load(LogFiles::fetch(location, checkpoint)?))
+    }
+
+    /// `None` if the files make no table.
+    pub fn load(log: LogFiles) -> Result<Option<Self>> {
+        let files = Arc::new(InMemory::new());
+        for (name, bytes) in log.contents {
+            block_on_this_thread(files.put(&name.into(), bytes.into()))?;
         }
         let url = Url::parse("memory:///").map_err(|error| Error::storage(error.to_string()))?;
         let store = default_logstore(files.clone(), files.clone(), &url, &StorageConfig::default());

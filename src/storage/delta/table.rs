@@ -4,15 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
-use deltalake::DeltaTable;
 use deltalake::kernel::Add;
-use deltalake::kernel::transaction::PROTOCOL;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::actions::{Metadata, STATS_TAG};
+use super::latest_version::LatestVersion;
 use super::log;
 use super::properties::{self, Properties};
 use super::protocol::Protocol;
@@ -120,21 +119,19 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
             head: None,
             configured: None,
         };
-        let recent = RecentLog::fetch(location).map_err(|error| log::name_damaged_file(location, error))?;
-        if let Some(recent) = recent {
-            table.read_from(&recent.table).map_err(|error| error.at(location))?;
+        let latest =
+            LatestVersion::read(location).map_err(|error| log::name_damaged_file(location, error))?;
+        if let Some(latest) = latest {
+            table.read_from(latest).map_err(|error| error.at(location))?;
         }
         Ok(table)
     }
 
-    fn read_from(&mut self, delta: &DeltaTable) -> Result<()> {
-        let snapshot = delta.snapshot()?;
-        let metadata: Metadata = serde_json::from_value(serde_json::to_value(snapshot.metadata())?)?;
+    fn read_from(&mut self, latest: LatestVersion) -> Result<()> {
+        let metadata = &latest.head.metadata;
         self.state = Some(read_state::<S>(&metadata.configuration)?.complete(&self.location)?);
-        self.schema = from_delta(&snapshot.schema())?;
-        for file in snapshot.log_data().iter() {
-            #[expect(deprecated, reason = "delta-rs has no other way to a file's tags")]
-            let Add { path, size, tags, deletion_vector, stats: delta_stats, .. } = file.add_action();
+        self.schema = from_delta(&serde_json::from_str(&metadata.schema_string)?)?;
+        for Add { path, size, tags, deletion_vector, stats: delta_stats, .. } in latest.files {
             let deletion_vector = deletion_vector.map(DeletionVector);
             let file = FileRef { name: path, size: size as u64, deletion_vector };
             match tags.and_then(|mut tags| tags.remove(STATS_TAG)).flatten() {
@@ -147,12 +144,7 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
         let checksum = checksum_of_files(self.files.iter().map(|file| &file.file));
         self.was_altered = !self.foreign_files.is_empty()
             || metadata.configuration.get(properties::FILES) != Some(&checksum);
-        self.head = Some(LogHead {
-            version: snapshot.version(),
-            metadata,
-            protocol: serde_json::from_value(serde_json::to_value(snapshot.protocol())?)?,
-            unsupported: PROTOCOL.can_write_to(snapshot).err().map(|error| error.to_string()),
-        });
+        self.head = Some(latest.head);
         Ok(())
     }
 

@@ -19,6 +19,6 @@ mod write;
 
 pub use self::bounds::{LoggedStats, ValueBounds};
 pub use self::checksums::ChunkChecksums;
-pub use self::read::{DataFile, reader_metadata};
+pub use self::read::{DataFile, reader_metadata, without_panic};
 pub use self::selection::RowSelection;
 pub use self::write::{ColumnSource, FileWriter};
