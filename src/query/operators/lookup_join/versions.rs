@@ -105,8 +105,7 @@ impl Versions {
     /// The versions of each of the `keys`.
     pub fn rows_of(&self, keys: &ArrayRef) -> Result<Vec<Range<u32>>> {
         let keys = as_integers(keys)?;
-        // No look-up depends on the one before it, so the processor waits for many at once.
-        let mut rows: Vec<_> = keys.values().iter().map(|&key| self.index.rows_of(key)).collect();
+        let mut rows = self.index.rows_of(keys.values());
         if let Some(nulls) = keys.nulls() {
             for row in (!nulls.inner()).set_indices() {
                 rows[row] = 0..0;
@@ -151,16 +150,22 @@ impl KeyIndex {
         Self::Dense { first, starts }
     }
 
-    fn rows_of(&self, key: i64) -> Range<u32> {
+    /// No look-up depends on the one before it, so in a short loop the processor waits for many at once.
+    fn rows_of(&self, keys: &[i64]) -> Vec<Range<u32>> {
         match self {
             Self::Dense { first, starts } => {
-                let place = key.checked_sub(*first).and_then(|place| usize::try_from(place).ok());
-                match place.and_then(|place| starts.get(place..)) {
-                    Some(&[start, end, ..]) => start..end,
-                    _ => 0..0,
-                }
+                let rows_of = |key: &i64| {
+                    let place = key.checked_sub(*first).and_then(|place| usize::try_from(place).ok());
+                    match place.and_then(|place| starts.get(place..)) {
+                        Some(&[start, end, ..]) => start..end,
+                        _ => 0..0,
+                    }
+                };
+                keys.iter().map(rows_of).collect()
             }
-            Self::Sparse(ranges) => ranges.get(&key).cloned().unwrap_or_default(),
+            Self::Sparse(ranges) => {
+                keys.iter().map(|key| ranges.get(key).cloned().unwrap_or_default()).collect()
+            }
         }
     }
 }
