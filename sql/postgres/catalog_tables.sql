@@ -12,6 +12,15 @@ SELECT
         WHERE attrelid = class.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = ''
         ORDER BY attnum
     ) AS columns,
+    ARRAY(
+        SELECT attname::text FROM pg_attribute
+        WHERE attrelid = class.oid AND atttypid IN ('timestamp'::regtype, 'timestamptz'::regtype)
+    ) AS timestamps,
+    ARRAY(
+        SELECT attname::text FROM pg_attribute
+        WHERE attrelid = class.oid AND atttypid = 'numeric'::regtype AND atttypmod = -1 AND attgenerated = ''
+        ORDER BY attnum
+    ) AS unscaled_numbers,
     CASE
         WHEN class.relkind = 'f' THEN 'it is a foreign table, whose changes are not in the log'
         WHEN class.relkind = 'm' THEN 'it is a materialized view, whose changes are not in the log'

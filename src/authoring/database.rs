@@ -91,7 +91,15 @@ fn write_table(toml: &mut TomlWriter, table: &CatalogTable, feed_name: &str) {
     toml.set("table", &string(&table.sql_name));
     toml.set("key", &array(&key));
     if !renames.is_empty() {
-        toml.set("rename", &inline_table(renames));
+        toml.set("rename", &inline_table(&renames));
+    }
+    if !table.unscaled_numbers.is_empty() {
+        let types = table.unscaled_numbers.iter().map(|column| (stored_name(column), "decimal(38,9)"));
+        toml.option(
+            "These are `numeric` without a scale, and would be text. A value that does not fit stops the load.",
+            "types",
+            &inline_table(types),
+        );
     }
     toml.table(&["dimensions", &format!("dim_{feed_name}")]);
     toml.set("feed", &string(feed_name));

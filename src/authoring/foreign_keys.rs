@@ -59,7 +59,10 @@ pub fn propose_references(
 }
 
 fn propose_facts(toml: &mut TomlWriter, feed: &str, time: &str, references: &[Reference]) {
-    toml.comment("If its rows are events, they can carry the ids of the versions that held at their time:");
+    toml.comment("If its rows are events, they can carry the ids of the versions that held at their time.");
+    toml.comment(
+        "Those that find none get -1, for which a dimension has a row with `unknown_member = true`.",
+    );
     toml.comment(&format!("[facts.{}]", string(&format!("fact_{feed}"))));
     toml.comment(&format!("feed = {}", string(feed)));
     toml.comment(&format!("time = {}", string(time)));
@@ -80,13 +83,17 @@ fn role_of(foreign_key: &ForeignKey, feed: &str) -> String {
     if words.is_empty() { feed.into() } else { words.join("_") }
 }
 
-/// The first column whose name says that it is a time, and not one of bookkeeping.
+/// The first column whose name says that it is a time, and not one of bookkeeping. A timestamp comes before
+/// a date, which would find the versions that held at midnight.
 fn event_time(table: &CatalogTable) -> Option<String> {
-    stored_names(table, &table.columns).into_iter().find(|name| {
+    let mut times = stored_names(table, &table.columns);
+    times.retain(|name| {
         let is_time =
             words(name).last().is_some_and(|last| ["at", "on", "date", "time"].contains(&last.as_str()));
         is_time && !sounds_like_noise(name)
-    })
+    });
+    let timestamps = stored_names(table, &table.timestamps);
+    times.iter().find(|name| timestamps.contains(name)).or(times.first()).cloned()
 }
 
 fn stored_names(table: &CatalogTable, columns: &[String]) -> Vec<String> {

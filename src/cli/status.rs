@@ -90,6 +90,7 @@ fn describe(table: &TableStatus) -> String {
     match table.state {
         State::Ok if table.lag.is_none() => "compared at each load".into(),
         State::Ok => "up to date".into(),
+        State::Waiting if table.dimension.is_some() => "pending changes are due".into(),
         State::Waiting => format!("{lag} waiting"),
         State::NotLoaded if !others.is_empty() => format!("waits for the first changes of {others}"),
         State::NotLoaded if table.dimension.is_none() && table.lag > Some(0) => {

@@ -20,6 +20,8 @@ use crate::model::types::{type_name, widest};
 use crate::source::SourcePosition;
 use crate::storage::Operation;
 
+type Convert<'a> = dyn Fn(&str, &ArrayRef) -> Result<ArrayRef> + Sync + 'a;
+
 /// One entry of `rename`, as it applies to the columns that the entries before it have left.
 struct Rename<'a> {
     old: &'a str,
@@ -31,7 +33,13 @@ struct Rename<'a> {
 }
 
 impl Journal {
-    pub fn rename_columns(&mut self, rename: &IndexMap<String, String>, budget: MemoryBudget) -> Result<()> {
+    /// `convert` gives a column's values the type that is declared for a name, if there is one.
+    pub fn rename_columns(
+        &mut self,
+        rename: &IndexMap<String, String>,
+        budget: MemoryBudget,
+        convert: &Convert,
+    ) -> Result<()> {
         let Some(state) = self.state() else { return Ok(()) };
         let renames = pending_renames(column_names(self.schema()), state, rename);
         if renames.is_empty() {
@@ -42,7 +50,9 @@ impl Journal {
             rename.note_in(&mut state);
         }
         let edit = |batch| {
-            renames.iter().try_fold(batch, |batch, rename| rename.apply(batch, state.source.as_ref()))
+            renames
+                .iter()
+                .try_fold(batch, |batch, rename| rename.apply(batch, state.source.as_ref(), convert))
         };
         let mut commit = self.edit_columns(Operation::Update("rename"), &state.key, budget, edit)?;
         commit.renamed = state.renamed.clone();
@@ -55,7 +65,7 @@ impl Journal {
         &mut self,
         names: &[String],
         budget: MemoryBudget,
-        convert: impl Fn(&str, &ArrayRef) -> Result<ArrayRef> + Sync,
+        convert: &Convert,
     ) -> Result<()> {
         let Some(state) = self.state() else { return Ok(()) };
         if names.is_empty() {
@@ -140,8 +150,14 @@ impl Rename<'_> {
         state.renamed.insert(self.old.to_lowercase(), self.new.into());
     }
 
-    fn apply(&self, mut changes: RecordBatch, source: Option<&SourcePosition>) -> Result<RecordBatch> {
+    fn apply(
+        &self,
+        mut changes: RecordBatch,
+        source: Option<&SourcePosition>,
+        convert: &Convert,
+    ) -> Result<RecordBatch> {
         if let Some(joined_column) = self.joined_column {
+            changes = self.in_declared_type(changes, joined_column, convert)?;
             changes = join_columns(&changes, self.column, joined_column, source)?;
         }
         let mut names = column_names(changes.schema_ref());
@@ -152,6 +168,22 @@ impl Rename<'_> {
             }
         })?;
         batch_of(names.into_iter().zip(changes.into_parts().1))
+    }
+
+    /// A column that came in CSV under a name without a declared type was stored as text.
+    fn in_declared_type(
+        &self,
+        changes: RecordBatch,
+        joined_column: usize,
+        convert: &Convert,
+    ) -> Result<RecordBatch> {
+        let (schema, mut arrays, _) = changes.into_parts();
+        if widest(arrays[self.column].data_type(), arrays[joined_column].data_type()).is_none() {
+            for index in [self.column, joined_column] {
+                arrays[index] = convert(self.new, &arrays[index])?;
+            }
+        }
+        batch_of(column_names(&schema).into_iter().zip(arrays))
     }
 }
 
@@ -206,11 +238,12 @@ fn joined_values(
         .with_hint("rename it to a name that the journal does not have")
     };
     let Some(common_type) = widest(older_field.data_type(), younger_field.data_type()) else {
-        return Err(refusal(format!(
+        let error = refusal(format!(
             "they are {} and {}",
             type_name(older_field.data_type()),
             type_name(younger_field.data_type())
-        )));
+        ));
+        return Err(error.with_hint("declare the type of the new name in `types`"));
     };
     let common = field(older_field.name(), common_type);
     let older = widened(changes, changes.column(older), &common, source)?;

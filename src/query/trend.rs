@@ -16,6 +16,7 @@ use crate::model::arrays::{column_names, field, find_column, integers, value_at}
 use crate::model::change::HIDDEN_PREFIX;
 use crate::model::sql_template::{fill, list, quote};
 use crate::model::types::timestamp;
+use crate::rules::FirstValidFrom;
 
 pub const PERIOD: &str = "period";
 
@@ -108,16 +109,33 @@ impl Trend<'_> {
         }
         let mut changes = Vec::new();
         if from.is_none() || to.is_none() {
-            let span = self.run(include_str!("../../sql/trend_span.sql"), &Periods::default(), Vec::new())?;
-            for times in span.into_batch()?.columns() {
-                changes.extend(value_at(&integers(times)?, 0));
-            }
+            changes = self.first_and_last_changes()?;
         }
         changes.extend(from.into_iter().chain(to));
         let first = from.or(changes.iter().copied().min());
         let last = to.or(changes.iter().copied().max());
         let Some((first, last)) = first.zip(last) else { return Ok(Periods::default()) };
         Periods::covering(period, first, last, zone_of(self.dimension.config, self.dimension.name)?)
+    }
+
+    fn first_and_last_changes(&self) -> Result<Vec<i64>> {
+        let state = &self.dimension.state;
+        let fixed_start = match state.rules.first_valid_from {
+            Some(FirstValidFrom::Time(time)) => Some(time.value()),
+            _ => None,
+        };
+        let parameter = ScalarValue::TimestampMicrosecond(fixed_start, Some("UTC".into()));
+        let span =
+            self.run(include_str!("../../sql/trend_span.sql"), &Periods::default(), vec![parameter])?;
+        let mut changes = Vec::new();
+        for times in span.into_batch()?.columns() {
+            changes.extend(value_at(&integers(times)?, 0));
+        }
+        // Every key still has its first version.
+        if changes.is_empty() && fixed_start.is_some() {
+            changes.push(state.updated_at);
+        }
+        Ok(changes)
     }
 
     fn run(&self, template: &str, periods: &Periods, parameters: Vec<ScalarValue>) -> Result<Rows> {

@@ -6,6 +6,10 @@ pub struct CatalogTable {
     pub sql_name: String,
     pub key: Vec<String>,
     pub columns: Vec<String>,
+    /// The columns that have a time of day.
+    pub timestamps: Vec<String>,
+    /// The columns of type `numeric`, without precision or scale.
+    pub unscaled_numbers: Vec<String>,
     /// Why a slot cannot follow it, if it cannot.
     pub obstacle: Option<String>,
     pub foreign_keys: Vec<ForeignKey>,

@@ -125,13 +125,14 @@ impl<'a> FeedTables<'a> {
         journal.adopt_foreign_files(context.budget)?;
         journal.scrub()?;
         journal.migrate()?;
-        journal.rename_columns(&self.feed.rename, context.budget)?;
+        let decoder = Decoder::new(self.feed, InputKind::Changes)?;
+        let retype = |name: &str, stored: &_| decoder.retype(name, stored);
+        journal.rename_columns(&self.feed.rename, context.budget, &retype)?;
         if let Some(state) = journal.state() {
             settings::check_key_and_order(self.feed, state)?;
         }
-        let decoder = Decoder::new(self.feed, InputKind::Changes)?;
         let outdated = decoder.outdated_columns(journal.schema());
-        journal.retype_columns(&outdated, context.budget, |name, texts| decoder.retype(name, texts))?;
+        journal.retype_columns(&outdated, context.budget, &retype)?;
         journal.update_owner(context.config, self.name)
     }
 

@@ -75,6 +75,17 @@ fn a_trend_ends_its_periods_in_the_feeds_zone() {
 }
 
 #[test]
+fn a_trend_does_not_begin_at_a_fixed_first_valid_from() {
+    let scratch = Scratch::new("time = 'at'", "first_valid_from = 1900-01-01");
+    scratch.write("in/1.csv", "id,plan,at\n1,free,2024-01-10\n");
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.ok(&["trend", "dim", "--format", "csv"]).lines().count(), 2);
+    scratch.write("in/2.csv", "id,plan,at\n1,pro,2024-02-10\n2,free,2024-01-10\n2,pro,2024-03-10\n");
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.ok(&["trend", "dim", "--format", "csv"]), "period,count\n2024-02,2\n2024-03,2\n");
+}
+
+#[test]
 fn json_arrays_and_durations() {
     let rules = "time = 'at'\nwhere = \"doc ->> 'kind' <> 'test'\"\n\
         derive = { city = \"doc -> 'address' ->> 'city'\", seats = \"(doc -> 'seats')::int + 1\", address = \"doc -> 'address'\" }";

@@ -303,3 +303,27 @@ fn an_empty_list_deletes_the_keys_in_its_scope() {
         assert_eq!(scratch.lines(HISTORY), history);
     }
 }
+
+#[test]
+fn a_file_that_is_named_for_a_month_is_of_its_first_day() {
+    let scratch = Scratch::new("format = 'extract'", "");
+    scratch.write("in/Prices February 2024.csv", "id,v\n1,B\n");
+    scratch.write("in/Prices January 2024.csv", "id,v\n1,A\n");
+    scratch.ok(&["load"]);
+    scratch.write("in/prices_2024-03.csv", "id,v\n1,C\n");
+    scratch.ok(&["load", "--as-of", "2024-03-31"]);
+    assert_eq!(
+        scratch.lines(HISTORY),
+        ["1,A,2024-01-01,2024-02-01", "1,B,2024-02-01,2024-03-31", "1,C,2024-03-31,"]
+    );
+}
+
+#[test]
+fn keys_that_have_lost_their_zeros_are_shown() {
+    let scratch = Scratch::new("format = 'extract'", "");
+    scratch.write("in/2024-03-01.csv", "id,v\n00101,A\n00102,B\n");
+    scratch.ok(&["load"]);
+    scratch.write("in/2024-03-02.csv", "id,v\n101,A\n102,B\n");
+    assert_has(&scratch.fails(1, &["load"]), "keys such as \"101\" in place of \"00101\"");
+    scratch.ok(&["load", "--allow-deletes"]);
+}

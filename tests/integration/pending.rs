@@ -88,6 +88,20 @@ fn a_load_without_input_writes_only_once_something_is_due() {
 }
 
 #[test]
+fn the_status_shows_that_something_is_due() {
+    let mut scratch = in_march("");
+    let state = |scratch: &Scratch| {
+        serde_json::from_str::<Value>(&scratch.ok(&["status", "--format", "json"])).unwrap()[1]["state"]
+            .take()
+    };
+    assert_eq!(state(&scratch), "ok");
+    scratch.now = "2026-04-02T00:00:00Z".into();
+    assert_eq!(state(&scratch), "waiting");
+    load_on(&mut scratch, "2026-04-02");
+    assert_eq!(state(&scratch), "ok");
+}
+
+#[test]
 fn a_late_extension_undoes_a_lapse() {
     let mut scratch = in_march("");
     load_on(&mut scratch, "2026-04-20");

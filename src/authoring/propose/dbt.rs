@@ -58,6 +58,17 @@ pub fn propose<'a>(
     let starts = validity.start.instants().unwrap_or_default();
     let updated_at = table.columns.iter().find(|column| dates_versions(column, starts, &is_deleted));
     draft.order.time = updated_at.map(SampleColumn::sql);
+    if deleted.is_none() {
+        draft.doubts.push(
+            "an extract deletes the keys that it lacks, which dbt does only with `hard_deletes`; without that, set format = \"rows\"".into(),
+        );
+    }
+    if updated_at.is_none() {
+        draft.doubts.push(
+            "any column opens a version; if the snapshot has `check_cols`, put the others in `untracked`"
+                .into(),
+        );
+    }
 
     let mut derived = IndexMap::new();
     if let Some(ids) = table.column("dbt_scd_id") {

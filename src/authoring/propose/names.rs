@@ -12,7 +12,9 @@ use crate::rules::{IS_CURRENT, SCD_ID, VALID_FROM, VALID_TO};
 pub fn renames(columns: &[String]) -> IndexMap<String, String> {
     let mut renames = IndexMap::new();
     for column in columns {
-        let mut name = column.split(UNSAFE_IN_NAMES).filter(|part| !part.is_empty()).join("_");
+        // The point of an abbreviation, as in "Item No.", would need quotes in SQL.
+        let parts = column.split(UNSAFE_IN_NAMES).map(|part| part.trim_end_matches('.'));
+        let mut name = parts.filter(|part| !part.is_empty()).join("_");
         if is_reserved(&name) {
             name = format!("source_{}", name.trim_start_matches('_'));
         }

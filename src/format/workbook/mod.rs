@@ -22,6 +22,7 @@ use super::folders::FolderColumn;
 use super::split::BLOCK_BYTES;
 use crate::error::{Error, Result};
 use crate::model::arrays::same_name;
+use crate::model::names::Names;
 use crate::source::LocalFile;
 
 type Workbook = Xlsx<BufReader<File>>;
@@ -130,10 +131,7 @@ fn choose_sheet(
 ) -> Result<Option<FoundSheet>> {
     let mut names = worksheets(workbook);
     if let Some(wanted) = &decoder.sheet {
-        let Some(name) = names.iter().find(|name| same_name(name.trim(), wanted.trim())) else {
-            return Err(Error::unknown("sheet", wanted, &names));
-        };
-        names = vec![name.clone()];
+        names = sheets_called(wanted, &names)?;
     }
     let mut found = Vec::new();
     let mut first_failure = None;
@@ -156,6 +154,19 @@ fn choose_sheet(
                 .with_hint(format!("name one, such as sheet = {:?}", first.name)))
         }
     }
+}
+
+/// Those of `names` that `wanted` is, or that it matches as a glob.
+fn sheets_called(wanted: &str, names: &[String]) -> Result<Vec<String>> {
+    if let Some(name) = names.iter().find(|name| same_name(name.trim(), wanted.trim())) {
+        return Ok(vec![name.clone()]);
+    }
+    let glob = Names(vec![wanted.trim().into()]).patterns("sheet")?;
+    let matching: Vec<_> = names.iter().filter(|name| glob.matches(name.trim())).cloned().collect();
+    if matching.is_empty() {
+        return Err(Error::unknown("sheet", wanted, names));
+    }
+    Ok(matching)
 }
 
 /// The rows that could be the header, each with its number.

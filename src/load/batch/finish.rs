@@ -103,10 +103,13 @@ impl Batch<'_> {
             .map(|field| field.name())
             .collect_vec();
         if journal.exists() && !added.is_empty() {
-            let names = added.iter().join(", ");
-            self.warnings.push(format!(
-                "new columns: {names}; if one is an old column under a new name, say so in `rename`"
-            ));
+            let mut warning = format!("new columns: {}", added.iter().join(", "));
+            let earlier = source_fields(journal.schema()).map(|field| field.name());
+            let missing = earlier.filter(|name| !self.appender.was_delivered(name)).join(", ");
+            if !missing.is_empty() {
+                warning += &format!("; missing columns: {missing}");
+            }
+            self.warnings.push(warning + "; if one is an old column under a new name, say so in `rename`");
         }
         let awkward = added
             .iter()

@@ -11,6 +11,7 @@ mod compared;
 mod implied;
 mod names;
 mod past;
+mod period_names;
 mod reconcile;
 mod repeated_key;
 mod respelled;
@@ -28,7 +29,7 @@ use std::sync::Arc;
 pub use self::compared::LatestExtract;
 use self::implied::{Insertion, NewRows, Place, add_changes};
 pub use self::names::{extract_of, time_in_name, times_of_changed_rows, whole_extracts};
-use self::past::TableAtTime;
+use self::past::{Differences, TableAtTime};
 use self::reconcile::DeleteCount;
 use self::repeated_key::{places_of_key, repeated_key};
 use self::respelled::respelled_keys_warning;
@@ -48,6 +49,7 @@ use crate::error::{Error, Result};
 use crate::format::{Block, InputKind};
 use crate::journal::JournalSnapshot;
 use crate::model::change::{Op, source_fields};
+use crate::model::order::describe;
 use crate::model::time::format_micros;
 use crate::source::{SourceFile, TableCopy};
 use crate::warehouse::{FeedReport, FeedTables};
@@ -158,7 +160,8 @@ impl<'a> Extract<'a> {
         if let Some(key) = &differences.repeated_key {
             return Err(self.repeated_key(key, &changed, batch)?);
         }
-        check_deletes(name, differences.count(), batch)?;
+        check_deletes(name, differences.count(), batch)
+            .map_err(|error| with_hint_at_other_keys(error, &differences, &changed))?;
         if let Some(warning) = respelled_keys_warning(name, &differences.deleted, &changed)? {
             batch.warn(warning);
         }
@@ -211,6 +214,24 @@ fn check_deletes(name: &str, count: DeleteCount, batch: &Batch) -> Result<()> {
         "{name} would delete {deleted} of {living} {keys}, which is more than max_deletes = {limit}"
     ))
     .with_hint("check that the extract is complete; if it is, load with --allow-deletes"))
+}
+
+/// Where every key goes and others come, they are more likely written another way than replaced.
+fn with_hint_at_other_keys(error: Error, differences: &Differences, changed: &JournalSnapshot) -> Error {
+    let DeleteCount { living, deleted } = differences.count();
+    let old_key = differences.deleted.iter().flat_map(|part| &part.keys).flatten().next();
+    let new_key = changed.stats().map(|stats| &stats.keys.min).min();
+    if deleted == living
+        && let Some(old_key) = old_key
+        && let Some(new_key) = new_key
+    {
+        return error.with_hint(format!(
+            "it has keys such as {:?} in place of {:?}; check that they are written as before, and if the keys really are new, load with --allow-deletes",
+            describe(new_key),
+            describe(old_key)
+        ));
+    }
+    error
 }
 
 fn warn_of_unknown_keys(name: &str, batch: &mut Batch) {

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use chrono::{Datelike, NaiveDate};
 use itertools::Itertools;
 
+use super::period_names::start_of_period;
 use crate::config::Feed;
 use crate::error::{Error, Result};
 use crate::load::batch::Batch;
@@ -12,7 +13,7 @@ use crate::model::time::{MICROS_PER_DAY, ParsedTime, format_micros, instant_from
 use crate::source::SourceFile;
 
 /// A number outside these is no year.
-const YEARS: std::ops::Range<i32> = 1970..2200;
+pub(super) const YEARS: std::ops::Range<i32> = 1970..2200;
 
 /// The name of the extract that a file belongs to, given its `path` below the feed's folder: the shortest
 /// start of that which holds a date, or else its first part.
@@ -31,9 +32,14 @@ pub fn whole_extracts(mut listed: Vec<SourceFile>, new: &[SourceFile]) -> Vec<So
 
 /// The time in an extract's name, if it has one.
 pub fn time_in_name(name: &str, feed: &Feed) -> Option<Result<i64>> {
-    let written = time_in(name).or_else(|| spelled_date(name, feed.csv.date_format.as_deref()))?;
+    let of_period = || Some(ParsedTime { clock: start_of_period(name)?.into(), offset: None });
+    let written = day_or_time_in(name, feed).or_else(of_period)?;
     let instant = written.instant(feed.timezone.unwrap_or_default());
     Some(instant.map_err(|error| error.at(format!("the time in the name of {name}"))))
+}
+
+fn day_or_time_in(name: &str, feed: &Feed) -> Option<ParsedTime> {
+    time_in(name).or_else(|| spelled_date(name, feed.csv.date_format.as_deref()))
 }
 
 /// What messages and `_origin` call the extract in these `files`.
@@ -97,15 +103,19 @@ pub fn times_of_changed_rows(files: &[SourceFile], batch: &Batch) -> Result<Vec<
     Ok(times)
 }
 
-/// The time in the `name`, or else that of `--as-of`, or else that of the load.
+/// The day or time in the `name`, or else that of `--as-of`, the start of its period, or the time of the load.
 fn time_of(name: &str, batch: &Batch) -> Result<i64> {
+    if day_or_time_in(name, batch.feed()).is_none()
+        && let Some(time) = batch.as_of()?
+    {
+        return Ok(time);
+    }
     let Some(time) = time_in_name(name, batch.feed()).transpose()? else {
-        let as_of = batch.as_of()?;
-        if as_of.is_none() && looks_dated(name) {
+        if looks_dated(name) {
             return Err(Error::input(format!("the name of {name} seems to hold a date, but not one that says its year, month and day beyond doubt"))
                 .with_hint("name it like customers_2026-03-01.csv, give the order in csv = { date_format = \"%d.%m.%Y\" }, or give its time with --as-of"));
         }
-        return Ok(as_of.unwrap_or(batch.loaded_at()));
+        return Ok(batch.loaded_at());
     };
     if time > batch.loaded_at() + MICROS_PER_DAY {
         return Err(Error::input(format!(
@@ -127,7 +137,7 @@ fn are_parts(first: &str, second: &str) -> bool {
     counted(first).zip(counted(second)).is_some_and(|((a, counter), (b, next))| a == b && counter + 1 == next)
 }
 
-fn numbers(name: &str) -> Vec<&str> {
+pub(super) fn numbers(name: &str) -> Vec<&str> {
     name.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty()).collect()
 }
 

@@ -10,7 +10,13 @@ use crate::journal::{Failure, Journal};
 use crate::model::budget::MemoryBudget;
 use crate::source::LagUnit;
 
-pub(super) fn status(config: &Config, name: &str, feed: &Feed, journal: &Journal) -> Result<TableStatus> {
+pub(super) fn status(
+    config: &Config,
+    name: &str,
+    feed: &Feed,
+    journal: &Journal,
+    now: i64,
+) -> Result<TableStatus> {
     let table = DimensionTable::open(&config.dimension_location(name)?)?;
     let position = table.state().map_or(0, |state| state.last_change_id);
     // A load may have moved both on since the journal was read. It commits to the journal first.
@@ -53,15 +59,17 @@ pub(super) fn status(config: &Config, name: &str, feed: &Feed, journal: &Journal
     });
     if lag > 0 || lacks_rewrite || !status.waits_for.is_empty() {
         status.state = State::Behind;
+    } else if state.pending.is_some_and(|pending| pending.next <= now) {
+        status.state = State::Waiting;
     }
     Ok(status)
 }
 
 /// Its position is in its own journal, and its lag counts the changes of its feeds too.
-pub(super) fn joined_status(config: &Config, name: &str, feed: &Feed) -> Result<TableStatus> {
+pub(super) fn joined_status(config: &Config, name: &str, feed: &Feed, now: i64) -> Result<TableStatus> {
     let options = config.dimension(name)?.1;
     let journal = Journal::open(&config.joined_journal_location(name)?)?;
-    let mut status = status(config, name, feed, &journal)?;
+    let mut status = status(config, name, feed, &journal, now)?;
     if status.state == State::Blocked {
         return Ok(status);
     }

@@ -23,7 +23,7 @@ use crate::source::LagUnit;
 pub enum State {
     #[default]
     Ok,
-    /// A feed's source has something for the next load.
+    /// A feed's source has something for the next load, or a dimension's pending changes have fallen due.
     Waiting,
     NotLoaded,
     /// A feed has had no change within its `fresh_within`.
@@ -38,7 +38,8 @@ pub enum State {
 
 impl State {
     pub const OF_FEEDS: [Self; 5] = [Self::Ok, Self::Waiting, Self::NotLoaded, Self::Stale, Self::Failing];
-    pub const OF_DIMENSIONS: [Self; 4] = [Self::Ok, Self::NotLoaded, Self::Behind, Self::Blocked];
+    pub const OF_DIMENSIONS: [Self; 5] =
+        [Self::Ok, Self::Waiting, Self::NotLoaded, Self::Behind, Self::Blocked];
 
     pub fn word(self) -> &'static str {
         match self {
@@ -119,11 +120,14 @@ pub fn status(config: &Config, now: i64) -> Vec<TableStatus> {
             tables.push(TableStatus { feed: name.clone(), dimension: Some(dimension.clone()), ..status });
         };
         for (dimension, _) in config.dimensions_of(name) {
-            add(dimension, journal().and_then(|journal| dimension::status(config, dimension, feed, journal)));
+            add(
+                dimension,
+                journal().and_then(|journal| dimension::status(config, dimension, feed, journal, now)),
+            );
         }
         for (dimension, options) in config.joined_dimensions() {
             if same_name(&options.feed, name) {
-                add(dimension, dimension::joined_status(config, dimension, feed));
+                add(dimension, dimension::joined_status(config, dimension, feed, now));
             }
         }
     }

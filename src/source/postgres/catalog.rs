@@ -28,6 +28,8 @@ pub fn catalog_tables(url: &str, folder: &Path) -> Result<Vec<CatalogTable>> {
             sql_name,
             key: row.try_get("key")?,
             columns: row.try_get("columns")?,
+            timestamps: row.try_get("timestamps")?,
+            unscaled_numbers: row.try_get("unscaled_numbers")?,
             obstacle: row.try_get("obstacle")?,
         });
     }

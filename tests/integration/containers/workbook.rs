@@ -121,6 +121,12 @@ fn rows_keep_their_numbers_across_blocks() {
 }
 
 #[test]
+fn a_glob_finds_a_sheet_whose_name_changes() {
+    let file = workbook(&[("Discontinued", &[&["id"], &["1"]]), ("Prices May", &[&["id"], &["2"]])]);
+    assert_eq!(table_from("format = 'extract'\nsheet = 'prices *'", "a.xlsx", file, "id"), ["2"]);
+}
+
+#[test]
 fn a_sheet_that_is_not_there_is_named() {
     let file = workbook(&[("Shops", &[&["number"], &["1"]])]);
     assert_has(&refusal("format = 'extract'\nsheet = 'Shop'", "a.xlsx", &file), "did you mean `Shops`?");

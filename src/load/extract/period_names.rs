@@ -1,0 +1,66 @@
+//! The month or quarter that a file is named for, such as `prices_2026-02.xlsx`.
+
+use chrono::{Month, NaiveDate};
+
+use super::names::{YEARS, numbers};
+
+/// The first day of that period. A name with any other number has none, and neither has a folder, whose
+/// files may be of many days.
+pub fn start_of_period(file_name: &str) -> Option<NaiveDate> {
+    if !file_name.contains('.') {
+        return None;
+    }
+    let name = file_name.to_lowercase();
+    let (years, others): (Vec<_>, Vec<_>) = numbers(&name).into_iter().partition(|digits| digits.len() == 4);
+    let [year] = years[..] else { return None };
+    let month = match others[..] {
+        [] => month_in_letters(&name)?,
+        [month] if month.len() == 2 && name.contains(&format!("{year}-{month}")) => month.parse().ok()?,
+        [quarter] => first_month_of_quarter(&name, quarter)?,
+        _ => return None,
+    };
+    NaiveDate::from_ymd_opt(year.parse().ok().filter(|year| YEARS.contains(year))?, month, 1)
+}
+
+fn words(name: &str) -> impl Iterator<Item = &str> {
+    name.split(|letter: char| !letter.is_alphabetic())
+}
+
+fn month_in_letters(name: &str) -> Option<u32> {
+    let months: Vec<Month> = words(name).filter_map(|word| word.parse().ok()).collect();
+    let [month] = months[..] else { return None };
+    Some(month.number_from_month())
+}
+
+fn first_month_of_quarter(name: &str, digits: &str) -> Option<u32> {
+    let is_quarter = words(name).any(|word| word == "q") && name.contains(&format!("q{digits}"));
+    let quarter: u32 = digits.parse().ok().filter(|quarter| is_quarter && (1..=4).contains(quarter))?;
+    Some(3 * quarter - 2)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_name_that_leaves_no_doubt_has_a_period() {
+        for (name, start) in [
+            ("prices_2026-02.xlsx", Some("2026-02-01")),
+            ("Price List February 2026.xlsx", Some("2026-02-01")),
+            ("2026_feb.csv.gz", Some("2026-02-01")),
+            ("Prices_2026Q3.xlsx", Some("2026-07-01")),
+            ("Q1 2026.csv", Some("2026-01-01")),
+            ("2026-02", None),
+            ("part_2026_02.csv", None),
+            ("c_202602.csv", None),
+            ("c_2026-13.csv", None),
+            ("c_2026-02_v2.csv", None),
+            ("c_2026-02.14.csv", None),
+            ("summary_2026.csv", None),
+            ("faq1_2026.csv", None),
+            ("jan-mar 2026.csv", None),
+        ] {
+            assert_eq!(start_of_period(name).map(|day| day.to_string()).as_deref(), start, "{name}");
+        }
+    }
+}
