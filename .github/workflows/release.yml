@@ -61,7 +61,7 @@ jobs:
       - name: Install the wheel, and load the example with it
         run: |
           python3 -m venv "$RUNNER_TEMP/trial"
-          "$RUNNER_TEMP/trial/bin/pip" install dist/*.whl
+          "$RUNNER_TEMP/trial/bin/pip" install dist/*-py3-none-*.whl
           cd examples/shop
           "$RUNNER_TEMP/trial/bin/python" -c "import delta_scd; print(delta_scd.Project().load())"
           "$RUNNER_TEMP/trial/bin/scd" verify

@@ -1,4 +1,4 @@
-//! Loads a project through the library: `cargo run --example load -- examples/shop/scd.toml`.
+//! Loads a project through the library: `cargo run -p library-example --example load -- examples/shop/scd.toml`.
 
 use delta_scd::{LoadOptions, Project};
 
