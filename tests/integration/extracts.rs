@@ -327,3 +327,17 @@ fn keys_that_have_lost_their_zeros_are_shown() {
     assert_has(&scratch.fails(1, &["load"]), "keys such as \"101\" in place of \"00101\"");
     scratch.ok(&["load", "--allow-deletes"]);
 }
+
+#[test]
+fn subtotals_between_the_rows_stop_the_load_until_they_are_passed_over() {
+    let scratch = Scratch::new("format = 'extract'\n# where", "");
+    let rows = "id,name,v\n1,Nail,2\nSubtotal Hardware,,2\n2,Subtotal,3\nSub-total Garden,,3\nsubway,Map,4\n";
+    scratch.write("in/2024-03-01.csv", rows);
+    let message = scratch.fails(1, &["load"]);
+    assert_has(&message, "line 3: \"Subtotal Hardware\" looks like a total");
+    let condition =
+        message.split("pass it over with ").nth(1).unwrap().split("; if it is a row").next().unwrap();
+    scratch.edit("scd.toml", "# where", condition);
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines("SELECT id FROM dim ORDER BY id"), ["1", "2", "subway"]);
+}

@@ -32,6 +32,9 @@ pub fn parse(
         unread = &text[row.end..];
         ControlFlow::Break(())
     });
+    if let Some((error, line)) = parser.first_subtotal.take() {
+        return Err(error.at(format!("{} {line}", block.unit())));
+    }
     if block.is_last && header.syntax.has_no_values(unread.as_bytes()) {
         parser.check_last_row(block.unit())?;
     }
@@ -53,6 +56,8 @@ struct BlockParser<'a> {
     rows_judged: usize,
     /// The text and line of the last row that `where` has kept.
     last_kept: Option<(&'a str, i64)>,
+    /// The error for the first of those rows that is a subtotal, and its line.
+    first_subtotal: Option<(Error, i64)>,
     columns: Vec<Column<'a>>,
     lines: Vec<i64>,
     starts: Vec<u32>,
@@ -101,6 +106,7 @@ impl<'a> BlockParser<'a> {
             rows_met: 0,
             rows_judged: 0,
             last_kept: None,
+            first_subtotal: None,
             columns,
             lines: Vec::new(),
             starts: Vec::new(),
@@ -144,6 +150,9 @@ impl<'a> BlockParser<'a> {
             }
         }
         self.last_kept = Some((&self.text[row.start..row.end], line));
+        if let Some(error) = trailer::check_inner_row(row.cells, self.header, self.decoder) {
+            self.first_subtotal.get_or_insert((error, line));
+        }
         if !self.fits_header(row.cells) {
             self.bad.truncate(problems_before);
             return self.reject(row, line, self.wrong_cell_count(row.cells));

@@ -1,4 +1,4 @@
-//! Recognises a file's last row as a total or trailer, which would otherwise become a key.
+//! Recognises a total or trailer in a file's last row, and a subtotal in any. They would otherwise become keys.
 //!
 //! That is a guess, so the row is never dropped on the strength of it. The load stops, and says which
 //! `where` would pass the row over.
@@ -40,15 +40,43 @@ const FILLERS: [&str; 13] = [
 ];
 /// A lone cell of this many words is taken for a note.
 const NOTE_WORDS: usize = 3;
+const SUBTOTAL_PATTERN: &str = "^sub[- ]*total";
 const HINT_START: &str = "pass it over with where = ";
 
 /// The error for a last row that looks like no row, unless the feed's `where` shows that it was thought of.
 pub fn check_last_row(cells: &[&str], header: &Header, decoder: &Decoder) -> Option<Error> {
+    let (name, label) = find_label(cells, header, decoder)?;
+    refusal(name, label, decoder)
+}
+
+/// The same for any other row, which must say that it is a subtotal.
+#[inline]
+pub fn check_inner_row(cells: &[&str], header: &Header, decoder: &Decoder) -> Option<Error> {
+    if !is_subtotal(cells.iter().find(|cell| !cell.is_empty())?) {
+        return None;
+    }
+    let (name, label) = find_label(cells, header, decoder).filter(|(_, label)| is_subtotal(label))?;
+    refusal(name, label, decoder)
+}
+
+/// As [`SUBTOTAL_PATTERN`]. It runs for every row.
+#[inline]
+fn is_subtotal(cell: &str) -> bool {
+    strip_word(cell, "sub")
+        .is_some_and(|rest| strip_word(rest.trim_start_matches(['-', ' ']), "total").is_some())
+}
+
+#[inline]
+fn strip_word<'a>(text: &'a str, word: &str) -> Option<&'a str> {
+    let (start, rest) = text.split_at_checked(word.len())?;
+    if start.eq_ignore_ascii_case(word) { Some(rest) } else { None }
+}
+
+fn refusal(name: &str, label: &str, decoder: &Decoder) -> Option<Error> {
     // The row is then one that the feed passes over already.
     if decoder.filter.as_ref().is_some_and(|filter| filter.is_inverted()) {
         return None;
     }
-    let (name, label) = find_label(cells, header, decoder)?;
     let mut keeps_it = "where = \"true\"".to_owned();
     if let Some(condition) = decoder.filter.as_ref().map(|filter| filter.condition()) {
         if condition.columns().is_empty() || condition.text().contains(&sql_text(label)) {
@@ -72,6 +100,8 @@ pub fn hint_to_pass_over(name: &str, cell: &str, decoder: &Decoder) -> String {
     let column = sql_name(name);
     let mut condition = if cell.is_empty() {
         format!("{column} IS NOT NULL")
+    } else if is_subtotal(cell) {
+        format!("coalesce({column}, '') !~* {}", sql_text(SUBTOTAL_PATTERN))
     } else if cell.contains(|c: char| c.is_ascii_digit()) && cell.contains(char::is_alphabetic) {
         format!("coalesce({column}, '') !~ {}", sql_text(&pattern_of(cell)))
     } else {
