@@ -24,6 +24,11 @@ impl FileSizes {
         self.file_rows.div_ceil(8)
     }
 
+    /// Every scan decodes a live file's marked rows and filters them out, so with this many it is due for compaction.
+    pub fn most_marked_rows(self) -> usize {
+        self.file_rows.div_ceil(16)
+    }
+
     /// New versions join the last row group while it has fewer rows than this.
     pub fn open_group_rows(self) -> usize {
         self.file_rows.div_ceil(32)
@@ -113,7 +118,7 @@ fn due_for_compaction<'a>(
     for (file, range) in live_files.iter().zip(ranges) {
         let recent_rows = rows_of(samples_in(samples.recent.as_deref().unwrap_or_default(), range));
         let misplaced_rows = file.stats.misplaced_rows() + recent_rows.max(file.file.marked_rows());
-        if misplaced_rows >= sizes.history_rows() {
+        if misplaced_rows >= sizes.history_rows() || file.file.marked_rows() >= sizes.most_marked_rows() {
             worst_first.push((Reverse(misplaced_rows), file.name()));
         }
     }
