@@ -256,7 +256,9 @@ fn settings(budget: MemoryBudget) -> SessionConfig {
     // Each partition of a sort sets this much aside, however few its rows.
     execution.sort_spill_reservation_bytes =
         execution.sort_spill_reservation_bytes.min(budget.memory / (64 * threads));
-    settings
+    // When two threads spill a repartitioning into open files, its reader can wait for the wrong one for ever.
+    // So each batch that it spills gets a file of its own.
+    settings.set_usize("datafusion.execution.max_spill_file_size_bytes", 1)
 }
 
 /// The statement within any EXPLAIN, unless it is one of DataFusion's own.
