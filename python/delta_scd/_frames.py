@@ -35,13 +35,13 @@ def write_stream(batches: pa.RecordBatchReader, pipe: IO[bytes]) -> None:
 
 def without_views(field: pa.Field) -> pa.Field:
     """A slice of string views, which Polars uses for all text, would be written with the text of its whole batch."""
-    own = field.type
-    if pa.types.is_string_view(own):
+    data_type = field.type
+    if pa.types.is_string_view(data_type):
         return field.with_type(pa.large_string())
-    if pa.types.is_binary_view(own):
+    if pa.types.is_binary_view(data_type):
         return field.with_type(pa.large_binary())
-    if pa.types.is_struct(own):
-        return field.with_type(pa.struct(map(without_views, own)))
-    if pa.types.is_list(own) or pa.types.is_large_list(own) or pa.types.is_fixed_size_list(own):
-        return field.with_type(pa.large_list(without_views(own.value_field)))
+    if pa.types.is_struct(data_type):
+        return field.with_type(pa.struct(map(without_views, data_type)))
+    if pa.types.is_list(data_type) or pa.types.is_large_list(data_type) or pa.types.is_fixed_size_list(data_type):
+        return field.with_type(pa.large_list(without_views(data_type.value_field)))
     return field

@@ -43,7 +43,12 @@ pub fn text(tables: &[TableStatus]) -> String {
         + &metrics("scd_dimension", &dimensions, &State::OF_DIMENSIONS, &OF_DIMENSIONS)
 }
 
-fn metrics(prefix: &str, tables: &[&TableStatus], states: &[State], own: &[(&str, &str, Value)]) -> String {
+fn metrics(
+    prefix: &str,
+    tables: &[&TableStatus],
+    states: &[State],
+    of_this_kind: &[(&str, &str, Value)],
+) -> String {
     // Each state has a series, so that none disappears when the state changes.
     let samples = tables.iter().cartesian_product(states).map(|(table, state)| {
         let labels = format!("{},{}", labels_of(table), label("state", state.word()));
@@ -51,7 +56,7 @@ fn metrics(prefix: &str, tables: &[&TableStatus], states: &[State], own: &[(&str
     });
     let mut text =
         gauge(&format!("{prefix}_state"), "1 for its present state, and 0 for the others.", samples);
-    for (name, help, value) in OF_ALL.iter().chain(own) {
+    for (name, help, value) in OF_ALL.iter().chain(of_this_kind) {
         let samples = tables.iter().filter_map(|table| Some((labels_of(table), value(table)?)));
         text += &gauge(&format!("{prefix}_{name}"), help, samples);
     }

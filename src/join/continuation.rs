@@ -70,14 +70,15 @@ impl Continuation<'_> {
         let in_order = joiner.sources[0].keys_that_only_continue(self.last_change_id, range)?;
         let candidates = intersection(&in_order, keys)?;
         let last = self.last_states(&candidates)?;
-        let own = new.states(KeySelection::Keys(&last.keys), &joiner.columns_to_read(0))?;
-        let (timeline, continued_keys) = self.timeline(&own, &last)?;
+        let own_states = new.states(KeySelection::Keys(&last.keys), &joiner.columns_to_read(0))?;
+        let (timeline, continued_keys) = self.timeline(&own_states, &last)?;
 
-        let mut feeds = vec![own.rows.batch];
+        let mut feeds = vec![own_states.rows.batch];
         for feed in 1..joiner.sources.len() {
             feeds.push(self.columns_brought_by(feed, &last)?);
         }
-        let rows = JoinedRows { joiner, own_keys: &own.rows.keys, feeds: &feeds, timeline: &timeline.states };
+        let rows =
+            JoinedRows { joiner, own_keys: &own_states.rows.keys, feeds: &feeds, timeline: &timeline.states };
         let changes = timeline.changes(&rows.hashes()?, &last)?;
         Ok((rows.rows_of(&changes)?, difference(keys, &continued_keys)))
     }
@@ -130,18 +131,22 @@ impl Continuation<'_> {
     }
 
     /// The new joined states of the keys that can continue, and those keys.
-    fn timeline(&self, own: &KeyStates, last: &SortedBatch) -> Result<(ContinuedTimeline, BinaryArray)> {
+    fn timeline(
+        &self,
+        own_states: &KeyStates,
+        last: &SortedBatch,
+    ) -> Result<(ContinuedTimeline, BinaryArray)> {
         let last_times = integers(column(&last.batch, TIME)?)?;
         let last_hashes = column(&last.batch, STATE_HASH)?;
         let last_values = self.own_values_of_on(&last.batch)?;
-        let new_values = self.own_values_of_on(&own.rows.batch)?;
+        let new_values = self.own_values_of_on(&own_states.rows.batch)?;
 
         let mut keys = Vec::new();
         let mut states = Vec::new();
         let mut last_rows = Vec::new();
         let mut last_row = 0;
-        for of_key in own.timeline.chunk_by(|a, b| a.key_row == b.key_row) {
-            let key = own.rows.keys.value(of_key[0].key_row as usize);
+        for of_key in own_states.timeline.chunk_by(|a, b| a.key_row == b.key_row) {
+            let key = own_states.rows.keys.value(of_key[0].key_row as usize);
             last_row = seek(&last.keys, last_row, key);
             let mut rows = of_key.iter().filter_map(|state| state.state_row);
             let keeps_values = rows.all(|row| new_values.value(row as usize) == last_values.value(last_row));

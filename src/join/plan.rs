@@ -89,16 +89,16 @@ impl PlannedJoin {
 
 impl JoinPlan {
     pub fn new(rules: &[JoinRule], feeds: &[FeedShape]) -> Result<Self> {
-        let own = feeds[0];
-        let axis = own.schema.field_with_name(TIME)?.data_type();
+        let own_feed = feeds[0];
+        let axis = own_feed.schema.field_with_name(TIME)?.data_type();
         let mut plan = Self {
             schema: Arc::new(Schema::empty()),
-            key: own.key.to_vec(),
-            columns: own_columns(own.schema),
+            key: own_feed.key.to_vec(),
+            columns: own_columns(own_feed.schema),
             joins: Vec::new(),
         };
         for (rule, feed) in rules.iter().zip(&feeds[1..]) {
-            check_axis(own, *feed)
+            check_axis(own_feed, *feed)
                 .and_then(|()| plan.add_join(rule, *feed))
                 .map_err(|error| at_join(error, rule))?;
         }
@@ -181,8 +181,8 @@ impl JoinPlan {
 
     /// The columns of the dimension's own feed that some `on` names, but for its key.
     pub fn own_columns_in_on(&self) -> impl Iterator<Item = &String> {
-        let own = self.joins.iter().flat_map(|join| &join.left).filter(|column| column.feed == 0);
-        own.map(|column| column.field.name()).filter(|name| !self.key.contains(name)).unique()
+        let of_own_feed = self.joins.iter().flat_map(|join| &join.left).filter(|column| column.feed == 0);
+        of_own_feed.map(|column| column.field.name()).filter(|name| !self.key.contains(name)).unique()
     }
 
     /// Whether files with the `stored` columns can stay: each is still there, in the same type.
@@ -249,13 +249,14 @@ fn brought_columns<'a>(rule: &JoinRule, schema: &'a Schema) -> Result<Vec<&'a Fi
     Ok(source_fields(schema).filter(|field| is_brought(field.name())).collect())
 }
 
-fn check_axis(own: FeedShape, joined: FeedShape) -> Result<()> {
-    if own.schema.field_with_name(TIME)?.data_type() == joined.schema.field_with_name(TIME)?.data_type() {
+fn check_axis(own_feed: FeedShape, joined: FeedShape) -> Result<()> {
+    if own_feed.schema.field_with_name(TIME)?.data_type() == joined.schema.field_with_name(TIME)?.data_type()
+    {
         return Ok(());
     }
     Err(Error::usage(format!(
         "of `{}` and `{}`, one counts validity in time and the other in its sequence",
-        own.name, joined.name
+        own_feed.name, joined.name
     ))
     .with_hint("give both a `time`, and load the one that had none as a new feed"))
 }

@@ -29,13 +29,17 @@ pub(super) fn status(
     };
     let lag = journal.last_change_id() - position;
     // The log does not say how many rows another engine's files have.
-    let can_count_rows = table.foreign_files().next().is_none();
+    let rows = if table.foreign_files().next().is_none() {
+        Some(table.files().iter().map(|file| file.unmarked_rows() as i64).sum())
+    } else {
+        None
+    };
     let mut status = TableStatus {
         position: Some(position),
         lag: Some(lag),
         lag_unit: Some(LagUnit::Changes),
         pending: table.state().map(|state| state.pending.map_or(0, |pending| pending.changes as i64)),
-        rows: can_count_rows.then(|| table.files().iter().map(|file| file.unmarked_rows() as i64).sum()),
+        rows,
         files: Some(table.all_files().count() as i64),
         bytes: Some(table.all_files().map(|file| file.size as i64).sum()),
         updated_at: table.state().map(|state| state.updated_at),

@@ -7,6 +7,7 @@
 mod bounds;
 mod bytes;
 mod checksums;
+mod columns;
 mod encode;
 mod find;
 mod pages;
