@@ -227,14 +227,11 @@ impl Replay {
         }
         let new = new_changes.read(&layout.input, KeySelection::Range(range))?;
         let earlier = journal.until(last_change_id);
-        let inheriting = match new_changes.stats().map(|stats| &stats.sequences.min).min() {
-            Some(first_sequence) => earlier.keys_inheriting_since(first_sequence)?,
-            None => Vec::new(),
-        };
+        let inheriting_keys = earlier.keys_inheriting_since(&new_changes)?;
         let merged = MergedChanges {
             truncates: earlier.truncates().cloned().collect(),
             changes: earlier,
-            inheriting_keys: key_set(inheriting.iter().map(|key| &**key)),
+            inheriting_keys,
             due_keys: BinaryArray::new_null(0),
             horizon: i64::MAX,
         };

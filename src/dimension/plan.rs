@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::journal::JournalSnapshot;
 use crate::model::budget::MemoryBudget;
 use crate::model::change::Truncate;
-use crate::model::sorted::{KeySelection, key_set};
+use crate::model::sorted::KeySelection;
 use crate::rules::{AddedColumns, Layout, Rules, Truncates};
 use crate::storage::Uploads;
 
@@ -120,10 +120,7 @@ impl<'a> MergePlan<'a> {
 
         let incoming = if replays_all { journal.clone() } else { journal.after(settings.last_change_id) };
         let earlier = if replays_all { journal.until(0) } else { earlier };
-        let inheriting = match incoming.stats().map(|stats| &stats.sequences.min).min() {
-            Some(first_sequence) => earlier.keys_inheriting_since(first_sequence)?,
-            None => Vec::new(),
-        };
+        let inheriting_keys = earlier.keys_inheriting_since(&incoming)?;
         let layout = Layout::new(&settings.rules, journal.key(), journal.schema())?;
         let stored_names = match table.state() {
             Some(state) if settings.strategy == Strategy::Replace => state.rules.added_columns(),
@@ -147,7 +144,7 @@ impl<'a> MergePlan<'a> {
                 horizon: horizons.new,
                 changes: earlier,
                 truncates: old_truncates,
-                inheriting_keys: key_set(inheriting.iter().map(|key| &**key)),
+                inheriting_keys,
             },
         })
     }

@@ -63,11 +63,7 @@ impl AffectedKeys<'_> {
             return Ok(None);
         }
         let mut parts = new.search(&[CHANGE_ID], |_, rows| Ok(vec![rows.keys.clone()]))?;
-        if let Some(earliest) = new.stats().map(|stats| &stats.sequences.min).min() {
-            parts.push(BinaryArray::from_iter_values(
-                journal.keys_inheriting_since(earliest)?.iter().map(|key| &key.0),
-            ));
-        }
+        parts.push(journal.keys_inheriting_since(&new)?);
         Ok(Some(key_set(parts.iter().flatten().flatten().filter(|key| !is_keyless(key)))))
     }
 

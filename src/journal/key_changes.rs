@@ -22,16 +22,21 @@ pub struct WithOldKeys {
 }
 
 impl JournalSnapshot {
-    /// The keys that inherited values from another at `sequence` or later.
-    pub fn keys_inheriting_since(&self, sequence: &[u8]) -> Result<Vec<OrderedBytes>> {
+    /// The keys that inherit values at or after the first of the `new` changes, which may alter those values.
+    /// They are sorted.
+    pub fn keys_inheriting_since(&self, new: &Self) -> Result<BinaryArray> {
+        let Some(sequence) = new.stats().map(|stats| &*stats.sequences.min).min() else {
+            return Ok(BinaryArray::new_null(0));
+        };
         let concerned = self
             .only(|segment| segment.stats().inherits_values && *segment.stats().sequences.max >= *sequence);
-        concerned.search(&ChangeColumns::COLUMNS, |_, rows| {
+        let keys: Vec<OrderedBytes> = concerned.search(&ChangeColumns::COLUMNS, |_, rows| {
             let changes = ChangeColumns::of(&rows.batch)?;
             let inheriting =
                 changes.inheriting_rows().filter(|&row| changes.sequences.value(row) >= sequence);
             Ok(inheriting.map(|row| rows.keys.value(row).into()).collect())
-        })
+        })?;
+        Ok(key_set(keys.iter().map(|key| &**key)))
     }
 
     /// The key of each change of one kind that is at one of `sequences`, by its sequence. Debezium sends a key
