@@ -1,7 +1,7 @@
 //! Keeps open the files that span many shards, so that a merge reads each one's footer only once.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use arrow::array::{Array, BinaryArray};
 use arrow::datatypes::SchemaRef;
@@ -13,6 +13,7 @@ use super::state::FileKind;
 use crate::error::Result;
 use crate::model::row_sizes::weight;
 use crate::model::sorted::{KeyRange, KeySample, KeySelection, sample};
+use crate::model::threads::lock;
 use crate::rules::Layout;
 use crate::storage::DataFile;
 
@@ -48,7 +49,7 @@ impl<'a> OpenFiles<'a> {
     }
 
     fn opened(&self) -> MutexGuard<'_, HashMap<usize, Arc<OpenFile>>> {
-        self.opened.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.opened)
     }
 
     pub fn get(&self, index: usize) -> Result<Arc<OpenFile>> {

@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::array::{BinaryArray, UInt32Array};
 use arrow::datatypes::{Field, Schema, SchemaRef};
-use chrono::DateTime;
 use rayon::prelude::*;
 
 use super::resolver::{Resolver, Resolvers};
@@ -15,7 +14,7 @@ use crate::model::arrays::{integers, value_at};
 use crate::model::order::encode_keys;
 use crate::model::sorted::key_set;
 use crate::rules::Layout;
-use crate::storage::{DataFile, RowSelection, TableFile};
+use crate::storage::{DataFile, LoggedStats, RowSelection, TableFile};
 
 /// Their keys, sorted. `None` if there are more than `most_rows`.
 pub fn find(
@@ -65,13 +64,9 @@ fn columns_where(layout: &Layout, wanted: impl Fn(&str) -> bool) -> SchemaRef {
 }
 
 /// The bound that a file's Delta statistics have for a column of timestamps or sequence numbers.
-fn latest_time_in_log(delta_stats: &str, column: &str) -> Option<i64> {
-    let stats: serde_json::Value = serde_json::from_str(delta_stats).ok()?;
-    let bound = &stats["maxValues"][column];
-    match bound.as_str() {
-        Some(text) => Some(DateTime::parse_from_rfc3339(text).ok()?.timestamp_micros()),
-        None => bound.as_i64(),
-    }
+fn latest_time_in_log(file: &TableFile<FileStats>, time: &Field) -> Option<i64> {
+    let latest = LoggedStats::parse(file.delta_stats()).max(time)?.to_array().ok()?;
+    value_at(&integers(&latest).ok()?, 0)
 }
 
 /// Looks at one surrogate key.
@@ -96,7 +91,7 @@ impl<'a> Search<'a> {
             return Ok(None);
         }
         let time = resolver.time_on_axis();
-        let latest_in = |file: &TableFile<FileStats>| latest_time_in_log(file.delta_stats()?, time?.name());
+        let latest_in = |file| latest_time_in_log(file, time?);
         let latest_times: Vec<_> =
             table.files().iter().map(|file| latest_in(file).unwrap_or(i64::MAX)).collect();
         let Some(&latest) = latest_times.iter().max() else { return Ok(None) };
@@ -104,9 +99,11 @@ impl<'a> Search<'a> {
             Some((dimension, seen)) => ChangedIds::since(dimension.table(), seen, latest)?,
             None => None,
         };
-        let Some(earliest) = changed.as_ref().map_or(Some(i64::MIN), ChangedIds::earliest) else {
-            return Ok(None);
+        let earliest = match &changed {
+            Some(changed) => changed.earliest(),
+            None => Some(i64::MIN),
         };
+        let Some(earliest) = earliest else { return Ok(None) };
         Ok(Some(Self {
             resolver,
             ids: layout.schema.field_with_name(&key.column)?,

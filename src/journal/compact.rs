@@ -15,6 +15,7 @@ use crate::model::arrays::{byte_size, column, field, with_column};
 use crate::model::budget::MemoryBudget;
 use crate::model::change::{ChangeColumns, THINNED};
 use crate::model::sorted::SortedBatch;
+use crate::model::threads::lock;
 use crate::model::tiers::due_for_merge;
 use crate::rules::{ThinDecision, thin};
 use crate::storage::{Operation, RowSelection};
@@ -62,7 +63,7 @@ impl Journal {
         let thinned = Mutex::new(thinned);
         let mut commit = self.rewrite(Operation::Delete("retain"), &changes, budget, |rows| {
             let decisions = thin(&rows, &ignored, &state.truncates, before)?;
-            note_dropped(&rows, &decisions, &mut thinned.lock().unwrap_or_else(PoisonError::into_inner))?;
+            note_dropped(&rows, &decisions, &mut lock(&thinned))?;
             without_dropped(rows, &decisions)
         })?;
         commit.state.thinned = Some(thinned.into_inner().unwrap_or_else(PoisonError::into_inner));

@@ -13,6 +13,7 @@ use crate::model::arrays::{column, integers};
 use crate::model::budget::MemoryBudget;
 use crate::model::change::{CHANGE_ID, ChangeColumns, LINE, LOADED_AT, ORIGIN, Op, TIME};
 use crate::model::sorted::SortedBatch;
+use crate::model::threads::lock;
 use crate::source::FileLedger;
 use crate::storage::{Operation, sidecar};
 
@@ -68,7 +69,7 @@ impl JournalSnapshot {
             let origins = column(&rows.batch, ORIGIN)?.as_string::<i32>();
             let load_times = integers(column(&rows.batch, LOADED_AT)?)?;
             let times = integers(column(&rows.batch, TIME)?)?;
-            let mut loads = loads.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut loads = lock(&loads);
             for row in
                 (0..rows.len()).filter(|&row| delivery.has_change(origins.value(row), load_times.value(row)))
             {
@@ -100,7 +101,7 @@ impl Journal {
         let mut commit = self.rewrite(Operation::Delete("retract"), &changes, budget, |rows| {
             let rows = edit(&rows, &new_ids)?;
             let left = ChangeColumns::of(&rows.batch)?;
-            truncates_left.lock().unwrap_or_else(PoisonError::into_inner).extend(left.truncates());
+            lock(&truncates_left).extend(left.truncates());
             if (0..left.len()).any(|row| left.op(row) == Op::Bootstrap) {
                 has_bootstrap.store(true, Ordering::Relaxed);
             }

@@ -8,6 +8,7 @@ use super::input::Input;
 use crate::dimension::UpdateMode;
 use crate::erase::erase_due_keys;
 use crate::error::{Error, Result};
+use crate::model::threads::join;
 use crate::warehouse::{FeedReport, FeedTables, OpenDimension, WriteMode, wait_for_lease_holder};
 
 /// Loads what is new at a source into the feeds that read it. There are several only where they share
@@ -93,6 +94,6 @@ fn side_by_side<A: Send, B>(
     std::thread::scope(|scope| {
         let background = std::thread::Builder::new().spawn_scoped(scope, || pool.install(background))?;
         let foreground = foreground();
-        Ok((background.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), foreground))
+        Ok((join(background), foreground))
     })
 }

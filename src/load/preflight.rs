@@ -20,6 +20,7 @@ use crate::dimension::DimensionTable;
 use crate::error::Result;
 use crate::join::KnownFeeds;
 use crate::journal::{Appender, JournalSnapshot};
+use crate::model::threads::on_new_thread;
 use crate::warehouse::{CommandContext, FeedReport, FeedTables, Intent, WriteMode};
 use crate::{fact, join};
 
@@ -29,11 +30,7 @@ pub fn check_joins_and_facts(context: &LoadContext, selections: &[FeedSelection]
     if tables.is_empty() {
         return Ok(());
     }
-    std::thread::scope(|scope| {
-        let check = || Preflight::new(context, selections, &tables).check_all(&tables);
-        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, check)?;
-        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
+    on_new_thread(STACK_BYTES, || Preflight::new(context, selections, &tables).check_all(&tables))?
 }
 
 /// The joined dimensions and fact tables that the load would update, and the dimensions of those fact tables.

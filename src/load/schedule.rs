@@ -12,6 +12,7 @@ use super::{Follow, LoadContext, STACK_BYTES};
 use crate::config::{Config, FeedSelection, Source, Template};
 use crate::error::{Error, Result};
 use crate::model::budget::MemoryBudget;
+use crate::model::threads::{join, lock, spawn};
 use crate::warehouse::{FeedReport, LoadReport};
 
 /// No feed is given less memory than this for the sake of running another beside it.
@@ -54,7 +55,7 @@ pub fn follow<'a>(
                 group.close();
             }
             let mut reports = limit.run(|| group.load_round(context));
-            let mut dependents = dependents.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut dependents = lock(&dependents);
             limit.run(|| dependents.follow(context, &mut reports, failures.awaiting_retry(), is_last));
             drop(dependents);
             reports.iter().for_each(&on_round);
@@ -129,12 +130,10 @@ fn on_threads<'a>(
     std::thread::scope(|scope| -> Result<()> {
         let mut threads = Vec::new();
         for selections in groups {
-            let builder = std::thread::Builder::new().stack_size(STACK_BYTES);
-            threads
-                .push(builder.spawn_scoped(scope, || job(&context, &limit, SourceGroup::new(selections)))?);
+            threads.push(spawn(scope, STACK_BYTES, || job(&context, &limit, SourceGroup::new(selections)))?);
         }
         for thread in threads {
-            feeds.extend(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            feeds.extend(join(thread));
         }
         Ok(())
     })?;
@@ -202,7 +201,7 @@ struct Permit<'a>(&'a ConcurrencyLimit);
 
 impl ConcurrencyLimit {
     fn run<T>(&self, job: impl FnOnce() -> T) -> T {
-        let free = self.free.lock().unwrap_or_else(PoisonError::into_inner);
+        let free = lock(&self.free);
         *self.freed.wait_while(free, |free| *free == 0).unwrap_or_else(PoisonError::into_inner) -= 1;
         let _permit = Permit(self);
         job()
@@ -211,7 +210,7 @@ impl ConcurrencyLimit {
 
 impl Drop for Permit<'_> {
     fn drop(&mut self) {
-        *self.0.free.lock().unwrap_or_else(PoisonError::into_inner) += 1;
+        *lock(&self.0.free) += 1;
         self.0.freed.notify_one();
     }
 }

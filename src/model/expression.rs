@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, NullArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::{CastOptions, cast_with_options};
@@ -24,6 +24,7 @@ use super::arrays::{field, find_column, same_name};
 use super::json_sql::{self, parse_expression};
 use super::names::check_columns;
 use super::template::Template;
+use super::threads::lock;
 use crate::error::{Error, Result};
 
 const MAX_LENGTH: usize = 4000;
@@ -177,7 +178,7 @@ impl Expression {
 
     fn plan(&self, tree: &Expr, schema: &Schema) -> Result<Arc<dyn PhysicalExpr>> {
         let types: Vec<_> = schema.fields().iter().map(|field| field.data_type().clone()).collect();
-        let mut plans = self.plans.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut plans = lock(&self.plans);
         if let Some(plan) = plans.get(&types) {
             return Ok(plan.clone());
         }

@@ -17,6 +17,7 @@ use crate::dimension::{ShardRunner, UpdateMode};
 use crate::error::{Error, Result};
 use crate::load::{self, Follow, LoadContext, LoadOptions, RemoteDecoder};
 use crate::model::budget::MemoryBudget;
+use crate::model::threads;
 use crate::query::{self, NoiseReport, RemoteQueries};
 use crate::source::GivenBatches;
 use crate::storage::Stores;
@@ -135,10 +136,9 @@ impl Project {
         std::thread::scope(|scope| {
             // The context ends with the load, and so tells the sender if the load ends early.
             let load = move || load::load(&context, selections);
-            let thread =
-                std::thread::Builder::new().stack_size(load::STACK_BYTES).spawn_scoped(scope, load)?;
+            let thread = threads::spawn(scope, load::STACK_BYTES, load)?;
             sender.send_all(batches);
-            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            threads::join(thread)
         })
     }
 

@@ -4,7 +4,7 @@
 //! go to the load one at a time.
 
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use arrow::array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
@@ -13,6 +13,7 @@ use arrow::error::ArrowError;
 
 use super::BatchReader;
 use crate::error::{Error, Result};
+use crate::model::threads::lock;
 
 const YIELD_AFTER: Duration = Duration::from_millis(1);
 
@@ -34,7 +35,7 @@ impl GivenBatches {
     }
 
     pub(super) fn take_reader(&self) -> Result<BatchReader> {
-        let receiver = self.receiver.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let receiver = lock(&self.receiver).take();
         let receiver = receiver.ok_or_else(|| Error::input("the batches cannot be read a second time"))?;
         let batches = std::iter::from_fn(move || receive(&receiver));
         Ok(Box::new(RecordBatchIterator::new(batches.fuse(), self.schema.clone())))

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -21,6 +21,7 @@ use parquet::file::metadata::ParquetMetaDataReader;
 use super::file_name::TailChecksum;
 use super::parquet::ChunkChecksums;
 use crate::error::CHECKED_STORE;
+use crate::model::threads::lock;
 
 #[derive(Debug)]
 pub struct ReaderStore {
@@ -38,7 +39,7 @@ impl ReaderStore {
     /// `None` for a file that has none.
     async fn checksums_of(&self, path: &Path) -> Result<Option<Arc<ChunkChecksums>>> {
         let Some(tail) = TailChecksum::in_name(path.as_ref()) else { return Ok(None) };
-        if let Some(known) = self.checksums.lock().unwrap_or_else(PoisonError::into_inner).get(path) {
+        if let Some(known) = lock(&self.checksums).get(path) {
             return Ok(Some(known.clone()));
         }
         let bytes = match self.read_last(path, tail.length).await {
@@ -51,7 +52,7 @@ impl ReaderStore {
         let metadata = ParquetMetaDataReader::new().parse_and_finish(&bytes);
         let metadata = metadata.map_err(|error| self.damaged(path, error))?;
         let checksums = Arc::new(ChunkChecksums::of(&metadata));
-        self.checksums.lock().unwrap_or_else(PoisonError::into_inner).insert(path.clone(), checksums.clone());
+        lock(&self.checksums).insert(path.clone(), checksums.clone());
         Ok(Some(checksums))
     }
 

@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 
 use tokio::runtime::{Handle, Runtime};
 
+use crate::model::threads::on_new_thread;
+
 /// As much as a program's main thread usually has.
 const STACK_BYTES: usize = 8 << 20;
 
@@ -21,7 +23,8 @@ pub fn runtime() -> &'static Runtime {
 pub fn block_on<T: Send>(future: impl Future<Output = T> + Send) -> T {
     if is_in_callers_runtime() {
         // Tokio lets no thread of a current-thread runtime or a `LocalSet` enter a second runtime.
-        return on_new_thread(|| runtime().block_on(future));
+        return on_new_thread(STACK_BYTES, || runtime().block_on(future))
+            .expect("the system can start threads");
     }
     // This also works on a thread of our runtime, as when DataFusion plans a table function.
     tokio::task::block_in_place(|| runtime().block_on(future))
@@ -40,12 +43,4 @@ pub(super) fn block_on_this_thread<T: Send>(future: impl Future<Output = T> + Se
 
 fn is_in_callers_runtime() -> bool {
     Handle::try_current().is_ok_and(|current| current.id() != runtime().handle().id())
-}
-
-fn on_new_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
-        let outcome = thread.expect("the system can start threads").join();
-        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
 }

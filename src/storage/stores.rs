@@ -1,7 +1,7 @@
 //! The client for each kind of URL, with settings from the storage options and the environment.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use object_store::aws::AmazonS3;
@@ -18,6 +18,7 @@ use super::aws::S3Builders;
 use super::local::DurableDisk;
 use super::settings::StorageOptions;
 use crate::error::{Error, Result, with_causes};
+use crate::model::threads::lock;
 
 const DELETE_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -55,7 +56,7 @@ impl Stores {
         if *scheme == ObjectStoreScheme::Local {
             return Ok(Some(Client { store: Arc::new(DurableDisk::default()), single_deletes: None }));
         }
-        let clients = || self.0.clients.lock().unwrap_or_else(PoisonError::into_inner);
+        let clients = || lock(&self.0.clients);
         if let Some(client) = clients().get(url) {
             return Ok(Some(client.clone()));
         }

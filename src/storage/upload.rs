@@ -1,7 +1,7 @@
 //! Writes the new files of a commit in the background, so that waiting for the disk overlaps with
 //! encoding the next, and deletes them again if no commit comes to refer to them.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use object_store::PutMode;
@@ -14,6 +14,7 @@ use super::file_name::new_name;
 use super::location::Location;
 use super::runtime::{block_on_this_thread, runtime};
 use crate::error::{Error, Result};
+use crate::model::threads::lock;
 
 /// How much may wait in memory for its turn. A small file counts for the least.
 const MOST_WAITING_KIB: usize = 48 << 10;
@@ -103,10 +104,6 @@ impl Uploads {
     pub fn keep(self) -> Vec<String> {
         std::mem::take(&mut lock(&self.names))
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Drop for Uploads {

@@ -1,7 +1,7 @@
 //! What a command needs besides its own arguments.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use url::Url;
 
@@ -10,6 +10,7 @@ use crate::dimension::{DimensionTable, ShardRunner};
 use crate::error::Result;
 use crate::journal::Journal;
 use crate::model::budget::MemoryBudget;
+use crate::model::threads::lock;
 use crate::storage::Location;
 
 /// A dry run goes through the same steps as a real one. Its tables are opened so that nothing reaches them
@@ -112,7 +113,7 @@ impl<'a> CommandContext<'a> {
     }
 
     fn dry_run_tables(&self) -> MutexGuard<'_, DryRunTables> {
-        self.dry_run_tables.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.dry_run_tables)
     }
 
     fn in_mode(&self, location: Location) -> Result<Location> {

@@ -18,6 +18,7 @@ use crate::model::budget::MemoryBudget;
 use crate::model::change::ROW_HASH;
 use crate::model::order::sequence_at;
 use crate::model::sorted::{KeyRange, KeySelection, SortedBatch, key_groups, seek};
+use crate::model::threads::lock;
 use crate::rules::ChangeOrder;
 
 /// About what a row takes in memory with only its key, its place in the order and its fingerprint.
@@ -120,7 +121,7 @@ impl TableAtTime {
         let hashes = Mutex::new(Vec::with_capacity(self.journal.rows()));
         self.ranges.par_iter().try_for_each(|range| {
             let living = self.living_keys(range, &[])?;
-            hashes.lock().unwrap_or_else(PoisonError::into_inner).extend(living.hashes);
+            lock(&hashes).extend(living.hashes);
             Ok::<_, Error>(())
         })?;
         Ok(RowHashes::new(hashes.into_inner().unwrap_or_else(PoisonError::into_inner)))

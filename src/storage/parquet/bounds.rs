@@ -49,9 +49,16 @@ impl LoggedStats {
 
     pub fn bounds(&self, field: &Field) -> ValueBounds {
         let Some(rows) = self.num_records else { return ValueBounds::UNKNOWN };
-        let bound = |values: &Map<String, Value>| logged_value(values.get(field.name())?, field.data_type());
         let nulls = self.null_count.get(field.name()).and_then(Value::as_u64);
-        ValueBounds::new(bound(&self.min_values).zip(bound(&self.max_values)), nulls, rows)
+        ValueBounds::new(self.min(field).zip(self.max(field)), nulls, rows)
+    }
+
+    fn min(&self, field: &Field) -> Option<ScalarValue> {
+        logged_value(self.min_values.get(field.name())?, field.data_type())
+    }
+
+    pub fn max(&self, field: &Field) -> Option<ScalarValue> {
+        logged_value(self.max_values.get(field.name())?, field.data_type())
     }
 }
 
