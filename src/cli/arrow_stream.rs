@@ -4,14 +4,13 @@ use std::collections::HashSet;
 use std::io::{self, Write};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringArray};
-use arrow::compute::{CastOptions, cast_with_options};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use arrow::ipc::writer::StreamWriter;
 
-use crate::model::arrays::field;
+use crate::model::arrays::{field, strict_cast};
 use crate::model::number::MAX_DIGITS;
-use crate::model::text::ColumnFormatter;
+use crate::model::text::as_texts;
 use crate::{Result, Rows};
 
 pub fn write(rows: Rows, out: impl Write) -> Result<()> {
@@ -108,8 +107,7 @@ fn convert(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
 fn convert_column(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
     // These get the same text as in every other format.
     if matches!(values.data_type(), DataType::Interval(_) | DataType::Union(..)) {
-        let texts = ColumnFormatter::of(values)?;
-        return Ok(Arc::new((0..values.len()).map(|row| texts.get(row)).collect::<StringArray>()));
+        return Ok(Arc::new(as_texts(values)?));
     }
-    Ok(cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() })?)
+    Ok(strict_cast(values, to)?)
 }

@@ -15,7 +15,7 @@ use super::terminal::{BOLD, DIM, GREEN, RED, Terminal, YELLOW};
 use crate::Result;
 use crate::model::arrays::{column, value_at};
 use crate::model::text::printable;
-use crate::query::{CHANGED, Histories, History, PENDING, key_runs};
+use crate::query::{Histories, History, HistoryColumns, key_runs};
 use crate::rules::AddedColumns;
 
 const TIMELINE_WIDTH: usize = 12;
@@ -34,7 +34,7 @@ const UP_TO_MILLIS: usize = "2026-03-01T09:30:00.000".len();
 const UP_TO_MICROS: usize = "2026-03-01T09:30:00.000000".len();
 
 pub fn print(output: &mut Output, dimension: &str, key: &[String], history: History) -> Result<()> {
-    let History { rows, added } = history;
+    let History { rows, added, names } = history;
     note_if_unknown(dimension, key, &rows);
     if !output.is_for_reading() {
         return output.rows(rows);
@@ -42,12 +42,12 @@ pub fn print(output: &mut Output, dimension: &str, key: &[String], history: Hist
     if rows.num_rows() == 0 {
         return Ok(());
     }
-    print_key(output, dimension, key.len(), &rows, &added)
+    print_key(output, dimension, key.len(), &rows, &added, &names)
 }
 
 /// Prints the histories of the keys that meet a condition, one after another.
 pub fn print_all(output: &mut Output, dimension: &str, histories: Histories) -> Result<()> {
-    let Histories { rows, key, added } = histories;
+    let Histories { rows, key, added, names } = histories;
     if !output.is_for_reading() {
         return output.rows(rows);
     }
@@ -59,7 +59,8 @@ pub fn print_all(output: &mut Output, dimension: &str, histories: Histories) -> 
                 writeln!(output)?;
             }
             is_first = false;
-            print_key(output, dimension, key.len(), &batch.slice(versions.start, versions.len()), &added)?;
+            let versions = batch.slice(versions.start, versions.len());
+            print_key(output, dimension, key.len(), &versions, &added, &names)?;
         }
     }
     if is_first {
@@ -74,18 +75,19 @@ fn print_key(
     key_length: usize,
     rows: &RecordBatch,
     added: &AddedColumns,
+    names: &HistoryColumns,
 ) -> Result<()> {
     let terminal = output.terminal;
     let mut table = Table::of(rows)?;
-    if !has_pending(rows) {
-        table.remove(PENDING);
+    if !names.has_pending(rows) {
+        table.remove(&names.pending);
     }
     let title = format!("{dimension}: {}", take_key(&mut table, key_length));
     let zone =
         if column(rows, &added.valid_from)?.data_type().is_temporal() { "  (times in UTC)" } else { "" };
     writeln!(output, "{}{}", terminal.paint(BOLD, &title), terminal.paint(DIM, zone))?;
 
-    let versions = Versions::new(table, rows, added)?;
+    let versions = Versions::new(table, rows, added, names)?;
     let table = versions.to_table()?;
     if table.fits(terminal) {
         table.write(terminal, output)?;
@@ -93,10 +95,6 @@ fn print_key(
         versions.write_list(terminal, output)?;
     }
     Ok(())
-}
-
-fn has_pending(rows: &RecordBatch) -> bool {
-    rows.column_by_name(PENDING).is_some_and(|flags| flags.as_boolean().true_count() > 0)
 }
 
 pub fn note_if_unknown(dimension: &str, key: &[String], rows: &RecordBatch) {
@@ -131,8 +129,13 @@ struct Versions<'a> {
 
 impl<'a> Versions<'a> {
     /// `table` has the cells of `rows`, without the key.
-    fn new(mut table: Table, rows: &'a RecordBatch, added: &'a AddedColumns) -> Result<Self> {
-        table.remove(CHANGED);
+    fn new(
+        mut table: Table,
+        rows: &'a RecordBatch,
+        added: &'a AddedColumns,
+        names: &HistoryColumns,
+    ) -> Result<Self> {
+        table.remove(&names.changed);
         let ids = table.remove(&added.id);
         let mut starts = table.remove(&added.valid_from);
         let mut ends = Vec::new();
@@ -140,7 +143,7 @@ impl<'a> Versions<'a> {
             table.remove(&added.is_current);
             ends = table.remove(&added.valid_to);
             // Only the last version can lack an end, and it is pending if any is.
-            let is_pending = has_pending(rows);
+            let is_pending = names.has_pending(rows);
             for (end, time) in ends.iter_mut().zip(&times) {
                 if time.is_none() {
                     *end = Cell::new(if is_pending { "pending" } else { "current" }, CURRENT_STYLE);
@@ -148,7 +151,7 @@ impl<'a> Versions<'a> {
             }
         }
         shorten_times(starts.iter_mut().chain(&mut ends));
-        let changed = column(rows, CHANGED)?.as_string::<i32>();
+        let changed = column(rows, &names.changed)?.as_string::<i32>();
         cut_and_mark_values(&mut table, changed);
         Ok(Self { rows, added, ids, starts, ends, changed, values: table })
     }

@@ -64,7 +64,10 @@ pub fn run(output: &mut Output, init: &InitArguments, arguments: &Arguments) -> 
     // The file comes first, so that a closed pipe cannot keep it from being written.
     let written = File::create_new(config).and_then(|mut file| file.write_all(proposal.config.as_bytes()));
     written.map_err(|error| Error::from(error).at(format!("cannot write {}", config.display())))?;
-    let shown = trial.map_or(Ok(()), |trial| show_trial(output, trial));
+    let shown = match trial {
+        Some(trial) => show_trial(output, trial),
+        None => Ok(()),
+    };
     for doubt in &proposal.doubts {
         warn(doubt);
     }
@@ -85,7 +88,9 @@ fn show_failed_config(output: &mut Output, text: &str, config: &Path) {
 
 fn show_trial(output: &mut Output, trial: Trial) -> Result<()> {
     reports::load(output, &trial.report, false)?;
-    if let Some(example) = trial.example.filter(|_| output.is_for_reading()) {
+    if output.is_for_reading()
+        && let Some(example) = trial.example
+    {
         writeln!(output)?;
         history::print(output, &example.dimension, &example.key, example.versions)?;
         output.flush()?;

@@ -68,13 +68,15 @@ impl CountColumn {
     }
 
     fn value(&self, line: &Line) -> Option<i64> {
-        let count = match (&self.count, line.dimension) {
-            (Count::Feed(of_feed) | Count::Both(of_feed, _), None) => of_feed(line.feed),
-            (Count::Dimension(of_counts) | Count::Both(_, of_counts), Some(dimension)) => {
-                of_counts(&dimension.counts)
-            }
-            (Count::Pending, Some(dimension)) => dimension.pending,
-            _ => return None,
+        let count = match &self.count {
+            Count::Feed(_) if line.dimension.is_some() => return None,
+            Count::Feed(of_feed) => of_feed(line.feed),
+            Count::Dimension(of_counts) => of_counts(&line.dimension?.counts),
+            Count::Both(of_feed, of_counts) => match line.dimension {
+                Some(dimension) => of_counts(&dimension.counts),
+                None => of_feed(line.feed),
+            },
+            Count::Pending => line.dimension?.pending,
         };
         Some(count as i64)
     }

@@ -3,7 +3,7 @@
 //!
 //! The file appears only once it is complete, so a failed query leaves an earlier one as it was.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
@@ -45,9 +45,14 @@ pub fn to_file(project: &Project, rows: Rows, path: &Path, output: &Output) -> R
 
 fn check_is_outside_tables(path: &Path) -> Result<()> {
     let path_from_root = std::path::absolute(path)?;
-    // The nearest folder that exists says where links lead.
-    let folder = path_from_root.ancestors().skip(1).find_map(|folder| folder.canonicalize().ok());
-    if folder.unwrap_or_default().ancestors().any(|ancestor| ancestor.join("_delta_log").is_dir()) {
+    // The longest part of it that exists says where links lead.
+    let nearest = path_from_root.ancestors().find_map(|ancestor| ancestor.canonicalize().ok());
+    let mut real_path = nearest.unwrap_or_default();
+    // A table may be replaced by another result, which `save_table` checks.
+    if path.is_dir() {
+        real_path.pop();
+    }
+    if real_path.ancestors().any(|ancestor| ancestor.join("_delta_log").is_dir()) {
         return Err(Error::usage(format!("{} is inside a Delta table", path.display()))
             .with_hint("write the result somewhere else"));
     }
@@ -67,14 +72,25 @@ fn write_atomically(rows: Rows, path: &Path, output: &Output) -> Result<()> {
     })
 }
 
-/// Has `write` fill a temporary file, which then takes the place of `path`.
+/// Has `write` fill a temporary file, which then takes the place of `path`, or of the file that it links to.
+///
+/// A pipe or a device, such as `/dev/null`, must not be replaced, so it is written to directly.
 pub fn replace_file(path: &Path, write: impl FnOnce(&File) -> Result<()>) -> Result<()> {
-    let folder = std::path::absolute(path)?.parent().unwrap_or(path).to_owned();
-    std::fs::create_dir_all(&folder)?;
+    let existing = std::fs::metadata(path).ok();
+    let target = match existing.as_ref().map(Metadata::is_file) {
+        Some(true) => path.canonicalize()?,
+        Some(false) => return write(&File::options().write(true).open(path)?),
+        None => std::path::absolute(path)?,
+    };
+    let folder = target.parent().unwrap_or(&target);
+    std::fs::create_dir_all(folder)?;
     let temporary =
         tempfile::Builder::new().prefix(".scd-").make_in(folder, |path| File::create_new(path))?;
+    if let Some(existing) = existing {
+        temporary.as_file().set_permissions(existing.permissions())?;
+    }
     write(temporary.as_file())?;
-    temporary.persist(path).map_err(|failure| failure.error)?;
+    temporary.persist(target).map_err(|failure| failure.error)?;
     Ok(())
 }
 

@@ -36,12 +36,15 @@ pub fn query(
             .with_hint("give it as an argument, with -f FILE, or on standard input"));
     }
     for (index, rows) in results.enumerate() {
-        let mut rows = rows?;
+        let rows = rows?;
         let is_last = index + 1 == statement_count;
         if is_last && let Some(path) = target {
             save::to_file(project, rows, path, output)?;
         } else if output.format == Format::Arrow && !is_last {
-            rows.try_for_each(|batch| batch.map(drop))?;
+            // The statement runs only as its result is read.
+            for batch in rows {
+                batch?;
+            }
         } else if output.format == Format::Arrow || !rows.schema().fields().is_empty() {
             output.rows(rows)?;
         }

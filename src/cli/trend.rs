@@ -58,7 +58,7 @@ fn chart(rows: &RecordBatch, output: &mut Output) -> Result<()> {
     let room = table.room_for_column(output.terminal).unwrap_or(MAX_BAR_WIDTH).min(MAX_BAR_WIDTH);
     if room >= MIN_BAR_WIDTH {
         let counts = integers(rows.column(rows.num_columns() - 1))?;
-        let largest = counts.values().iter().copied().max().unwrap_or(1);
+        let largest = counts.values().iter().copied().max().unwrap_or(0).max(1);
         table.push("", counts.values().iter().map(|&count| bar(count as usize, largest as usize, room)));
     }
     table.write(output.terminal, output)?;
@@ -69,6 +69,9 @@ fn bar(count: usize, largest: usize, width: usize) -> Cell {
     // Rounded up, so that a count of one shows.
     let eighths = (count * width * BLOCKS.len()).div_ceil(largest);
     let mut text = "█".repeat(eighths / BLOCKS.len());
-    text.extend((eighths % BLOCKS.len()).checked_sub(1).map(|block| BLOCKS[block]));
+    let rest = eighths % BLOCKS.len();
+    if rest > 0 {
+        text.push(BLOCKS[rest - 1]);
+    }
     Cell::new(&text, GREEN)
 }

@@ -110,7 +110,7 @@ impl RemoteQueries for Cluster {
         self.connect(state)
     }
 
-    fn may_pass(&self, error: &Error) -> bool {
+    fn is_transient(&self, error: &Error) -> bool {
         // The second is how Ballista reports a stage that could not fetch its input.
         [ROLLED_BACK, "has failed 1 times"].iter().any(|sign| error.message().contains(sign))
     }

@@ -4,7 +4,9 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, make_array};
+use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema, TimestampMicrosecondType};
+use arrow::error::ArrowError;
 
 use crate::error::{Error, Result};
 
@@ -15,6 +17,20 @@ pub fn same_name(a: &str, b: &str) -> bool {
 
 pub fn find_column(schema: &Schema, name: &str) -> Option<usize> {
     schema.fields().iter().position(|field| same_name(field.name(), name))
+}
+
+/// `name`, with as many underscores before it as it takes to differ from every column of `schema`.
+pub fn unused_name(schema: &Schema, name: &str) -> String {
+    let mut name = name.to_owned();
+    while find_column(schema, &name).is_some() {
+        name.insert(0, '_');
+    }
+    name
+}
+
+/// Fails for a value that does not fit, where Arrow's `cast` would give NULL.
+pub fn strict_cast(values: &dyn Array, data_type: &DataType) -> Result<ArrayRef, ArrowError> {
+    cast_with_options(values, data_type, &CastOptions { safe: false, ..CastOptions::default() })
 }
 
 pub fn column_names(schema: &Schema) -> Vec<String> {

@@ -3,7 +3,7 @@
 
 use std::fmt::Write;
 
-use arrow::array::{Array, Int64Array};
+use arrow::array::{Array, Int64Array, StringArray};
 use arrow::buffer::NullBuffer;
 use arrow::datatypes::{DataType, TimeUnit};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
@@ -72,6 +72,12 @@ impl<'a> ColumnFormatter<'a> {
         self.write(row, &mut text);
         Some(text)
     }
+}
+
+/// Each of the values as text. A NULL stays one.
+pub fn as_texts(array: &dyn Array) -> Result<StringArray> {
+    let texts = ColumnFormatter::of(array)?;
+    Ok((0..array.len()).map(|row| texts.get(row)).collect())
 }
 
 /// One value as text, for messages.

@@ -24,6 +24,9 @@ use crate::model::sorted::{KeyRange, KeySelection, key_set};
 use crate::model::text::ColumnFormatter;
 use crate::rules::{ExplainedChange, Outcome};
 
+/// Where the key is shown, it follows `change_id` and `time`.
+const FIRST_KEY_COLUMN: usize = 2;
+
 /// The changes to one key, in the order in which they count.
 pub fn audit(config: &Config, name: &str, key: &[String], since: Option<&str>) -> Result<RecordBatch> {
     let dimension = LoadedDimension::open(config, name)?;
@@ -41,9 +44,10 @@ pub fn audit_all(config: &Config, budget: MemoryBudget, name: &str, since: &str)
         Some(keys) => auditor.changes(KeySelection::Keys(&keys)),
         None => auditor.changes(KeySelection::Range(&range)),
     });
-    // A truncate is one change to many keys, whose columns follow these two.
-    let order = schema.fields().iter().map(|field| field.name().as_str()).collect_vec();
-    let order = [&["time", "change_id"], &order[2..2 + dimension.state.key.len()]].concat();
+    // A truncate is one change to many keys, so the key settles ties.
+    let key_headings = schema.fields().iter().skip(FIRST_KEY_COLUMN).take(dimension.state.key.len());
+    let mut order = vec!["time", "change_id"];
+    order.extend(key_headings.map(|field| field.name().as_str()));
     Session::new(config, budget)?.sort(Rows::new(schema.clone(), batches), &order)
 }
 
@@ -65,16 +69,12 @@ impl Auditor {
                     || dimension.table.schema().field_with_name(name).is_ok())
         };
         let described = replay.layout().source_columns.iter().filter(is_described).cloned().collect();
-        let since =
-            since.map(|time| parse_time(dimension.config, dimension.name, time, replay.layout().axis()));
+        let since = match since {
+            Some(time) => parse_time(dimension.config, dimension.name, time, replay.layout().axis())?,
+            None => i64::MIN,
+        };
         let truncate_ids = replay.journal().truncates().map(|truncate| truncate.id).collect();
-        Ok(Self {
-            since: since.transpose()?.unwrap_or(i64::MIN),
-            replay,
-            described,
-            truncate_ids,
-            shows_key: false,
-        })
+        Ok(Self { since, replay, described, truncate_ids, shows_key: false })
     }
 
     /// Whether the step is a state's lapse at the feed's `end`.
@@ -117,7 +117,10 @@ impl Auditor {
             for (index, name) in self.replay.layout().key.iter().enumerate() {
                 let is_taken = columns.iter().any(|(heading, _)| heading == name);
                 let heading = if is_taken { format!("key_{name}") } else { name.clone() };
-                columns.insert(2 + index, (heading, take(column(&states, name)?, &key_rows, None)?));
+                columns.insert(
+                    FIRST_KEY_COLUMN + index,
+                    (heading, take(column(&states, name)?, &key_rows, None)?),
+                );
             }
         }
         let is_recent = steps.iter().map(|step| Some(step.effective >= self.since)).collect();
@@ -179,9 +182,13 @@ impl Auditor {
                 previous = None;
             }
             let row = if ops[index].has_values() { step.row.map(|row| row as usize) } else { None };
-            let describe =
-                |row| columns.iter().filter_map(|column| column.difference(previous, row)).join("; ");
-            descriptions.push(row.filter(|_| step.effective >= self.since).map(describe));
+            let description = match row {
+                Some(row) if step.effective >= self.since => {
+                    Some(columns.iter().filter_map(|column| column.difference(previous, row)).join("; "))
+                }
+                _ => None,
+            };
+            descriptions.push(description);
             previous = row;
         }
         descriptions.into()
@@ -194,7 +201,7 @@ struct ShownColumn<'a> {
 }
 
 impl ShownColumn<'_> {
-    /// How the value at `row` differs from that at `previous`. Without one, any value but NULL is news.
+    /// How the value at `row` differs from that at `previous`. Without one, it shows any value but NULL.
     fn difference(&self, previous: Option<usize>, row: usize) -> Option<String> {
         let name = self.name;
         let new = self.texts.get(row);

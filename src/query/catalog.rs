@@ -1,7 +1,7 @@
 //! The tables that SQL can name. Each is opened when a statement first mentions it.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
@@ -21,6 +21,7 @@ use crate::model::arrays::{column_names, field, find_column, same_name};
 use crate::model::change::{HIDDEN_PREFIX, OLD_ID, source_fields};
 use crate::model::number::has_leading_zero;
 use crate::model::sql_template::{fill, list, quote, same_key};
+use crate::model::threads::lock;
 use crate::rules::AddedColumns;
 use crate::storage::{Location, block_on, load_delta};
 
@@ -52,8 +53,8 @@ pub trait RemoteQueries: Send + Sync {
     /// A context like `local` whose plans run there.
     fn context(&self, local: &SessionContext) -> Result<SessionContext>;
 
-    /// Whether a statement that failed so is worth running again.
-    fn may_pass(&self, error: &Error) -> bool;
+    /// Whether a statement that failed with `error` is worth running again.
+    fn is_transient(&self, error: &Error) -> bool;
 
     /// Says that a statement failed there.
     fn explain(&self, error: Error) -> Error;
@@ -93,17 +94,14 @@ impl Catalog {
 
     /// Makes the next statement see the tables as they are by then.
     pub fn refresh(&self) {
-        self.opened.lock().unwrap_or_else(PoisonError::into_inner).clear();
-        self.dimensions.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        lock(&self.opened).clear();
+        lock(&self.dimensions).clear();
     }
 
     /// Has `name` stand for these rows until the next [`refresh`](Self::refresh).
     pub fn substitute(&self, name: &str, rows: RecordBatch) -> Result<()> {
         let table = self.without_hidden(in_memory(rows.schema(), vec![rows])?)?;
-        self.opened
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .insert((SqlSchema::Public, name.into()), table);
+        lock(&self.opened).insert((SqlSchema::Public, name.into()), table);
         Ok(())
     }
 
@@ -132,13 +130,13 @@ impl Catalog {
         let Some(name) = self.names(schema).into_iter().find(|known| same_name(known, name)) else {
             return Ok(None);
         };
-        let known =
-            self.opened.lock().unwrap_or_else(PoisonError::into_inner).get(&(schema, name.clone())).cloned();
-        let table = known.map_or_else(|| self.open(schema, name), Ok)?;
-        self.opened
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .insert((schema, name.clone()), table.clone());
+        // The lock is not held while a table is opened, since a view opens others.
+        let known = lock(&self.opened).get(&(schema, name.clone())).cloned();
+        if known.is_some() {
+            return Ok(known);
+        }
+        let table = self.open(schema, name)?;
+        lock(&self.opened).insert((schema, name.clone()), table.clone());
         Ok(Some(table))
     }
 
@@ -148,7 +146,7 @@ impl Catalog {
     }
 
     fn dimension(&self, name: &str) -> Result<Arc<DimensionTable>> {
-        let mut dimensions = self.dimensions.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut dimensions = lock(&self.dimensions);
         if !dimensions.contains_key(name) {
             dimensions
                 .insert(name.into(), Arc::new(DimensionTable::open(&self.config.dimension_location(name)?)?));
@@ -266,12 +264,12 @@ impl Catalog {
     fn other_table(&self, path: &Template) -> Result<Provider> {
         let location = self.config.location(&path.expand()?)?;
         let is_file = location.find("")?.is_some();
-        if let Some(table) = if is_file { None } else { self.delta(&location)? } {
+        if !is_file && let Some(table) = self.delta(&location)? {
             return Ok(table);
         }
-        let url =
-            if is_file { location.url().as_str().trim_end_matches('/') } else { location.url().as_str() };
+        let mut url = location.url().as_str();
         let names = if is_file {
+            url = url.trim_end_matches('/');
             vec![url.to_owned()]
         } else {
             location.list()?.into_iter().map(|file| file.name).collect()
@@ -321,11 +319,14 @@ async fn read_csv(context: &SessionContext, url: &str) -> datafusion::error::Res
     context.read_csv(url, options.schema(&schema)).await
 }
 
-pub struct SqlSchemaProvider(pub Arc<Catalog>, pub SqlSchema);
+pub struct SqlSchemaProvider {
+    pub catalog: Arc<Catalog>,
+    pub schema: SqlSchema,
+}
 
 impl std::fmt::Debug for SqlSchemaProvider {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.1.fmt(f)
+        self.schema.fmt(f)
     }
 }
 
@@ -333,14 +334,19 @@ impl std::fmt::Debug for SqlSchemaProvider {
 impl SchemaProvider for SqlSchemaProvider {
     fn table_names(&self) -> Vec<String> {
         // Listing opens every table, so leave out those that are not there yet.
-        self.0.names(self.1).into_iter().filter(|name| self.0.table(self.1, name).is_ok()).cloned().collect()
+        self.catalog
+            .names(self.schema)
+            .into_iter()
+            .filter(|name| self.catalog.table(self.schema, name).is_ok())
+            .cloned()
+            .collect()
     }
 
     async fn table(&self, name: &str) -> datafusion::error::Result<Option<Provider>> {
-        Ok(self.0.table(self.1, name)?)
+        Ok(self.catalog.table(self.schema, name)?)
     }
 
     fn table_exist(&self, name: &str) -> bool {
-        self.0.names(self.1).iter().any(|known| same_name(known, name))
+        self.catalog.names(self.schema).iter().any(|known| same_name(known, name))
     }
 }

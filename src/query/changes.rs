@@ -17,7 +17,7 @@ use super::verify::whole_rows;
 use crate::config::Config;
 use crate::dimension::{Pending, horizon_at, unknown_member_row};
 use crate::error::{Error, Result};
-use crate::model::arrays::batch_of;
+use crate::model::arrays::{batch_of, unused_name};
 use crate::model::budget::MemoryBudget;
 use crate::model::types::timestamp;
 use crate::rules::AddedColumns;
@@ -148,9 +148,10 @@ fn differences(
     let both = concat_batches(after.schema_ref(), [before, after])?;
     let rows = take_record_batch(&both, &UInt32Array::from(indices))?;
 
-    let mut columns = vec![("_change".to_owned(), Arc::new(StringArray::from(kinds)) as ArrayRef)];
+    let kinds: ArrayRef = Arc::new(StringArray::from(kinds));
+    let loads: ArrayRef = Arc::new(StringArray::new_repeated(load.to_string(), rows.num_rows()));
+    let mut columns = vec![(unused_name(rows.schema_ref(), "_change"), kinds)];
     columns.extend(visible_columns(&rows));
-    columns
-        .push(("_load".to_owned(), Arc::new(StringArray::new_repeated(load.to_string(), rows.num_rows()))));
+    columns.push((unused_name(rows.schema_ref(), "_load"), loads));
     batch_of(columns)
 }

@@ -50,15 +50,10 @@ pub fn compare(config: &Config, budget: MemoryBudget, name: &str, path: Option<&
     let (mut appender, latest) = read_extract(config, budget, &config.dimension(name)?.1.feed, path, axis)?;
     let extract = appender.flush()?;
 
-    let layout = Layout::new(&state.rules, &state.key, extract.schema()).map_err(|error| {
-        if !state.rules.is_joined() {
-            return error;
-        }
-        Error::usage(format!("the options of `{name}` need columns that one source alone does not have"))
-            .with_hint(
-                "compare a dimension that has no `join`; `scd verify` checks this one against its feeds",
-            )
-    })?;
+    let layout = match Layout::new(&state.rules, &state.key, extract.schema()) {
+        Err(_) if state.rules.is_joined() => return Err(needs_joined_columns(name)),
+        layout => layout?,
+    };
     let mut columns = layout.names_where(|role| role.is_source() && !matches!(role, Role::Key | Role::Fixed));
     let is_known = |name: &str| {
         find_column(extract.schema(), name)
@@ -91,9 +86,9 @@ pub fn compare(config: &Config, budget: MemoryBudget, name: &str, path: Option<&
             let flags = added.current_flags(&stored.batch);
             let deleted = added.deleted_flags(&stored.batch);
             let mut current = stored.filter(|row| {
-                flags.is_none_or(|flags| flags.value(row))
-                    && deleted.is_none_or(|deleted| !deleted.value(row))
-                    && !is_keyless(stored.keys.value(row))
+                let is_current = flags.is_none_or(|flags| flags.value(row));
+                let is_deleted = deleted.is_some_and(|deleted| deleted.value(row));
+                is_current && !is_deleted && !is_keyless(stored.keys.value(row))
             })?;
             let mut in_file =
                 without_lapsed(extract.read(&layout.input, KeySelection::Range(&range))?, horizon)?;
@@ -109,6 +104,11 @@ pub fn compare(config: &Config, budget: MemoryBudget, name: &str, path: Option<&
         }
     });
     Ok(Rows::new(schema, differences))
+}
+
+fn needs_joined_columns(dimension: &str) -> Error {
+    Error::usage(format!("the options of `{dimension}` need columns that one source alone does not have"))
+        .with_hint("compare a dimension that has no `join`; `scd verify` checks this one against its feeds")
 }
 
 /// A source may keep a row after its `end`.

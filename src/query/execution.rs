@@ -1,6 +1,6 @@
 //! Runs a logical plan, in this process or on a cluster, and streams its result.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use arrow::datatypes::SchemaRef;
 use datafusion::error::DataFusionError;
@@ -21,6 +21,7 @@ use super::estimates::{estimated_rows, usual_row_bytes};
 use super::operators::LookupJoinExec;
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::budget::MemoryBudget;
+use crate::model::threads::lock;
 use crate::storage::block_on;
 
 const REMOTE_ATTEMPTS: usize = 3;
@@ -49,8 +50,8 @@ impl Execution {
         let mut next_partitions = [partitions.max(MIN_PARTITIONS), MIN_PARTITIONS].into_iter().dedup();
         let mut plan = self.physical_plan()?;
         let join_bytes = memory_of_joins(&plan)?;
-        // Once rows have been given it is too late. So they are held back for a while if there is a join, and a
-        // query that gives rows as it runs starts that way if its joins look large.
+        // A query cannot start over once it has given rows. So one with a join holds its first batch back, and
+        // if its joins look too large for the memory, it takes the slower way from the start.
         let held_rows = if join_bytes > 0 { self.state.config().batch_size() } else { 1 };
         if plan.pipeline_behavior() != EmissionType::Final
             && join_bytes > budget.memory
@@ -87,7 +88,7 @@ impl Execution {
             // A cluster gives its first batch only once all of its work is done.
             let started = self.physical_plan().and_then(|plan| self.start(plan));
             let (rows, error) = started.map_err(|error| remote.explain(error))?.peek(1);
-            if error.is_some_and(|error| remote.may_pass(&error)) && attempt < REMOTE_ATTEMPTS {
+            if error.is_some_and(|error| remote.is_transient(&error)) && attempt < REMOTE_ATTEMPTS {
                 attempt += 1;
                 continue;
             }
@@ -134,8 +135,10 @@ impl Execution {
 
 /// About what the joins in `plan` hold that cannot spill.
 fn memory_of_joins(plan: &Arc<dyn ExecutionPlan>) -> Result<usize> {
-    let mut held = plan.downcast_ref::<HashJoinExec>().map(HashJoinExec::left);
-    held = held.or(plan.downcast_ref::<LookupJoinExec>().map(LookupJoinExec::dimension));
+    let held = match plan.downcast_ref::<HashJoinExec>() {
+        Some(join) => Some(join.left()),
+        None => plan.downcast_ref::<LookupJoinExec>().map(LookupJoinExec::dimension),
+    };
     let mut bytes: usize = 0;
     if let Some(side) = held {
         let row_bytes = COPIES_OF_A_JOINED_ROW * usual_row_bytes(&side.schema());
@@ -171,7 +174,7 @@ impl PartitionStream for RowsAsInput {
     }
 
     fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let rows = self.rows.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let rows = lock(&self.rows).take();
         let mut stream = RecordBatchReceiverStream::builder(self.schema.clone(), 1);
         let sender = stream.tx();
         stream.spawn_blocking(move || {
@@ -203,8 +206,12 @@ pub fn explained(error: DataFusionError) -> Error {
         ),
         root => match root.message().split_once("No function matches the given name and argument types") {
             // DataFusion begins by calling this a bug of its own.
-            Some((_, call)) => Error::new(ErrorKind::Query, format!("no function fits{}", call.trim_end()))
-                .with_hint("cast the argument, as in sum(seats::BIGINT)"),
+            Some((_, call)) => {
+                // It indents the candidates with tabs, which a message would show escaped.
+                let call = call.trim_end().replace('\t', "  ");
+                Error::new(ErrorKind::Query, format!("no function fits{call}"))
+                    .with_hint("cast the argument, as in sum(seats::BIGINT)")
+            }
             None => error.into(),
         },
     }

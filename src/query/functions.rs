@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, StringArray};
+use arrow::array::{AsArray, StringArray};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use datafusion::error::Result;
@@ -18,17 +18,17 @@ use super::corrections;
 use crate::error::{Error, ErrorKind};
 use crate::format::parse_instants;
 use crate::model::order::describe;
-use crate::model::text::ColumnFormatter;
+use crate::model::text::as_texts;
 use crate::model::types::timestamp;
 
 /// Adds ours, those that corrected plans call, and those for JSON.
 pub fn register(registry: &mut dyn FunctionRegistry) -> Result<()> {
-    let own = [
+    let defined_here = [
         ToText::function(Input::AnyValue),
         ToText::function(Input::Encoded),
         ToInstant(Signature::any(2, Volatility::Immutable)).into(),
     ];
-    for function in own.into_iter().chain(corrections::scalar_functions()) {
+    for function in defined_here.into_iter().chain(corrections::scalar_functions()) {
         registry.register_udf(Arc::new(function))?;
     }
     for function in corrections::aggregate_functions() {
@@ -77,10 +77,7 @@ impl ScalarUDFImpl for ToText {
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let values = call.args[0].to_array(call.number_rows)?;
         let texts: StringArray = match self.input {
-            Input::AnyValue => {
-                let texts = ColumnFormatter::of(&values)?;
-                (0..values.len()).map(|row| texts.get(row)).collect()
-            }
+            Input::AnyValue => as_texts(&values)?,
             Input::Encoded => {
                 let encoded = cast(&values, &DataType::Binary)?;
                 encoded.as_binary::<i32>().iter().map(|bytes| bytes.map(describe)).collect()

@@ -8,7 +8,7 @@ use arrow::array::{ArrayRef, BinaryArray, BooleanArray, RecordBatch};
 use arrow::compute::{concat_batches, filter_record_batch};
 
 use super::loaded_dimension::LoadedDimension;
-use super::past::visible_columns;
+use super::past::{HistoryColumns, visible_columns};
 use crate::dimension::{Replay, keys_due};
 use crate::error::Result;
 use crate::model::arrays::{batch_of, value_at, with_column};
@@ -17,19 +17,19 @@ use crate::model::order::encode_keys;
 use crate::model::sorted::{KeyRange, KeySelection};
 use crate::rules::AddedColumns;
 
-/// The column of a history that marks the versions whose time has not come.
-pub const PENDING: &str = "_pending";
-
 pub struct Future {
     replay: Replay,
     /// The latest time that the table reflects.
     horizon: i64,
+    /// The name of the column that marks the versions whose time has not come.
+    pending_column: String,
 }
 
 impl Future {
     pub fn of(dimension: &LoadedDimension) -> Result<Self> {
         let replay = dimension.replay(None)?.until(dimension.state.last_change_id);
-        Ok(Self { replay, horizon: dimension.state.horizon() })
+        let pending_column = HistoryColumns::of(dimension).pending;
+        Ok(Self { replay, horizon: dimension.state.horizon(), pending_column })
     }
 
     /// The keys that have a change or an end ahead, sorted.
@@ -42,7 +42,7 @@ impl Future {
         self.replay.ranges(budget)
     }
 
-    /// The rows of the `wanted` keys, which lie in `range`, with the column [`PENDING`] at the end. Of a
+    /// The rows of the `wanted` keys, which lie in `range`, with the pending flag at the end. Of a
     /// dimension without history, they are today's row and the last pending one.
     pub fn rows(&self, wanted: KeySelection, range: &KeyRange) -> Result<RecordBatch> {
         let added = &self.replay.layout().added;
@@ -52,10 +52,11 @@ impl Future {
         if added.keeps_history {
             let is_current = holds_at(&future, added, self.horizon)?;
             let is_current = BooleanArray::new(is_current.values() & &!is_pending.values(), None);
-            return with_pending(&with_column(&future, &added.is_current, Arc::new(is_current))?, is_pending);
+            return self
+                .with_pending(&with_column(&future, &added.is_current, Arc::new(is_current))?, is_pending);
         }
-        let today = with_pending(&today, vec![false; today.num_rows()].into())?;
-        let pending = filter_record_batch(&with_pending(&future, is_pending.clone())?, &is_pending)?;
+        let today = self.with_pending(&today, vec![false; today.num_rows()].into())?;
+        let pending = filter_record_batch(&self.with_pending(&future, is_pending.clone())?, &is_pending)?;
         Ok(concat_batches(&today.schema(), [&today, &pending])?)
     }
 
@@ -69,12 +70,12 @@ impl Future {
         let is_pending = |(key, start): (_, &i64)| Some(*start > self.horizon || !has_begun.contains(&key));
         Ok(keys.iter().zip(starts.values()).map(is_pending).collect())
     }
-}
 
-fn with_pending(rows: &RecordBatch, is_pending: BooleanArray) -> Result<RecordBatch> {
-    let mut columns = visible_columns(rows);
-    columns.push((PENDING.to_owned(), Arc::new(is_pending) as ArrayRef));
-    batch_of(columns)
+    fn with_pending(&self, rows: &RecordBatch, is_pending: BooleanArray) -> Result<RecordBatch> {
+        let mut columns = visible_columns(rows);
+        columns.push((self.pending_column.clone(), Arc::new(is_pending) as ArrayRef));
+        batch_of(columns)
+    }
 }
 
 /// Replayed `versions`, with `is_current` set for those that hold at `horizon` instead of the last ones.

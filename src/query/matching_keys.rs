@@ -6,9 +6,9 @@ use arrow::array::{Array, RecordBatch, new_null_array};
 use arrow::compute::{cast, concat_batches, partition};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 
-use super::future::{Future, PENDING};
+use super::future::Future;
 use super::loaded_dimension::LoadedDimension;
-use super::past::{CHANGED, changed_columns, visible_columns};
+use super::past::{HistoryColumns, changed_columns, visible_columns};
 use super::session::SCRATCH_SCHEMA;
 use super::shorthand::condition_sql;
 use super::{Rows, Session};
@@ -27,6 +27,7 @@ pub struct Histories {
     pub rows: Rows,
     pub key: Vec<String>,
     pub added: AddedColumns,
+    pub names: HistoryColumns,
 }
 
 pub fn histories_where(session: Session, name: &str, condition: &str) -> Result<Histories> {
@@ -36,13 +37,13 @@ pub fn histories_where(session: Session, name: &str, condition: &str) -> Result<
     let shown =
         dimension.table.schema().fields().iter().filter(|field| !field.name().starts_with(HIDDEN_PREFIX));
     let mut fields: Vec<_> = shown.cloned().collect();
+    let names = HistoryColumns::of(&dimension);
     let rows = if dimension.state.pending.is_some() {
-        fields.push(field(PENDING, DataType::Boolean).into());
+        fields.push(field(&names.pending, DataType::Boolean).into());
         versions_with_pending(session, &dimension, condition)?
     } else {
-        Box::new(
-            session.query_with(&versions_sql(&dimension, &quote(dimension.name), condition)?, Vec::new())?,
-        )
+        let sql = versions_sql(&dimension, &quote(dimension.name), condition)?;
+        Box::new(session.query_with(&sql, Vec::new())?)
     };
     let stored = Arc::new(Schema::new(fields));
     let versions = WholeKeys { rows, key: key.clone(), schema: stored.clone(), waiting: Vec::new() };
@@ -50,15 +51,17 @@ pub fn histories_where(session: Session, name: &str, condition: &str) -> Result<
         let key = key.clone();
         let values = dimension.value_columns();
         let added = dimension.added.clone();
+        let changed_name = names.changed.clone();
         move |versions: &RecordBatch| {
+            let changed = changed_columns(versions, &key, &values, &added)?;
             let mut columns = visible_columns(versions);
-            columns.push((CHANGED.to_owned(), Arc::new(changed_columns(versions, &key, &values, &added)?)));
+            columns.push((changed_name.clone(), Arc::new(changed)));
             batch_of(columns)
         }
     };
     let schema = describe(&RecordBatch::new_empty(stored))?.schema();
     let rows = Rows::new(schema, versions.map(move |versions| describe(&versions?)));
-    Ok(Histories { rows, key, added: dimension.added })
+    Ok(Histories { rows, key, added: dimension.added, names })
 }
 
 /// SQL for the versions of the matching keys in `table`, which has the dimension's columns.
@@ -123,7 +126,7 @@ pub fn key_runs(rows: &RecordBatch, key: &[String]) -> Result<Vec<std::ops::Rang
     Ok(partition(&columns)?.ranges())
 }
 
-/// Divides rows in key order anew, so that no batch ends within a key.
+/// Regroups rows that are in key order, so that no batch ends within a key.
 struct WholeKeys {
     rows: Batches,
     key: Vec<String>,

@@ -33,11 +33,11 @@ pub use changes::changes;
 pub use compare::compare;
 #[cfg(feature = "cluster")]
 pub use functions::register as register_functions;
-pub use future::PENDING;
+
 pub use loaded_dimension::{parse_key, zone_of};
 pub use matching_keys::{Histories, histories_where, key_runs};
 pub use noise::{ColumnNoise, NoiseReport, noise};
-pub use past::{CHANGED, History, as_of, diff, history};
+pub use past::{History, HistoryColumns, as_of, diff, history};
 pub use periods::Period;
 pub use rows::Rows;
 pub use save_table::save_table;

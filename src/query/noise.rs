@@ -10,6 +10,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::loaded_dimension::{LoadedDimension, needs_history};
+use super::verify::ranges_at_once;
 use crate::config::Config;
 use crate::dimension::read_range;
 use crate::error::Result;
@@ -23,7 +24,7 @@ use crate::rules::{AddedColumns, Role};
 const MIN_VERSIONS: i64 = 10;
 
 /// Which columns cause a dimension's versions.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct NoiseReport {
     /// The versions that follow another of the same life.
@@ -56,17 +57,12 @@ pub fn noise(config: &Config, budget: MemoryBudget, name: &str) -> Result<NoiseR
     let mut names = layout.names_where(|role| *role == Role::Tracked);
     names.retain(|name| dimension.table.schema().field_with_name(name).is_ok());
     if names.is_empty() {
-        return Ok(NoiseReport {
-            versions: 0,
-            columns: Vec::new(),
-            suggestion: Vec::new(),
-            named_in_columns: Vec::new(),
-        });
+        return Ok(NoiseReport::default());
     }
     let mut versions = 0;
     let mut columns: Vec<_> =
         names.iter().map(|name| ColumnNoise { name: (*name).into(), changed: 0, alone: 0 }).collect();
-    for ranges in replay.ranges(budget)?.chunks(rayon::current_num_threads().min(4)) {
+    for ranges in replay.ranges(budget)?.chunks(ranges_at_once()) {
         let counted = ranges.par_iter().map(|range| count_in_range(&dimension, &names, range));
         for (range_versions, range_columns) in counted.collect::<Result<Vec<_>>>()? {
             versions += range_versions;

@@ -11,14 +11,14 @@ use arrow::datatypes::Schema;
 use datafusion::common::ScalarValue;
 use itertools::Itertools;
 
-use super::future::{Future, PENDING, with_todays_flags};
+use super::future::{Future, with_todays_flags};
 use super::loaded_dimension::{LoadedDimension, needs_history, parse_time};
 use super::shorthand::is_alive;
 use super::{Rows, Session};
 use crate::config::Config;
 use crate::dimension::{horizon_at, read_range};
 use crate::error::Result;
-use crate::model::arrays::{batch_of, column, column_names, field, integers, value_at};
+use crate::model::arrays::{batch_of, column, column_names, field, integers, unused_name, value_at};
 use crate::model::budget::MemoryBudget;
 use crate::model::change::HIDDEN_PREFIX;
 use crate::model::fingerprint::fingerprints;
@@ -29,13 +29,32 @@ use crate::model::types::timestamp;
 use crate::rules::AddedColumns;
 use crate::storage::with_waiting_threads;
 
-/// The column of a history that lists what each version changed.
-pub const CHANGED: &str = "_changed";
+/// The names of the columns that a history adds. Each differs from all of the dimension's own.
+#[derive(Clone)]
+pub struct HistoryColumns {
+    /// Lists what each version changed.
+    pub changed: String,
+    /// Marks the versions whose time has not come. A history that has none may lack it.
+    pub pending: String,
+}
+
+impl HistoryColumns {
+    pub(super) fn of(dimension: &LoadedDimension) -> Self {
+        let schema = dimension.table.schema();
+        Self { changed: unused_name(schema, "_changed"), pending: unused_name(schema, "_pending") }
+    }
+
+    pub fn has_pending(&self, rows: &RecordBatch) -> bool {
+        let flags = rows.column_by_name(&self.pending).and_then(|flags| flags.as_boolean_opt());
+        flags.is_some_and(|flags| flags.true_count() > 0)
+    }
+}
 
 /// One key's versions in order, each with the columns in which it differs from the one before.
 pub struct History {
     pub rows: RecordBatch,
     pub added: AddedColumns,
+    pub names: HistoryColumns,
 }
 
 pub fn history(config: &Config, name: &str, key: &[String]) -> Result<History> {
@@ -52,10 +71,13 @@ pub fn history(config: &Config, name: &str, key: &[String]) -> Result<History> {
     let rows = take_record_batch(&rows, &sort_to_indices(&dimension.added.starts(&rows)?, None, None)?)?;
 
     let changed = changed_columns(&rows, &dimension.state.key, &dimension.value_columns(), &dimension.added)?;
+    let names = HistoryColumns::of(&dimension);
     let mut columns = visible_columns(&rows);
-    columns.retain(|(name, values)| name != PENDING || values.as_boolean().true_count() > 0);
-    columns.push((CHANGED.to_owned(), Arc::new(changed)));
-    Ok(History { rows: batch_of(columns)?, added: dimension.added })
+    if !names.has_pending(&rows) {
+        columns.retain(|(name, _)| *name != names.pending);
+    }
+    columns.push((names.changed.clone(), Arc::new(changed)));
+    Ok(History { rows: batch_of(columns)?, added: dimension.added, names })
 }
 
 /// The columns that users see, with their names.
@@ -64,7 +86,8 @@ pub(super) fn visible_columns(rows: &RecordBatch) -> Vec<(String, ArrayRef)> {
     columns.filter(|(name, _)| !name.starts_with(HIDDEN_PREFIX)).collect()
 }
 
-/// Which columns each of whole keys' `versions` changed. It is NULL for one that does not start where another ends.
+/// Which columns each of the `versions` changed. It is NULL for one that does not start where another ends.
+/// They must be in order, with all versions of each key.
 pub(super) fn changed_columns(
     versions: &RecordBatch,
     key: &[String],
@@ -111,7 +134,7 @@ pub fn as_of(
         &[("dimension", &quote(dimension.name)), ("key", &list(&dimension.state.key, ", ", str::to_owned))],
     );
     let query =
-        AsOfQuery { session: Session::new(config, budget)?, name: dimension.name.to_owned(), sql, time };
+        AsOfQuery { session: Session::new(config, budget)?, dimension: dimension.name.to_owned(), sql, time };
 
     if known_at.is_none() && !is_ahead_of_table {
         return match key_range {
@@ -121,24 +144,25 @@ pub fn as_of(
     }
     let known_at = known_at.map(|text| parse_time(config, dimension.name, text, &timestamp())).transpose()?;
     let replay = dimension.replay(known_at)?;
-    let flags_horizon = known_at.map_or(horizon, |time| horizon_at(replay.journal(), time).min(horizon));
+    let flags_horizon = match known_at {
+        Some(time) => horizon_at(replay.journal(), time).min(horizon),
+        None => horizon,
+    };
     let ranges = match key_range {
         Some(range) => vec![range],
         None => replay.ranges(budget)?,
     };
     let schema = query.over(RecordBatch::new_empty(replay.layout().schema.clone()))?.schema();
     let batches = ranges.into_iter().map(move |range| {
-        query
-            .over(with_todays_flags(&replay.rows(&range)?, &replay.layout().added, flags_horizon)?)?
-            .into_batch()
+        let versions = with_todays_flags(&replay.rows(&range)?, &replay.layout().added, flags_horizon)?;
+        query.over(versions)?.into_batch()
     });
     Ok(Rows::new(schema, batches))
 }
 
 struct AsOfQuery {
     session: Session,
-    /// The dimension's.
-    name: String,
+    dimension: String,
     sql: String,
     time: ScalarValue,
 }
@@ -150,7 +174,7 @@ impl AsOfQuery {
 
     /// Runs it with `versions` in place of the dimension's table.
     fn over(&self, versions: RecordBatch) -> Result<Rows> {
-        self.session.catalog.substitute(&self.name, versions)?;
+        self.session.catalog.substitute(&self.dimension, versions)?;
         self.run()
     }
 }

@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, StringArray};
-use arrow::compute::{CastOptions, cast_with_options, concat_batches};
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::compute::concat_batches;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::Rows;
 use crate::error::{Error, Result};
-use crate::model::arrays::{byte_size, field};
+use crate::model::arrays::{byte_size, field, strict_cast};
 use crate::model::budget::MemoryBudget;
-use crate::model::text::ColumnFormatter;
+use crate::model::text::as_texts;
 use crate::model::types::storable;
 use crate::storage::{Commit, FileWriter, HasSidecars, Location, Operation, Table, TableFile, Uploads};
 
@@ -96,14 +96,12 @@ fn is_written_as_text(data_type: &DataType) -> bool {
 }
 
 fn as_stored(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let strict = CastOptions { safe: false, ..CastOptions::default() };
     let mut columns: Vec<ArrayRef> = Vec::new();
     for (values, column) in batch.columns().iter().zip(schema.fields()) {
         if is_written_as_text(values.data_type()) {
-            let texts = ColumnFormatter::of(values)?;
-            columns.push(Arc::new((0..values.len()).map(|row| texts.get(row)).collect::<StringArray>()));
+            columns.push(Arc::new(as_texts(values)?));
         } else {
-            columns.push(cast_with_options(values, column.data_type(), &strict)?);
+            columns.push(strict_cast(values, column.data_type())?);
         }
     }
     Ok(RecordBatch::try_new(schema.clone(), columns)?)

@@ -83,7 +83,8 @@ impl Session {
         let catalog = Arc::new(Catalog::new(config.clone(), remote, new_context));
         let schemas = MemoryCatalogProvider::new();
         for (name, schema) in SqlSchema::ALL {
-            schemas.register_schema(name, Arc::new(SqlSchemaProvider(catalog.clone(), schema)))?;
+            let provider = SqlSchemaProvider { catalog: catalog.clone(), schema };
+            schemas.register_schema(name, Arc::new(provider))?;
         }
         context.register_catalog(CATALOG, Arc::new(schemas));
         Ok(Self { context, catalog, clock: None, budget, interrupts: watch::Sender::new(()) })

@@ -57,12 +57,12 @@ pub fn is_alive(added: &AddedColumns, table: &str) -> String {
 
 /// The text of `--where`, checked to be one expression, in a form that can stand within other SQL.
 pub fn condition_sql(text: &str) -> Result<String> {
-    let parsed = json_sql::parse_expression(text).map_err(|error| {
+    json_sql::parse_expression(text).map_err(|error| {
         Error::usage(format!("--where {text:?} is no condition: {error}"))
             .with_hint("write it as in SQL, such as --where \"email = 'ann@example.com'\"")
-    });
+    })?;
     // The line break ends a comment.
-    parsed.map(|_| format!("{text}\n"))
+    Ok(format!("{text}\n"))
 }
 
 fn instant_literal(micros: i64) -> String {
@@ -133,7 +133,10 @@ impl Expander<'_> {
         needs_history(self.config, name)?;
         let table = quote(name);
         let condition = valid_at(&self.catalog.added_columns(name)?, "version", &self.time(time, &[name])?);
-        let alias = alias.map_or_else(|| table.clone(), |alias| alias.to_string());
+        let alias = match alias {
+            Some(alias) => alias.to_string(),
+            None => table.clone(),
+        };
         let sql = format!("(SELECT * FROM {table} AS version WHERE {condition}) {alias}");
         parser(&sql)?.parse_table_factor().map_err(syntax_error)
     }

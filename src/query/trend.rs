@@ -86,13 +86,16 @@ impl Trend<'_> {
                 Error::usage("moves are between the values of a column").with_hint("name it with --by")
             );
         }
-        let periods = self.options.every.map(|period| self.periods(period)).transpose()?.unwrap_or_default();
+        let periods = match self.options.every {
+            Some(period) => self.periods(period)?,
+            None => Periods::default(),
+        };
         let instant = |micros| ScalarValue::TimestampMicrosecond(Some(micros), Some("UTC".into()));
         let from = self.given_time(&self.options.from)?.unwrap_or(i64::MIN);
         let to = self.given_time(&self.options.to)?.unwrap_or(i64::MAX);
         let rows =
             self.run(include_str!("../../sql/trend_moves.sql"), &periods, vec![instant(from), instant(to)])?;
-        let period = self.options.every.and(Some(PERIOD));
+        let period = if self.options.every.is_some() { Some(PERIOD) } else { None };
         Ok(with_headings(rows, [period, Some("from"), Some("to"), Some("count")], periods))
     }
 
@@ -104,7 +107,10 @@ impl Trend<'_> {
     fn periods(&self, period: Period) -> Result<Periods> {
         let from = self.given_time(&self.options.from)?;
         let to = self.given_time(&self.options.to)?;
-        if from.zip(to).is_some_and(|(from, to)| from > to) {
+        if let Some(from) = from
+            && let Some(to) = to
+            && from > to
+        {
             return Err(Error::usage("--from is after --to").with_hint("swap the two"));
         }
         let mut changes = Vec::new();
@@ -112,9 +118,9 @@ impl Trend<'_> {
             changes = self.first_and_last_changes()?;
         }
         changes.extend(from.into_iter().chain(to));
-        let first = from.or(changes.iter().copied().min());
-        let last = to.or(changes.iter().copied().max());
-        let Some((first, last)) = first.zip(last) else { return Ok(Periods::default()) };
+        let Some(&earliest) = changes.iter().min() else { return Ok(Periods::default()) };
+        let first = from.unwrap_or(earliest);
+        let last = to.or(changes.into_iter().max()).unwrap_or(first);
         Periods::covering(period, first, last, zone_of(self.dimension.config, self.dimension.name)?)
     }
 
@@ -142,12 +148,16 @@ impl Trend<'_> {
         let added = &self.dimension.added;
         let table = quote(self.dimension.name);
         let qualified = |name: &str| format!("{table}.{}", quote(name));
+        let value = match &self.by {
+            Some(by) => qualified(by),
+            None => "true".into(),
+        };
         let sql = fill(
             template,
             &[
                 ("dimension", &table),
                 ("key", &list(&self.dimension.state.key, ", ", |name| format!("{table}.{name}"))),
-                ("value", &self.by.as_deref().map_or_else(|| "true".into(), qualified)),
+                ("value", &value),
                 ("valid_from", &qualified(&added.valid_from)),
                 ("valid_to", &qualified(&added.valid_to)),
                 ("is_current", &qualified(&added.is_current)),

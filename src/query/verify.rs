@@ -169,30 +169,32 @@ fn check_journal(journal: &Journal) -> Result<Findings> {
     let mut findings = with_files_checked(
         table.check_files(),
         || table.is_stale(),
-        || {
-            let field = journal.schema().field_with_name(CHANGE_ID)?;
-            let files: Vec<_> = table.all_files().collect();
-            let ids = files.into_par_iter().map(|file| {
-                let data = table.open_file(file)?;
-                let mut ids = Vec::new();
-                for group in data.groups() {
-                    ids.extend_from_slice(integers(&data.column(group, field, RowSelection::All)?)?.values());
-                }
-                Ok(ids)
-            });
-            let ids = ids.collect::<Result<Vec<_>>>()?.concat();
-            let mut missing =
-                Faults { count: (ids.len() as u64).abs_diff(state.rows) as usize, ..Faults::default() };
-            if missing.count > 0 {
-                missing.example = Some(format!("{} changes, and {} were journaled", ids.len(), state.rows));
-            }
-            Ok(vec![("has every change", missing), ("unique ids", Faults::of_repeats(ids, CHANGE_ID))])
-        },
+        || check_change_ids(journal, state.rows),
     )?;
     if let Err(error) = Failure::read_all(journal.location()) {
         findings.push((FAILURES_CHECK, Faults::of_error(&error)));
     }
     Ok(findings)
+}
+
+fn check_change_ids(journal: &Journal, journaled: u64) -> Result<Findings> {
+    let table = journal.table();
+    let field = journal.schema().field_with_name(CHANGE_ID)?;
+    let files: Vec<_> = table.all_files().collect();
+    let ids = files.into_par_iter().map(|file| {
+        let data = table.open_file(file)?;
+        let mut ids = Vec::new();
+        for group in data.groups() {
+            ids.extend_from_slice(integers(&data.column(group, field, RowSelection::All)?)?.values());
+        }
+        Ok(ids)
+    });
+    let ids = ids.collect::<Result<Vec<_>>>()?.concat();
+    let mut missing = Faults { count: (ids.len() as u64).abs_diff(journaled) as usize, ..Faults::default() };
+    if missing.count > 0 {
+        missing.example = Some(format!("{} changes, and {journaled} were journaled", ids.len()));
+    }
+    Ok(vec![("has every change", missing), ("unique ids", Faults::of_repeats(ids, CHANGE_ID))])
 }
 
 fn check_dimension(config: &Config, budget: MemoryBudget, name: &str) -> Result<Findings> {
@@ -235,7 +237,7 @@ fn check_rows(
     let mut overlaps = Faults::default();
     let mut unlike = Faults::default();
     let mut ids = Vec::new();
-    for ranges in replay.ranges(budget)?.chunks(rayon::current_num_threads().min(4)) {
+    for ranges in replay.ranges(budget)?.chunks(ranges_at_once()) {
         let compared = ranges.par_iter().map(|range| {
             let stored = without_unsettled(read_range(table, &state.key, range)?)?;
             let replayed = without_unsettled(resolvers.fill(replay.rows(range)?)?)?;
@@ -259,6 +261,11 @@ fn check_rows(
     ])
 }
 
+/// How many of a replay's key ranges to work on side by side. Each takes a part of the memory.
+pub(super) fn ranges_at_once() -> usize {
+    rayon::current_num_threads().min(4)
+}
+
 fn check_versions(
     rows: &SortedBatch,
     added: &AddedColumns,
@@ -280,11 +287,13 @@ fn check_versions(
             current.add(key);
         }
         spans.clear();
-        spans.extend(
-            key_rows.clone().map(|row| [starts.value(row).into(), end(row).map_or(i128::MAX, i128::from)]),
-        );
-        spans.sort_unstable();
-        if spans.iter().any(|[from, to]| from >= to) || !spans.as_flattened().is_sorted() {
+        for row in key_rows.clone() {
+            // An open end comes after every time, even the greatest.
+            spans.push(i128::from(starts.value(row))..end(row).map_or(i128::MAX, i128::from));
+        }
+        spans.sort_unstable_by_key(|span| span.start);
+        let has_empty_span = spans.iter().any(|span| span.is_empty());
+        if has_empty_span || spans.iter().tuple_windows().any(|(earlier, later)| earlier.end > later.start) {
             overlaps.add(key);
         }
     }
@@ -302,13 +311,16 @@ pub(super) fn whole_rows(rows: &RecordBatch) -> Result<Vec<u64>> {
 /// The keys whose rows are not the same on both sides, in order.
 fn unlike_keys(stored: &SortedBatch, replayed: &SortedBatch) -> Result<Vec<Vec<u8>>> {
     let mut balance: HashMap<&[u8], u64, foldhash::fast::RandomState> = HashMap::default();
-    for (side, sign) in [(stored, 1), (replayed, u64::MAX)] {
-        for (row, fingerprint) in whole_rows(&side.batch)?.into_iter().enumerate() {
-            // A row's fingerprint is a sum over its columns. Hashed again, values cannot be swapped between rows unseen.
-            let sum = balance.entry(side.keys.value(row)).or_default();
-            *sum =
-                sum.wrapping_add(xxhash_rust::xxh3::xxh3_64(&fingerprint.to_le_bytes()).wrapping_mul(sign));
-        }
+    // A row's fingerprint is a sum over its columns. Hashed again, values cannot be swapped between rows unseen.
+    let rehash = |fingerprint: u64| xxhash_rust::xxh3::xxh3_64(&fingerprint.to_le_bytes());
+    // Stored rows are added and replayed ones subtracted, so a key with the same rows comes to zero.
+    for (row, fingerprint) in whole_rows(&stored.batch)?.into_iter().enumerate() {
+        let sum = balance.entry(stored.keys.value(row)).or_default();
+        *sum = sum.wrapping_add(rehash(fingerprint));
+    }
+    for (row, fingerprint) in whole_rows(&replayed.batch)?.into_iter().enumerate() {
+        let sum = balance.entry(replayed.keys.value(row)).or_default();
+        *sum = sum.wrapping_sub(rehash(fingerprint));
     }
     Ok(balance.into_iter().filter(|(_, sum)| *sum != 0).map(|(key, _)| key.to_vec()).sorted().collect())
 }

@@ -143,3 +143,45 @@ fn an_interrupt_ends_only_the_running_statement() {
     assert!(endless.next().is_none());
     assert_eq!(session.query("SELECT 1").unwrap().into_batch().unwrap().num_rows(), 1);
 }
+
+#[test]
+fn a_source_may_have_the_names_of_the_columns_that_commands_add() {
+    let scratch = Scratch::new("time = 'at'", "noise = ['at']");
+    scratch.write("in/1.jsonl", r#"{"id":1,"at":"2024-01-01","_pending":"x","_changed":1,"_load":7}"#);
+    scratch.write("in/2.jsonl", r#"{"id":1,"at":"2024-02-01","_pending":"y","_changed":1,"_load":7}"#);
+    scratch.ok(&["load"]);
+    assert_has(&scratch.ok(&["history", "dim", "1"]), "y*");
+    let history = scratch.ok(&["history", "dim", "1", "--format", "jsonl"]);
+    assert_has(&history, r#""_pending":"y","_changed":1"#);
+    assert_has(&history, r#""__changed":"_pending""#);
+    let changes = scratch.ok(&["changes", "dim", "--since", "0", "--format", "jsonl"]);
+    assert_has(&changes, r#""_load":7"#);
+    assert_has(&changes, r#""__load":"2""#);
+
+    scratch.write("in/3.jsonl", r#"{"id":1,"at":"2999-01-01","_pending":"z","_changed":1,"_load":7}"#);
+    scratch.ok(&["load"]);
+    let history = scratch.ok(&["history", "dim", "--where", "_pending = 'z'", "--format", "jsonl"]);
+    assert_has(&history, r#""__pending":true"#);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_result_goes_through_links_and_into_pipes() {
+    use std::fs::{self, Permissions};
+    use std::os::unix::fs::{FileTypeExt, PermissionsExt, symlink};
+
+    let scratch = Scratch::new("time = 'at'", "");
+    scratch.write("private.csv", "old");
+    fs::set_permissions(scratch.path("private.csv"), Permissions::from_mode(0o600)).unwrap();
+    symlink("private.csv", scratch.path("link.csv")).unwrap();
+    scratch.ok(&["query", "SELECT 1 AS one", "-o", "link.csv"]);
+    assert_eq!(scratch.read("private.csv"), "one\n1\n");
+    assert_eq!(fs::metadata(scratch.path("private.csv")).unwrap().permissions().mode() & 0o777, 0o600);
+
+    let pipe = scratch.path("pipe.csv");
+    assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    let reader = std::thread::spawn(move || fs::read_to_string(pipe).unwrap());
+    scratch.ok(&["query", "SELECT 2 AS two", "-o", "pipe.csv"]);
+    assert!(fs::metadata(scratch.path("pipe.csv")).unwrap().file_type().is_fifo());
+    assert_eq!(reader.join().unwrap(), "two\n2\n");
+}

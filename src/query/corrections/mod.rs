@@ -46,7 +46,7 @@ pub fn scalar_functions() -> Vec<ScalarUDF> {
     functions.push(intervals::function());
     functions.push(scalar_subqueries::function());
     functions.push(similar_to::function());
-    functions.extend([true, false].map(text_to_list::function));
+    functions.extend(text_to_list::functions());
     functions
 }
 

@@ -21,9 +21,9 @@ use super::refusal;
 type Items = Vec<Option<String>>;
 
 pub fn parsed(expression: &Expr, schema: &DFSchema) -> Result<Option<Expr>> {
-    let (text, target, is_strict) = match expression {
-        Expr::Cast(Cast { expr, field }) => (expr, field, true),
-        Expr::TryCast(TryCast { expr, field }) => (expr, field, false),
+    let (text, target, on_bad_text) = match expression {
+        Expr::Cast(Cast { expr, field }) => (expr, field, OnBadText::Fail),
+        Expr::TryCast(TryCast { expr, field }) => (expr, field, OnBadText::Null),
         _ => return Ok(None),
     };
     if !matches!(target.data_type(), DataType::List(_)) || !text.get_type(schema)?.is_string() {
@@ -32,32 +32,47 @@ pub fn parsed(expression: &Expr, schema: &DFSchema) -> Result<Option<Expr>> {
     let mut list = text.as_ref().clone();
     let mut level = target.data_type();
     while let DataType::List(item) = level {
-        list = function(is_strict).call(vec![list]);
+        list = function(on_bad_text).call(vec![list]);
         level = item.data_type();
     }
     let expr = Box::new(list);
     let field = target.clone();
-    Ok(Some(if is_strict {
-        Expr::Cast(Cast { expr, field })
-    } else {
-        Expr::TryCast(TryCast { expr, field })
+    Ok(Some(match on_bad_text {
+        OnBadText::Fail => Expr::Cast(Cast { expr, field }),
+        OnBadText::Null => Expr::TryCast(TryCast { expr, field }),
     }))
 }
 
-/// Splits the innermost texts of its argument into lists. Unless it `is_strict`, other text gives NULL.
-pub fn function(is_strict: bool) -> ScalarUDF {
-    Split { is_strict, signature: Signature::any(1, Volatility::Immutable) }.into()
+pub fn functions() -> [ScalarUDF; 2] {
+    [function(OnBadText::Fail), function(OnBadText::Null)]
+}
+
+/// What comes of text that is no array.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+enum OnBadText {
+    /// As in CAST.
+    Fail,
+    /// As in TRY_CAST.
+    Null,
+}
+
+/// Splits the innermost texts of its argument into lists.
+fn function(on_bad_text: OnBadText) -> ScalarUDF {
+    Split { on_bad_text, signature: Signature::any(1, Volatility::Immutable) }.into()
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Split {
-    is_strict: bool,
+    on_bad_text: OnBadText,
     signature: Signature,
 }
 
 impl ScalarUDFImpl for Split {
     fn name(&self) -> &str {
-        if self.is_strict { "scd_list" } else { "scd_try_list" }
+        match self.on_bad_text {
+            OnBadText::Fail => "scd_list",
+            OnBadText::Null => "scd_try_list",
+        }
     }
 
     fn signature(&self) -> &Signature {
@@ -88,7 +103,7 @@ impl Split {
         let mut lists = ListBuilder::new(StringBuilder::new());
         for text in cast(values, &DataType::Utf8View)?.as_string_view() {
             let items = text.and_then(|text| postgres_items(text).or_else(|| json_items(text)));
-            if self.is_strict
+            if self.on_bad_text == OnBadText::Fail
                 && items.is_none()
                 && let Some(text) = text
             {

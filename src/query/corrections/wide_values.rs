@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{
     DataType, Decimal128Type, Decimal256Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
     IntervalUnit, i256,
 };
 use arrow::error::ArrowError;
+
+use crate::model::arrays::strict_cast;
 
 type Result<T> = std::result::Result<T, ArrowError>;
 
@@ -63,10 +64,6 @@ pub fn narrow(values: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
         }
         _ => strict_cast(values, data_type),
     }
-}
-
-fn strict_cast(values: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
-    cast_with_options(values, data_type, &CastOptions { safe: false, ..CastOptions::default() })
 }
 
 fn fit<T: TryFrom<i128>>(value: i128) -> Result<T> {

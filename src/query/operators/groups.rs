@@ -35,7 +35,7 @@ impl Groups {
         Ok(Self { of_rows, first_rows: starts.set_indices_u32().collect() })
     }
 
-    /// Parts the rows of each group that differ in `values`.
+    /// Splits each group by its rows' `values`.
     pub fn divide_by(mut self, values: &ArrayRef) -> Result<Self> {
         let mut codes = Vec::new();
         distinct_values(values.data_type())?.intern(std::slice::from_ref(values), &mut codes)?;

@@ -24,7 +24,7 @@ use super::per_batch::PerBatchExec;
 use super::window::KeyWindow;
 use crate::query::estimates::estimated_rows;
 use crate::query::expressions::column_index;
-use crate::query::scan::ScanExec;
+use crate::query::scan::{KeyColumns, ScanExec};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -54,30 +54,24 @@ impl PhysicalOptimizerRule for UseStoredOrder {
     }
 }
 
-/// Where a dimension's key and `valid_from` are among the columns of a plan.
-pub struct KeyColumns {
-    pub key: Vec<usize>,
-    pub valid_from: Option<usize>,
-}
-
-impl KeyColumns {
-    /// `None` unless the plan can give batches of whole keys: it is a scan, under operators that keep
-    /// its batches as they are.
-    fn of(plan: &Plan) -> Option<Self> {
-        if let Some(scan) = plan.downcast_ref::<ScanExec>() {
-            let (key, valid_from) = scan.key_columns()?;
-            return Some(Self { key, valid_from });
-        }
-        if let Some(operator) = plan.downcast_ref::<PerBatchExec>() {
-            return Self::of(operator.input()).filter(|_| operator.only_adds_columns());
-        }
-        let projection = plan.downcast_ref::<ProjectionExec>()?;
-        let input = Self::of(projection.input())?;
-        let projected =
-            |index| projection.expr().iter().position(|column| column_index(&column.expr) == Some(index));
-        let key = input.key.into_iter().map(projected).collect::<Option<_>>()?;
-        Some(Self { key, valid_from: input.valid_from.and_then(projected) })
+/// `None` unless the plan can give batches of whole keys: it is a scan, under operators that keep
+/// its batches as they are.
+fn key_columns(plan: &Plan) -> Option<KeyColumns> {
+    if let Some(scan) = plan.downcast_ref::<ScanExec>() {
+        return scan.key_columns();
     }
+    if let Some(operator) = plan.downcast_ref::<PerBatchExec>() {
+        if !operator.only_adds_columns() {
+            return None;
+        }
+        return key_columns(operator.input());
+    }
+    let projection = plan.downcast_ref::<ProjectionExec>()?;
+    let input = key_columns(projection.input())?;
+    let projected =
+        |index| projection.expr().iter().position(|column| column_index(&column.expr) == Some(index));
+    let key = input.key.into_iter().map(projected).collect::<Option<_>>()?;
+    Some(KeyColumns { key, valid_from: input.valid_from.and_then(projected) })
 }
 
 struct Rewriter {
@@ -121,14 +115,14 @@ impl Rewriter {
     }
 
     fn window(&self, plan: &Plan, windows: &[Arc<dyn WindowExpr>], input: &Plan) -> Result<Option<Plan>> {
-        let Some(columns) = KeyColumns::of(input) else { return Ok(None) };
+        let Some(columns) = key_columns(input) else { return Ok(None) };
         let Some(window) = KeyWindow::new(windows, &columns) else { return Ok(None) };
         Ok(Some(Arc::new(PerBatchExec::new(self.in_key_order(input)?, Arc::new(window), plan.schema()))))
     }
 
     /// A later rule removes a sort whose input is in its order.
     fn sort(&self, plan: &Plan, sort: &SortExec) -> Result<Option<Plan>> {
-        if KeyColumns::of(sort.input()).is_none() {
+        if key_columns(sort.input()).is_none() {
             return Ok(None);
         }
         let ordered = self.in_key_order(sort.input())?;
@@ -156,15 +150,16 @@ impl Rewriter {
     /// `None` unless that side is a dimension, and is joined by its key, which is one integer.
     fn join_with_dimension_on(&self, side: JoinSide, join: &HashJoinExec) -> Result<Option<Plan>> {
         let [(left_key, right_key)] = join.on() else { return Ok(None) };
-        let mut dimension = (join.left(), left_key);
-        let mut facts = (join.right(), right_key);
-        if side == JoinSide::Right {
-            std::mem::swap(&mut dimension, &mut facts);
-        }
-        let (dimension, dimension_key) = dimension;
-        let (facts, fact_key) = facts;
+        let (dimension, dimension_key) = match side {
+            JoinSide::Right => (join.right(), right_key),
+            _ => (join.left(), left_key),
+        };
+        let (facts, fact_key) = match side {
+            JoinSide::Right => (join.left(), left_key),
+            _ => (join.right(), right_key),
+        };
 
-        let Some(columns) = KeyColumns::of(dimension) else { return Ok(None) };
+        let Some(columns) = key_columns(dimension) else { return Ok(None) };
         let [key] = columns.key[..] else { return Ok(None) };
         if column_index(dimension_key) != Some(key)
             || !dimension.schema().field(key).data_type().is_signed_integer()
@@ -182,7 +177,7 @@ impl Rewriter {
     }
 
     fn aggregate_by_key(&self, plan: &Plan, partial: &AggregateExec) -> Result<Option<Plan>> {
-        let Some(columns) = KeyColumns::of(partial.input()) else { return Ok(None) };
+        let Some(columns) = key_columns(partial.input()) else { return Ok(None) };
         let Some(aggregation) = Aggregation::of(partial) else { return Ok(None) };
         let place_of =
             |&column| aggregation.group_by.iter().position(|value| column_index(value) == Some(column));

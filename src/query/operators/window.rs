@@ -25,9 +25,9 @@ use itertools::Itertools;
 
 use super::groups::Groups;
 use super::per_batch::BatchFunction;
-use super::rule::KeyColumns;
 use crate::query::expressions::{column_index, literal};
 use crate::query::memory::Batches;
+use crate::query::scan::KeyColumns;
 
 #[derive(Debug)]
 pub struct KeyWindow {
@@ -83,7 +83,7 @@ impl Function {
             let function = aggregate.get_aggregate_expr();
             let has_filter = window.name().contains("FILTER");
             let is_simple = is_whole && !has_filter && function.groups_accumulator_supported();
-            return Some(Self::Total(function.clone())).filter(|_| is_simple);
+            return if is_simple { Some(Self::Total(function.clone())) } else { None };
         }
 
         let [order] = window.order_by() else { return None };

@@ -48,6 +48,12 @@ pub struct ScanExec {
     properties: Arc<PlanProperties>,
 }
 
+/// Where a dimension's key and `valid_from` are among the columns of a plan.
+pub struct KeyColumns {
+    pub key: Vec<usize>,
+    pub valid_from: Option<usize>,
+}
+
 impl ScanExec {
     pub fn new(request: Request, partitions: usize) -> Result<Self> {
         let files = &request.table.files;
@@ -87,13 +93,12 @@ impl ScanExec {
         &self.request
     }
 
-    /// Where the key's columns are in the result, and where `valid_from` is. `None` unless the scan
-    /// can run in key order.
-    pub fn key_columns(&self) -> Option<(Vec<usize>, Option<usize>)> {
+    /// `None` unless the scan can run in key order.
+    pub fn key_columns(&self) -> Option<KeyColumns> {
         let order = self.request.table.order.as_ref()?;
         let columns = sort_columns(order, &self.request.schema);
         let (key, valid_from) = columns.split_at_checked(order.key.len())?;
-        Some((key.to_vec(), valid_from.first().copied()))
+        Some(KeyColumns { key: key.to_vec(), valid_from: valid_from.first().copied() })
     }
 
     /// The same rows in exactly so many `partitions`. Each is sorted by the key and `valid_from`, and
@@ -270,13 +275,8 @@ impl ExecutionPlan for ScanExec {
         let batch_bytes = batch_bytes(&context);
         let batch_rows = context.session_config().batch_size();
         let lists = self.parts.execute(partition, context)?.map_ok(|batch| {
-            batch
-                .column(0)
-                .as_primitive::<UInt64Type>()
-                .values()
-                .iter()
-                .map(|&number| number as usize)
-                .collect()
+            let numbers = batch.column(0).as_primitive::<UInt64Type>().values();
+            numbers.iter().map(|&number| number as usize).collect()
         });
         let batches = if self.is_in_key_order {
             self.read_key_ranges(flatten(lists), batch_bytes)?

@@ -4,7 +4,7 @@
 //! the few sorted stretches of each slice are merged in memory.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow::compute::{SortOptions, cast, concat, concat_batches, take};
@@ -19,6 +19,7 @@ use crate::error::Result;
 use crate::model::arrays::{column, integers};
 use crate::model::order::encode;
 use crate::model::sorted::{KeyRange, KeySelection, cuts, even_share};
+use crate::model::threads::lock;
 use crate::storage::DataFile;
 
 /// That of `ORDER BY`.
@@ -72,11 +73,11 @@ impl OrderedReader {
         let overlaps = |file: &StoredFile| {
             file.keys.as_ref().is_none_or(|keys| KeySelection::Range(range).overlaps(&keys.min, &keys.max))
         };
-        let lock = || self.open_files.lock().unwrap_or_else(PoisonError::into_inner);
+
         let mut files = HashMap::new();
         for (index, file) in self.request.table.files.iter().enumerate() {
             if overlaps(file) && !self.request.is_hinted_away(file)? {
-                let known = lock().get(&index).cloned();
+                let known = lock(&self.open_files).get(&index).cloned();
                 let opened = match known {
                     Some(opened) => opened,
                     None => self.request.open(file)?.with_page_index()?,
@@ -84,7 +85,7 @@ impl OrderedReader {
                 files.insert(index, opened);
             }
         }
-        lock().clone_from(&files);
+        lock(&self.open_files).clone_from(&files);
         Ok(files.into_iter().sorted_by_key(|(index, _)| *index).map(|(_, file)| file).collect())
     }
 

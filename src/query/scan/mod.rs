@@ -16,7 +16,7 @@ mod request;
 mod table;
 mod verdict;
 
-pub use self::exec::ScanExec;
+pub use self::exec::{KeyColumns, ScanExec};
 #[cfg(feature = "cluster")]
 pub use self::request::Request;
 pub use self::table::StoredTable;

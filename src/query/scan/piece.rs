@@ -181,7 +181,10 @@ impl Reader {
         // Each column is filtered while it is still in the processor's cache.
         let mut columns = Vec::with_capacity(schema.fields().len());
         for field in schema.fields() {
-            let values = self.decoded.remove(field.as_ref()).map_or_else(|| self.decode(field), Ok)?;
+            let values = match self.decoded.remove(field.as_ref()) {
+                Some(values) => values,
+                None => self.decode(field)?,
+            };
             columns.push(filter.filter(&values)?);
         }
         let options = RecordBatchOptions::new().with_row_count(Some(filter.count()));

@@ -135,7 +135,10 @@ impl Request {
                 candidates.open_conditions.push(index);
             }
         }
-        Ok(Some(candidates).filter(|candidates| !candidates.rows.is_empty()))
+        if candidates.rows.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(candidates))
     }
 
     /// Leaves out the pages of which `test` is not true, by each of its columns that has an index.

@@ -56,7 +56,8 @@ impl StoredTable {
     pub fn of_dimension(table: &DimensionTable, state: &DimensionState) -> Self {
         let mut files = Vec::new();
         for file in table.files() {
-            let keys = Some(file.stats.keys.clone()).filter(|_| file.stats.kind != FileKind::UnknownMember);
+            let keys =
+                if file.stats.kind == FileKind::UnknownMember { None } else { Some(file.stats.keys.clone()) };
             files.push(StoredFile::new(file, file.stats.rows, keys));
         }
         let live_files = table.files().iter().filter(|file| file.stats.kind == FileKind::Live);
@@ -70,7 +71,7 @@ impl StoredTable {
         // SQL orders NaN and the two zeros in a way of its own.
         let sorts_as_stored =
             |name: &String| schema.field_with_name(name).is_ok_and(|field| !field.data_type().is_floating());
-        let order = Some(order).filter(|order| order.key.iter().all(sorts_as_stored));
+        let order = if order.key.iter().all(sorts_as_stored) { Some(order) } else { None };
         Self { location: table.location().clone(), schema, files, order }
     }
 

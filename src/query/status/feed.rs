@@ -37,7 +37,7 @@ pub(super) fn status(
         Ok(failures) => failures,
         Err(error) => return status.with_error(State::Failing, error.clone()),
     };
-    // A load that was running already, as under `--follow`, does not know of another one's failure.
+    // A later commit outdates a failure, since a load that was already running, as with `--follow`, does not clear it.
     if let Some(failure) = failures.last().filter(|failure| failure.stops_feed)
         && status.updated_at.is_none_or(|time| time <= failure.failed_at)
     {

@@ -19,7 +19,7 @@ use tokio::task::JoinError;
 
 use super::Lookup;
 
-/// Keys are used as places in a list if that makes it no more than this many times as long as the rows are many.
+/// The index is an array by key, and not a hash table, if that takes at most this many entries for each row.
 const MOST_PLACES_PER_ROW: u64 = 4;
 /// The most that the index takes.
 const INDEX_BYTES_PER_ROW: usize = 40;
@@ -139,9 +139,11 @@ impl KeyIndex {
             }
             return Self::Sparse(ranges);
         }
-        // Each key's count goes after its place, and the sums of the counts so far are then the starts.
+        // Counts each key's rows in the entry after its own. The running total then gives where each key starts.
         let mut starts = vec![0; last.abs_diff(first) as usize + 2];
-        keys.for_each(|key| starts[key.abs_diff(first) as usize + 1] += 1);
+        for key in keys {
+            starts[key.abs_diff(first) as usize + 1] += 1;
+        }
         let mut total = 0;
         for start in &mut starts {
             total += *start;
