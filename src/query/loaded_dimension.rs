@@ -88,10 +88,17 @@ pub fn parse_key(
     }
     let values = key.iter().zip(texts).map(|(name, text)| {
         let data_type = schema.field_with_name(name)?.data_type();
-        parse_value(text, data_type, zone)
+        let text = if *data_type == DataType::Binary { marked_as_hex(text) } else { text.clone() };
+        parse_value(&text, data_type, zone)
             .map_err(|error| error.with_hint(format!("the key column `{name}` is {}", type_name(data_type))))
     });
     Ok(order::encode(&values.collect::<Result<Vec<_>>>()?)?.value(0).into())
+}
+
+/// Results show bytes as bare hexadecimal, which would otherwise be read as base64. A UUID may keep its hyphens.
+fn marked_as_hex(text: &str) -> String {
+    let digits = text.replace('-', "");
+    if hex::decode(&digits).is_ok() { format!("0x{digits}") } else { text.to_owned() }
 }
 
 pub fn zone_of(config: &Config, dimension: &str) -> Result<chrono_tz::Tz> {

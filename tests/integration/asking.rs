@@ -185,3 +185,16 @@ fn a_result_goes_through_links_and_into_pipes() {
     assert!(fs::metadata(scratch.path("pipe.csv")).unwrap().file_type().is_fifo());
     assert_eq!(reader.join().unwrap(), "two\n2\n");
 }
+
+#[test]
+fn a_binary_key_is_given_as_results_show_it() {
+    let scratch = Scratch::new("time = 'at'\ntypes = { id = 'binary' }", "");
+    scratch.write("in/1.csv", "id,at,city\n0x00ff10ab,2024-01-01,Graz\n0x01020304,2024-01-01,Oslo\n");
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines("SELECT id FROM dim WHERE city = 'Graz'"), ["00ff10ab"]);
+    for spelling in ["00ff10ab", "00FF-10AB", "0x00ff10ab", "AP8Qqw=="] {
+        assert_has(&scratch.ok(&["history", "dim", spelling]), "Graz");
+    }
+    scratch.ok(&["forget", "source", "00ff10ab", "--yes"]);
+    assert_eq!(scratch.lines("SELECT city FROM dim"), ["Oslo"]);
+}
