@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 
 use super::replays;
-use super::scratch::{Input, Scratch};
+use super::scratch::{Input, MassDeletes, Scratch};
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::model::budget::MemoryBudget;
@@ -105,8 +105,7 @@ fn run_case(
     let inputs = find_inputs(config, folder)?;
     let scratch = Scratch::new(config, budget, &inputs)?;
     for input in &inputs {
-        let allows_deletes = false;
-        scratch.load(input, input.batches.chunks(1), allows_deletes)?;
+        scratch.load(input, input.batches.chunks(1), MassDeletes::Refused)?;
     }
     let found = scratch.snapshot(&inputs)?;
     if let Some((how, replayed)) = replays::first_that_differs(&scratch, &inputs, &found, passed_replays)? {

@@ -92,7 +92,7 @@ fn write_reading_options(toml: &mut TomlWriter, draft: &Draft) {
     let csv = &reading.csv;
     let character = |value: char| string(&value.to_string());
     let options = [
-        ("columns", Some(&csv.columns).filter(|names| !names.is_empty()).map(|names| array(names))),
+        ("columns", if csv.columns.is_empty() { None } else { Some(array(&csv.columns)) }),
         ("encoding", csv.encoding.as_deref().map(string)),
         ("escape", csv.escape.map(character)),
         ("date_format", csv.date_format.as_deref().map(string)),
@@ -168,7 +168,9 @@ fn write_dimension(toml: &mut TomlWriter, feed_name: &str, draft: &Draft) {
     toml.comment("Columns to leave out, so that they open no versions. `scd noise` finds more.");
     toml.set("noise", &array(&draft.noise));
     let Some(history) = &draft.history else { return };
-    if let Some(id) = history.id.as_ref().filter(|_| history.keeps_ids) {
+    if history.keeps_ids
+        && let Some(id) = &history.id
+    {
         toml.comment("Facts keep their keys, since the history's ids stay.");
         toml.set_within("names", "scd_id", &string(id.strip_prefix("source_").unwrap_or(id)));
     }

@@ -7,7 +7,7 @@ use arrow::compute::take_record_batch;
 use itertools::Itertools;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::scratch::{Input, Scratch};
+use super::scratch::{Input, MassDeletes, Scratch};
 use crate::config::Format;
 use crate::error::Result;
 use crate::journal::{AdmissionCheck, Appender, Journal, SortedBlock};
@@ -84,10 +84,12 @@ impl JournaledFeed {
 
     fn deliver(&self, delivery: Delivery, scratch: &Scratch, input: &Input) -> Result<()> {
         match delivery {
-            Delivery::AtOnce => scratch.load(input, [&input.batches[..]].into_iter(), false),
+            Delivery::AtOnce => scratch.load(input, [&input.batches[..]].into_iter(), MassDeletes::Refused),
             Delivery::SplitUp => self.journal_in_batches(scratch, input, &self.arrival),
             Delivery::Twice => self.journal_in_batches(scratch, input, &self.arrival.repeat(2)),
-            Delivery::Shuffled if self.is_extract => scratch.load(input, input.batches.chunks(1).rev(), true),
+            Delivery::Shuffled if self.is_extract => {
+                scratch.load(input, input.batches.chunks(1).rev(), MassDeletes::Allowed)
+            }
             Delivery::Shuffled => {
                 let shuffled = self.arrival.iter().copied().sorted_by_key(|row| xxh3_64(&row.to_le_bytes()));
                 self.journal_in_batches(scratch, input, &shuffled.collect_vec())
@@ -111,7 +113,7 @@ impl JournaledFeed {
             appender.state_mut().is_bootstrapped = true;
             appender.state_mut().meaning = feed.meaning();
             appender.finish()?.commit(&mut journal)?;
-            scratch.catch_up(&input.feed, input.time_of_last_load(), false)?;
+            scratch.catch_up(&input.feed, input.time_of_last_load(), MassDeletes::Refused)?;
         }
         Ok(())
     }

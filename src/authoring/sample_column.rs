@@ -15,6 +15,7 @@ use crate::format::FileSample;
 use crate::model::arrays::{find_column, integers};
 use crate::model::expression::Expression;
 use crate::model::names::words;
+use crate::model::sql_template::quote;
 use crate::model::text::{ColumnFormatter, show};
 
 /// No date is written in fewer characters.
@@ -76,7 +77,7 @@ impl<'a> SampleColumn<'a> {
         if is_word && reads_as_column() {
             return self.name.clone();
         }
-        format!("\"{}\"", self.name.replace('"', "\"\""))
+        quote(&self.name)
     }
 
     /// Whether its name has any of these words.
@@ -167,7 +168,7 @@ impl<'a> SampleColumn<'a> {
     /// Its distinct values, if there are only a few.
     pub fn codes(&self) -> Option<Vec<String>> {
         let codes: Vec<_> = self.values().flatten().unique().take(MAX_CODES + 1).collect();
-        Some(codes).filter(|codes| codes.len() <= MAX_CODES)
+        if codes.len() <= MAX_CODES { Some(codes) } else { None }
     }
 
     /// Whether every value can be read as this type.
@@ -219,7 +220,8 @@ impl<'a> SampleColumn<'a> {
             instants.extend(integers(&convert(array)?).ok()?.iter());
         }
         let values = instants.len() - self.null_count();
-        Some(instants).filter(|instants| 2 * instants.iter().flatten().count() >= values)
+        let times = instants.iter().flatten().count();
+        if 2 * times >= values { Some(instants) } else { None }
     }
 }
 

@@ -129,9 +129,14 @@ impl<'a> SampleTable<'a> {
     pub fn clashes(&self, groups: &[u64]) -> Vec<usize> {
         let contents = self.contents();
         let mut first_contents = HashMap::with_capacity(groups.len());
-        (0..groups.len())
-            .filter(|&row| *first_contents.entry(groups[row]).or_insert(contents[row]) != contents[row])
-            .collect()
+        let mut clashes = Vec::new();
+        for (row, group) in groups.iter().enumerate() {
+            let first = *first_contents.entry(group).or_insert(contents[row]);
+            if first != contents[row] {
+                clashes.push(row);
+            }
+        }
+        clashes
     }
 }
 

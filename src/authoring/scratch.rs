@@ -1,6 +1,5 @@
 //! The temporary warehouse that a test case is loaded into.
 
-use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
@@ -37,6 +36,13 @@ impl Input {
     }
 }
 
+/// Whether a load takes an extract that deletes more than `max_deletes`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum MassDeletes {
+    Refused,
+    Allowed,
+}
+
 /// The user's rules over a temporary warehouse and temporary feed folders.
 pub struct Scratch<'a> {
     original: &'a Config,
@@ -57,19 +63,15 @@ impl<'a> Scratch<'a> {
             let feed = &mut config.feeds[&input.feed];
             std::fs::create_dir(folder.path().join(&input.feed))?;
             feed.read_files_from(&input.feed);
-            feed.bootstrap = match (feed.bootstrap.take(), &input.bootstrap) {
-                (None, Some(_)) => {
-                    return Err(Error::usage(format!(
-                        "the case has a bootstrap, and the feed `{}` has none",
-                        input.feed
-                    ))
-                    .with_hint("rename the file"));
-                }
-                (dump, path) => dump.zip(path.as_ref()).map(|(dump, path)| crate::config::Bootstrap {
-                    path: path.to_string_lossy().as_ref().into(),
-                    ..dump
-                }),
+            let Some(path) = &input.bootstrap else {
+                feed.bootstrap = None;
+                continue;
             };
+            let Some(bootstrap) = &mut feed.bootstrap else {
+                let message = format!("the case has a bootstrap, and the feed `{}` has none", input.feed);
+                return Err(Error::usage(message).with_hint("rename the file"));
+            };
+            bootstrap.path = path.to_string_lossy().as_ref().into();
         }
         Ok(Self { original, config, budget, _folder: folder })
     }
@@ -84,20 +86,20 @@ impl<'a> Scratch<'a> {
         &self,
         input: &Input,
         groups: impl Iterator<Item = &'p [PathBuf]>,
-        allows_deletes: bool,
+        deletes: MassDeletes,
     ) -> Result<()> {
         for (day, group) in (0..).zip(groups.pad_using(1, |_| &[])) {
             for path in group {
                 copy_into(path, &self.config.folder.join(&input.feed))?;
             }
-            self.catch_up(&input.feed, FIRST_LOAD + day * MICROS_PER_DAY, allows_deletes)?;
+            self.catch_up(&input.feed, FIRST_LOAD + day * MICROS_PER_DAY, deletes)?;
         }
         Ok(())
     }
 
-    pub fn catch_up(&self, feed: &str, now: i64, allows_deletes: bool) -> Result<()> {
-        let options =
-            LoadOptions { allow_deletes: allows_deletes, trust_order: true, ..LoadOptions::default() };
+    pub fn catch_up(&self, feed: &str, now: i64, deletes: MassDeletes) -> Result<()> {
+        let allow_deletes = deletes == MassDeletes::Allowed;
+        let options = LoadOptions { allow_deletes, trust_order: true, ..LoadOptions::default() };
         let command = CommandContext { clock: Some(now), ..CommandContext::new(&self.config, self.budget) };
         load::load(&LoadContext::new(command, &options), vec![self.config.select_feed(feed)?])?
             .into_result()?;
@@ -150,26 +152,24 @@ fn markdown(config: &Config, dimension: &DimensionTable, state: &DimensionState)
     for (field, array) in rows.schema_ref().fields().iter().zip(rows.columns()) {
         if *field.name() != added.id && !field.name().starts_with(HIDDEN_PREFIX) {
             let texts = ColumnFormatter::of(array)?;
-            let cells = order.iter().map(|&row| markdown_cell(texts.get(row).as_deref()));
-            columns.push(
-                [markdown_cell(Some(field.name())), "---".into()]
-                    .into_iter()
-                    .chain(cells)
-                    .collect::<Vec<_>>(),
-            );
+            let mut cells = vec![markdown_cell(Some(field.name())), "---".into()];
+            cells.extend(order.iter().map(|&row| markdown_cell(texts.get(row).as_deref())));
+            columns.push(cells);
         }
     }
-    let widths: Vec<_> = columns
-        .iter()
-        .map(|cells| cells.iter().map(|cell| cell.chars().count()).max().unwrap_or(0).min(40))
-        .collect();
+    Ok(aligned_lines(&columns, order.len() + 2))
+}
+
+/// The first `count` cells of each column, as the lines of a Markdown table.
+fn aligned_lines(columns: &[Vec<String>], count: usize) -> String {
+    // A longer cell pushes the rest of its own line along, and widens no other.
+    const MAX_PADDED_WIDTH: usize = 40;
+    let widest = |cells: &Vec<String>| cells.iter().map(|cell| cell.chars().count()).max().unwrap_or(0);
+    let widths: Vec<_> = columns.iter().map(|cells| widest(cells).min(MAX_PADDED_WIDTH)).collect();
     let mut table = String::new();
-    for line in 0..order.len() + 2 {
-        let _ = writeln!(
-            table,
-            "| {} |",
-            columns.iter().zip(&widths).map(|(cells, width)| format!("{:width$}", cells[line])).join(" | ")
-        );
+    for line in 0..count {
+        let mut padded = columns.iter().zip(&widths).map(|(cells, width)| format!("{:width$}", cells[line]));
+        table += &format!("| {} |\n", padded.join(" | "));
     }
-    Ok(table)
+    table
 }

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 
 use crate::model::text::printable;
+use crate::model::types::toml_key;
 
 /// Adds to a TOML document line by line. It quotes keys where needed, and takes values that are TOML already.
 #[derive(Default)]
@@ -38,12 +39,6 @@ impl TomlWriter {
         self.comment(comment);
         self.set(name, value);
     }
-}
-
-fn toml_key(name: &str) -> String {
-    let is_bare = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
-    // JSON's quoting is also TOML's, and never takes several lines, which a key may not.
-    if is_bare { name.into() } else { serde_json::Value::from(name).to_string() }
 }
 
 pub fn string(value: &str) -> String {

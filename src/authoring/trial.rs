@@ -10,6 +10,7 @@ use crate::config::{Config, Format, Template};
 use crate::error::Result;
 use crate::load::{self, LoadContext, LoadOptions};
 use crate::model::budget::MemoryBudget;
+use crate::model::sql_template::quote;
 use crate::model::text::show;
 use crate::query::{self, Session};
 use crate::source::SourceFile;
@@ -80,12 +81,11 @@ fn glob_of(files: &[&SourceFile]) -> Template {
 
 fn longest_history(config: &Config, budget: MemoryBudget) -> Result<Option<KeyHistory>> {
     let dimension = config.dimensions.keys().join("");
-    let quoted = |name: &String| format!("\"{}\"", name.replace('"', "\"\""));
-    let columns = config.feeds[0].key.iter().map(quoted).join(", ");
-    let valid_to = quoted(&config.dimensions[0].rules(&config.feeds[0])?.names.valid_to);
+    let columns = config.feeds[0].key.iter().map(|name| quote(name)).join(", ");
+    let valid_to = quote(&config.dimensions[0].rules(&config.feeds[0])?.names.valid_to);
     let sql = format!(
         "SELECT {columns} FROM {} GROUP BY {columns} ORDER BY count(*) DESC, count({valid_to}) DESC, {columns} LIMIT 1",
-        quoted(&dimension)
+        quote(&dimension)
     );
     let found = Session::on(None, config, budget)?.query(&sql)?.into_batch()?;
     if found.num_rows() == 0 {

@@ -143,14 +143,13 @@ impl ColumnBuilder {
 
     /// Besides NULL itself: a blank where a number or date belongs, and MySQL's zero date.
     fn means_null(&self, value: &Value) -> bool {
-        match (value, &self.fixed_type) {
-            (Value::Null | Value::Unsent, _) => true,
-            (_, None | Some(ColumnType::Text | ColumnType::Binary(_))) => false,
-            (Value::Text(text), Some(ColumnType::Date | ColumnType::Timestamp { .. })) => {
+        let Value::Text(text) = value else { return matches!(value, Value::Null | Value::Unsent) };
+        match &self.fixed_type {
+            None | Some(ColumnType::Text | ColumnType::Binary(_)) => false,
+            Some(ColumnType::Date | ColumnType::Timestamp { .. }) => {
                 text.starts_with("0000-00-00") || text.trim().is_empty()
             }
-            (Value::Text(text), _) => text.trim().is_empty(),
-            _ => false,
+            Some(_) => text.trim().is_empty(),
         }
     }
 
@@ -204,29 +203,31 @@ impl ValueBuffer {
     }
 
     fn push_as(&mut self, value: &Value, column_type: &ColumnType, dialect: &Dialect) -> Result<()> {
-        match (self, column_type) {
-            (Self::Booleans(values), _) => values.push(boolean(value)?),
-            (Self::Integers(values), ColumnType::Integer(bits)) => {
-                values.push(dialect.integer(value, *bits)?);
+        match self {
+            Self::Booleans(values) => values.push(boolean(value)?),
+            Self::Integers(values) => values.push(match column_type {
+                ColumnType::Integer(bits) => dialect.integer(value, *bits)?,
+                ColumnType::Timestamp { zoned, unit } => dialect.timestamp(value, *zoned, *unit)?,
+                _ => dialect.date(value)?,
+            }),
+            Self::Floats(values) if matches!(column_type, ColumnType::Float) => {
+                values.push(dialect.float::<f32>(value)?)
             }
-            (Self::Integers(values), ColumnType::Timestamp { zoned, unit }) => {
-                values.push(dialect.timestamp(value, *zoned, *unit)?);
-            }
-            (Self::Integers(values), _) => values.push(dialect.date(value)?),
-            (Self::Floats(values), ColumnType::Float) => values.push(dialect.float::<f32>(value)?),
-            (Self::Floats(values), _) => values.push(dialect.float::<f64>(value)?),
-            (Self::Decimals(values), ColumnType::Decimal { precision, scale, spelling }) => {
+            Self::Floats(values) => values.push(dialect.float::<f64>(value)?),
+            Self::Decimals(values)
+                if let ColumnType::Decimal { precision, scale, spelling } = column_type =>
+            {
                 values.push(dialect.decimal(value, *precision, *scale, *spelling)?);
             }
-            (Self::Bytes { offsets, bytes }, _) => {
+            Self::Bytes { offsets, bytes } => {
                 append_bytes(bytes, value, column_type, dialect)?;
                 offsets.push(bytes.len() as i32);
             }
-            (Self::Lists { offsets, items }, _) => {
+            Self::Lists { offsets, items } => {
                 append_items(items, value.text(), dialect).map_err(not_a_list)?;
                 offsets.push(items.len() as i32);
             }
-            (Self::Untyped | Self::Decimals(_), _) => {
+            Self::Untyped | Self::Decimals(_) => {
                 return Err(Error::storage("a column was built for another type"));
             }
         }
@@ -328,14 +329,14 @@ impl ValueBuffer {
 }
 
 fn append_bytes(out: &mut Vec<u8>, value: &Value, column_type: &ColumnType, dialect: &Dialect) -> Result<()> {
-    match (column_type, value) {
-        (ColumnType::Binary(spelling), _) => out.extend(dialect.binary(value, *spelling)?),
-        (ColumnType::Time(unit), _) => {
+    match column_type {
+        ColumnType::Binary(spelling) => out.extend(dialect.binary(value, *spelling)?),
+        ColumnType::Time(unit) => {
             let micros = dialect.time_of_day(value, *unit)?;
             out.extend(format_time_of_day(micros).bytes());
         }
-        (ColumnType::WideDecimal(scale), _) => out.extend(dialect.wide_decimal(value, *scale)?.bytes()),
-        (_, Value::Json(json)) => out.extend(canonical(json)?.bytes()),
+        ColumnType::WideDecimal(scale) => out.extend(dialect.wide_decimal(value, *scale)?.bytes()),
+        _ if let Value::Json(json) = value => out.extend(canonical(json)?.bytes()),
         _ => out.extend_from_slice(value.text().as_bytes()),
     }
     Ok(())

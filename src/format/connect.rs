@@ -41,10 +41,8 @@ pub fn columns(json: &str) -> Result<Vec<(String, ColumnType)>> {
 /// The fields of `after`, if these are the fields of a Debezium envelope.
 fn row_in_envelope(fields: &[ConnectSchema]) -> Option<&[ConnectSchema]> {
     let find = |name: &str| fields.iter().find(|field| field.field_name.as_deref() == Some(name));
-    match (find("op"), find("after")) {
-        (Some(_), Some(after)) => after.fields.as_deref(),
-        _ => None,
-    }
+    find("op")?;
+    find("after")?.fields.as_deref()
 }
 
 impl ConnectSchema {

@@ -147,9 +147,14 @@ pub fn read_as(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         Some(to) => converter.convert(array, &to)?,
         None => converter.cast(array, to)?,
     };
+    with_nulls_for(&bad, &values)
+}
+
+/// `values`, with NULL in each of the `bad` rows.
+pub(super) fn with_nulls_for(bad: &[(usize, Problem)], values: &ArrayRef) -> Result<ArrayRef> {
     let mut is_bad = vec![false; values.len()];
     for (row, _) in bad {
-        is_bad[row] = true;
+        is_bad[*row] = true;
     }
-    Ok(nullif(&values, &BooleanArray::from(is_bad))?)
+    Ok(nullif(values, &BooleanArray::from(is_bad))?)
 }

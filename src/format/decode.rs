@@ -50,7 +50,7 @@ impl DecodeContext<'_> {
             ..DecodedBlock::default()
         };
         for unreadable in parsed.unreadable {
-            let record = keeps_text.then_some(unreadable.text);
+            let record = if keeps_text { Some(unreadable.text) } else { None };
             decoded.rejects.push(Reject { record, ..reject_in(block, unreadable.line, unreadable.problem) });
         }
         for mut records in parsed.records {

@@ -75,7 +75,7 @@ pub struct Decoder {
     pub(super) passed_over: Option<Box<Decoder>>,
     /// See [`Self::for_empty_lists`].
     pub(super) empty_lists: Option<Box<Decoder>>,
-    /// Whether this is that decoder.
+    /// Whether this is another decoder's `empty_lists`.
     pub(super) takes_only_empty_lists: bool,
     pub(super) unwrap: Option<String>,
     pub(super) sheet: Option<String>,
@@ -183,6 +183,11 @@ impl Decoder {
         Ok(decoder)
     }
 
+    /// Whether the format's rows are plain ones, with a few columns that describe the change.
+    pub(super) fn has_audit_columns(&self) -> bool {
+        matches!(self.format, Format::Dms | Format::SqlServer | Format::Iidr)
+    }
+
     /// Whether each row lies within a record, which a table of cells cannot hold.
     pub(super) fn has_nested_rows(&self) -> bool {
         self.format.has_envelope() || (self.unwrap.is_some() && self.reading.is_regular())
@@ -287,11 +292,16 @@ impl Decoder {
 }
 
 /// A PostgreSQL source reads only the feed's table, so there is nothing left to filter.
-fn table_pattern(feed: &Feed) -> Result<Option<Patterns>> {
+fn table_to_filter(feed: &Feed) -> Result<Option<String>> {
     match &feed.table {
-        Some(table) if feed.postgres.is_none() => Ok(Some(Names(vec![table.expand()?]).patterns("table")?)),
+        Some(table) if feed.postgres.is_none() => Ok(Some(table.expand()?)),
         _ => Ok(None),
     }
+}
+
+fn table_pattern(feed: &Feed) -> Result<Option<Patterns>> {
+    let Some(table) = table_to_filter(feed)? else { return Ok(None) };
+    Ok(Some(Names(vec![table]).patterns("table")?))
 }
 
 fn derived_columns(feed: &Feed) -> Result<Vec<DerivedColumn>> {
@@ -313,8 +323,7 @@ fn expectations(feed: &Feed) -> Result<Vec<Expectation>> {
 }
 
 fn takes_several_tables(feed: &Feed) -> Result<bool> {
-    let Some(table) = feed.table.as_ref().filter(|_| feed.postgres.is_none()) else { return Ok(false) };
-    let pattern = table.expand()?;
+    let Some(pattern) = table_to_filter(feed)? else { return Ok(false) };
     Ok(pattern.contains('{') || pattern.rsplit('.').next().is_some_and(|name| name.contains(['*', '?', '['])))
 }
 

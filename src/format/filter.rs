@@ -8,7 +8,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray};
+use arrow::array::{Array, AsArray, BooleanArray, RecordBatch, StringArray};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 
@@ -16,7 +16,7 @@ use super::decoder::Decoder;
 use super::records::{Problem, Records};
 use crate::config::{Feed, Format};
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::arrays::{batch_of, column_names, find_column, same_name};
+use crate::model::arrays::{batch_of, column_names, find_column, named_columns, same_name};
 use crate::model::change::Op;
 use crate::model::expression::Expression;
 
@@ -28,6 +28,15 @@ pub enum Pass<'a> {
     FilterInputs(&'a RecordFilter),
     /// The filter's verdict on each of those records.
     Kept(&'a [Verdict]),
+}
+
+impl Pass<'_> {
+    pub fn takes_column(self, name: &str) -> bool {
+        match self {
+            Self::FilterInputs(filter) => filter.reads(name),
+            Self::Everything | Self::Kept(_) => true,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -151,8 +160,11 @@ impl RecordFilter {
     /// whatever its type.
     fn inputs(&self, values: &RecordBatch) -> Result<RecordBatch> {
         let names = self.condition.columns();
-        let one_each = names.iter().map(std::slice::from_ref);
-        for text_columns in [&[][..]].into_iter().chain(one_each).chain([names]) {
+        // The fewest that make the condition valid: none, then each by itself, then all.
+        let mut choices: Vec<&[String]> = vec![&[]];
+        choices.extend(names.chunks(1));
+        choices.push(names);
+        for text_columns in choices {
             let fits = with_text_columns(&values.slice(0, 0), text_columns)
                 .and_then(|no_rows| self.condition.test_or_null(&no_rows));
             if fits.is_ok() {
@@ -224,7 +236,10 @@ impl RecordFilter {
 
     /// Whether a change left out a column that the condition reads, because its value stayed the same.
     fn lacks_input(&self, records: &Records, row: usize) -> bool {
-        let Some(envelope) = records.envelope.as_ref().filter(|_| records.has_header) else { return false };
+        let Some(envelope) = &records.envelope else { return false };
+        if !records.has_header {
+            return false;
+        }
         let mut unsent: Vec<String> = Vec::new();
         if envelope.unsent.is_valid(row) {
             unsent = serde_json::from_str(envelope.unsent.value(row)).unwrap_or_default();
@@ -238,10 +253,6 @@ impl RecordFilter {
 
 /// True, false or NULL.
 type Answer = Result<Option<bool>, Box<Problem>>;
-
-fn named_columns(batch: &RecordBatch) -> Vec<(String, ArrayRef)> {
-    column_names(batch.schema_ref()).into_iter().zip(batch.columns().iter().cloned()).collect()
-}
 
 fn with_text_columns(values: &RecordBatch, names: &[String]) -> Result<RecordBatch> {
     if names.is_empty() || values.num_columns() == 0 {

@@ -13,7 +13,7 @@ use super::decoder::Decoder;
 use super::records::Records;
 use crate::config::Format;
 use crate::error::{Error, Result};
-use crate::model::arrays::{batch_of, column_names, find_column, same_name};
+use crate::model::arrays::{batch_of, find_column, named_columns, same_name};
 use crate::model::gather::repeated;
 use crate::model::types::ColumnType;
 
@@ -37,7 +37,8 @@ pub fn folder_columns(path: &str, decoder: &Decoder) -> Arc<[FolderColumn]> {
     }
     let mut columns = Vec::new();
     let mut is_dated = false;
-    for folder in path.rsplit_once('/').into_iter().flat_map(|(folders, _)| folders.split('/')) {
+    let (folders, _file_name) = path.rsplit_once('/').unwrap_or(("", path));
+    for folder in folders.split('/') {
         let Some((name, value)) = folder.split_once('=').filter(|(name, _)| !name.is_empty()) else {
             is_dated |= holds_date(folder);
             continue;
@@ -90,21 +91,21 @@ pub fn add_folder_columns(
             records.add_column(&folder.name, repeated(&value, rows)?)?;
             continue;
         };
-        let own = records.values.column(index).clone();
-        if records.has_header || own.logical_null_count() == 0 {
+        let in_records = records.values.column(index).clone();
+        if records.has_header || in_records.logical_null_count() == 0 {
             continue;
         }
-        let values = if own.logical_null_count() == rows {
+        let filled = if in_records.logical_null_count() == rows {
             repeated(&folder.value_as(&context.csv_type(&folder.name), context)?, rows)?
-        } else if let Some(own_type) = ColumnType::reading(own.data_type()) {
-            zip(&is_null(&own)?, &Scalar::new(folder.value_as(&own_type, context)?), &own)?
+        } else if let Some(column_type) = ColumnType::reading(in_records.data_type()) {
+            let of_folder = Scalar::new(folder.value_as(&column_type, context)?);
+            zip(&is_null(&in_records)?, &of_folder, &in_records)?
         } else {
-            own
+            continue;
         };
-        let names = column_names(records.values.schema_ref());
-        let mut columns = records.values.columns().to_vec();
-        columns[index] = values;
-        records.values = batch_of(names.into_iter().zip(columns))?;
+        let mut columns = named_columns(&records.values);
+        columns[index].1 = filled;
+        records.values = batch_of(columns)?;
     }
     Ok(())
 }

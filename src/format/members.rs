@@ -43,7 +43,7 @@ pub fn member_at<'a>(json: &'a str, path: &str) -> Option<&'a str> {
         }
         Ok(())
     });
-    read.ok().and(found)
+    if read.is_ok() { found } else { None }
 }
 
 /// Adds a column for each path in the feed's options that starts in a struct, or in JSON text.
@@ -97,9 +97,8 @@ fn json_member(
     let mut column = context.json_column(name, None);
     let mut is_found = false;
     for (row, text) in texts.iter().enumerate() {
-        let Some(Ok(value)) =
-            text.and_then(|text| member_at(text, path)).map(|json| JsonCursor::new(json).value())
-        else {
+        let member = text.and_then(|text| member_at(text, path));
+        let Some(value) = member.and_then(|json| JsonCursor::new(json).value().ok()) else {
             column.push_null();
             continue;
         };

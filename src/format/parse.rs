@@ -117,17 +117,14 @@ impl DecodeContext<'_> {
     }
 
     fn parse_json(&self, block: &Block, input: JsonInput) -> Result<ParsedBlock> {
-        let (kind, missing_field) = match input {
-            _ if self.decoder.format.has_envelope() => (RecordKind::Change, MissingField::Unsent),
-            // Even a plain row has its message's time, and a tombstone is a delete.
-            JsonInput::Topic(_) => (RecordKind::Change, MissingField::Null),
-            JsonInput::File { .. } => (RecordKind::Row, MissingField::Null),
-            // A file's schema is like a header. The row within a wrapper may be JSON text, which has none.
-            JsonInput::Translated { .. } if self.decoder.unwrap.is_none() => {
-                (RecordKind::Row, MissingField::Unsent)
-            }
-            JsonInput::Translated { .. } => (RecordKind::Row, MissingField::Null),
-        };
+        let has_envelope = self.decoder.format.has_envelope();
+        // Even a plain row has its message's time, and a tombstone is a delete.
+        let is_from_topic = matches!(input, JsonInput::Topic(_));
+        let kind = if has_envelope || is_from_topic { RecordKind::Change } else { RecordKind::Row };
+        // A file's schema is like a header. The row within a wrapper may be JSON text, which has none.
+        let has_schema = matches!(input, JsonInput::Translated { .. }) && self.decoder.unwrap.is_none();
+        let missing_field =
+            if has_envelope || has_schema { MissingField::Unsent } else { MissingField::Null };
         self.parse_in_passes(block, |pass| {
             let mut out = Collector::new(self, kind, missing_field).in_pass(pass);
             let parser = &mut *record_parser(&mut out);

@@ -12,7 +12,7 @@ use arrow::datatypes::Schema;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::model::arrays::{column_names, field};
+use crate::model::arrays::{field, named_columns};
 use crate::model::change::{MAX_COLUMNS, Op};
 
 /// How much of a value a message shows.
@@ -83,9 +83,9 @@ impl Records {
     }
 
     pub fn add_column(&mut self, name: &str, values: ArrayRef) -> Result<()> {
-        let columns =
-            column_names(self.values.schema_ref()).into_iter().zip(self.values.columns().iter().cloned());
-        self.values = batch_with_rows(columns.chain([(name.to_owned(), values)]), self.lines.len())?;
+        let mut columns = named_columns(&self.values);
+        columns.push((name.to_owned(), values));
+        self.values = batch_with_rows(columns, self.lines.len())?;
         Ok(())
     }
 
@@ -98,7 +98,11 @@ impl Records {
         self.values = filter_record_batch(&self.values, is_kept)?;
         self.lines = pick(&self.lines, &kept);
         self.starts = pick(&self.starts, &kept);
-        self.bad.retain_mut(|(row, _)| kept.binary_search(row).map(|new_row| *row = new_row).is_ok());
+        for (row, problem) in std::mem::take(&mut self.bad) {
+            if let Ok(new_row) = kept.binary_search(&row) {
+                self.bad.push((new_row, problem));
+            }
+        }
         if let Some(envelope) = &mut self.envelope {
             envelope.ops = pick(&envelope.ops, &kept);
             envelope.times = pick(&envelope.times, &kept);
@@ -143,6 +147,14 @@ pub struct Envelope {
     pub actors: Option<StringArray>,
     /// Further metadata columns, by which the rules tell a repeated change from a new one.
     pub order_columns: Vec<(&'static str, ArrayRef)>,
+}
+
+impl Envelope {
+    /// For records that send every column.
+    pub fn new(ops: Vec<Option<Op>>, times: Vec<Option<i64>>, sequences: BinaryArray) -> Self {
+        let unsent = StringArray::new_null(ops.len());
+        Self { ops, times, sequences, unsent, actors: None, order_columns: Vec::new() }
+    }
 }
 
 /// A record that did not even become a row.

@@ -34,7 +34,10 @@ pub fn column_types(root: &impl SchemaNode, decoder: &Decoder) -> ColumnTypes {
         Format::Canal | Format::Wal2Json => Vec::new(),
         _ => record.members(),
     };
-    if let Some(path) = decoder.unwrap.as_ref().filter(|_| unwrapped.is_some()) {
+    // The members around the row that the feed's options read.
+    if let Some(path) = &decoder.unwrap
+        && unwrapped.is_some()
+    {
         for name in decoder.read_names.iter().filter(|name| path_within(path, name).is_none()) {
             if members.iter().all(|(member, _)| member != name) {
                 members.extend(node_at(root, name).map(|node| (name.clone(), node)));

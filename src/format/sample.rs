@@ -8,13 +8,13 @@ use std::io::Read;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
-use arrow::compute::{filter_record_batch, nullif};
+use arrow::compute::filter_record_batch;
 use arrow::datatypes::Schema;
 use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::context::DecodeContext;
-use super::convert::Converter;
+use super::convert::{Converter, with_nulls_for};
 use super::decode::reject_in;
 use super::decoder::{Decoder, InputKind};
 use super::folders::folder_columns;
@@ -107,11 +107,7 @@ impl FileSample {
         };
         let mut bad = Vec::new();
         let converted = Converter { name: "", dialect: &dialect, bad: &mut bad }.convert(array, to).ok()?;
-        let mut is_bad = vec![false; array.len()];
-        for (row, _) in bad {
-            is_bad[row] = true;
-        }
-        nullif(&converted, &is_bad.into()).ok()
+        with_nulls_for(&bad, &converted).ok()
     }
 
     /// The names of the file's folders such as `dt=2026-03-01`. They become columns where the rows have their own order.

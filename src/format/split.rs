@@ -207,8 +207,9 @@ impl FileSplitter {
                 return Ok(false);
             }
             let length = (earlier.read.bytes - open_line.bytes) as usize;
-            let ends_a_line = reader.peek(length + 1)?.get(length.wrapping_sub(1)) == Some(&b'\n');
-            match reader.peek(length + 1)?.get(length).copied() {
+            let line_and_next_byte = reader.peek(length + 1)?;
+            let ends_a_line = line_and_next_byte.get(..length).is_some_and(|line| line.ends_with(b"\n"));
+            match line_and_next_byte.get(length).copied() {
                 None => {
                     self.progress.open_line = Some(open_line);
                     self.progress.open_line_was_bad = earlier.open_line_was_bad;
@@ -281,7 +282,7 @@ impl FileSplitter {
         }
         text.has_begun = true;
         if !bytes.is_empty() {
-            self.progress.open_line = is_open_line.then_some(start);
+            self.progress.open_line = if is_open_line { Some(start) } else { None };
             self.progress.open_line_was_bad = false;
         }
         let body = match &text.header {

@@ -9,7 +9,6 @@ use itertools::Itertools;
 
 use super::convert::Converter;
 use super::decoder::Decoder;
-use crate::config::Format;
 use crate::error::{Error, Result, nearest};
 use crate::model::arrays::same_name;
 use crate::model::change::source_fields;
@@ -59,8 +58,7 @@ impl Decoder {
     /// Refuses those of the `old_names` in `rename` that no record has had.
     pub fn check_renames(&self, old_names: &[&String], seen: &[String]) -> Result<()> {
         // The formats with audit columns take those out before anything has seen them.
-        let takes_columns_out = matches!(self.format, Format::Dms | Format::SqlServer | Format::Iidr);
-        if takes_columns_out || !self.reading.is_regular() {
+        if self.has_audit_columns() || !self.reading.is_regular() {
             return Ok(());
         }
         let is_known =

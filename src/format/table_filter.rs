@@ -67,8 +67,8 @@ impl<'a> TableFilter<'a> {
         // Without `table`, one name in two schemas must show as two tables.
         let schema = if name.schema.is_empty() { name.database } else { name.schema };
         let is_qualified = self.wanted.is_none() && !schema.is_empty();
-        let noted =
-            (if is_qualified { format!("{schema}.{}", name.table) } else { name.table.into() }, is_taken);
+        let shown = if is_qualified { format!("{schema}.{}", name.table) } else { name.table.into() };
+        let noted = (shown, is_taken);
         if !name.table.is_empty() && !self.seen.contains(&noted) {
             self.seen.push(noted);
         }

@@ -89,17 +89,25 @@ impl TextFile {
     pub fn next_stretch(&mut self) -> Result<Stretch> {
         loop {
             let start = self.reader.offset();
-            let found = match &self.long_list {
-                Some(list) => list.next_record(&mut self.reader).map(|record| {
-                    self.long_list.take_if(|_| record.is_none());
-                    record.map(|bytes| Stretch { start, bytes, is_open_line: false })
-                }),
-                None => self.next_records(start),
+            let found = if self.long_list.is_some() {
+                self.next_rows_of_list(start)
+            } else {
+                self.next_records(start)
             };
             if let Some(stretch) = found.map_err(|error| error.at(format!("line {}", start.lines + 1)))? {
                 return Ok(stretch);
             }
         }
+    }
+
+    /// `None` at the end of the list, which the reader has now left.
+    fn next_rows_of_list(&mut self, start: TextOffset) -> Result<Option<Stretch>> {
+        let Some(list) = &self.long_list else { return Ok(None) };
+        let Some(bytes) = list.next_record(&mut self.reader)? else {
+            self.long_list = None;
+            return Ok(None);
+        };
+        Ok(Some(Stretch { start, bytes, is_open_line: false }))
     }
 
     /// `None` if the next record wraps a long list, which the reader has now entered.
@@ -112,7 +120,7 @@ impl TextFile {
             let available = self.reader.peek(wanted)?.len();
             let is_last = self.reader.is_exhausted() && available <= wanted;
             let bytes = &self.reader.peek(0)?[..available.min(wanted)];
-            if let Some((length, is_open_line)) =
+            if let Some(Cut { length, is_open_line }) =
                 find_cut(bytes, is_last, self.header.as_deref(), self.quarantines)
             {
                 return Ok(Some(Stretch { start, bytes: self.reader.take(length), is_open_line }));
@@ -128,8 +136,11 @@ impl TextFile {
     }
 
     fn enter_long_list(&mut self) -> Result<bool> {
-        let can_read_ahead = self.header.is_none() && !self.file.is_standard_input();
-        let Some(path) = self.unwrap.as_deref().filter(|_| can_read_ahead) else { return Ok(false) };
+        let Some(path) = &self.unwrap else { return Ok(false) };
+        // It takes a second reader, which standard input cannot give.
+        if self.header.is_some() || self.file.is_standard_input() {
+            return Ok(false);
+        }
         let reopen = || match self.file.open(self.encoding, Arc::new(|_| ()))? {
             Content::Text(input) => Ok(TextReader::new(input)),
             _ => Err(changed_while_read()),
@@ -139,27 +150,30 @@ impl TextFile {
     }
 }
 
-/// Where a block of these `bytes` ends, and whether that is within a last line. `None` if more are needed.
-fn find_cut(
-    bytes: &[u8],
-    is_last: bool,
-    header: Option<&csv::Header>,
-    quarantines: bool,
-) -> Option<(usize, bool)> {
+/// Where a block ends.
+struct Cut {
+    length: usize,
+    /// Whether that is within a last line, which has no line break.
+    is_open_line: bool,
+}
+
+/// `None` if more `bytes` are needed.
+fn find_cut(bytes: &[u8], is_last: bool, header: Option<&csv::Header>, quarantines: bool) -> Option<Cut> {
     // Where a quoted cell that is still open would be set aside, it gets the chance to be finished first.
     let ends_in_quotes =
-        || quarantines && header.is_some_and(|header| csv::last_boundary(bytes, header.syntax).1);
+        || quarantines && header.is_some_and(|header| csv::last_boundary(bytes, header.syntax).is_in_quotes);
     if is_last && bytes.last().is_none_or(|&byte| byte == b'\n') && !ends_in_quotes() {
-        return Some((bytes.len(), false));
+        return Some(Cut { length: bytes.len(), is_open_line: false });
     }
     let boundary = match header {
-        Some(header) => csv::last_boundary(bytes, header.syntax).0,
+        Some(header) => csv::last_boundary(bytes, header.syntax).end,
         None => json_records::last_boundary(bytes),
     };
     match boundary {
-        Some(length) => Some((length, false)),
+        Some(length) => Some(Cut { length, is_open_line: false }),
         None if is_last => {
-            Some((bytes.len(), header.is_some() || bytes.trim_ascii_start().starts_with(b"{")))
+            let is_open_line = header.is_some() || bytes.trim_ascii_start().starts_with(b"{");
+            Some(Cut { length: bytes.len(), is_open_line })
         }
         None => None,
     }

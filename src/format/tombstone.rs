@@ -23,11 +23,9 @@ pub struct Tombstone<'a> {
 impl<'a> Tombstone<'a> {
     /// Adds the delete at its message's time, unless its key is the one that was `just_deleted`.
     pub fn push_delete(&self, just_deleted: &Fields, out: &mut Collector) -> Result<(), Problem> {
-        let marks_deletes_in_a_column =
-            matches!(out.decoder().format, Format::Dms | Format::SqlServer | Format::Iidr);
         // A topic's name ends as its table's does, but starts with a prefix that need not be the database.
         let table = TableName { database: "", ..TableName::parse(self.topic) };
-        if marks_deletes_in_a_column || !out.tables.matches(table) {
+        if out.decoder().has_audit_columns() || !out.tables.matches(table) {
             return Ok(());
         }
         let mut key = self.key_fields(out)?;

@@ -91,7 +91,7 @@ impl<'a> Unwrap<'a> {
         let list_start = list.as_ptr() as usize - record.as_ptr() as usize;
         let mut last_start = 0;
         JsonCursor::new(list).array(|json| {
-            json.next_is_object();
+            json.skip_white_space();
             let rest = json.rest();
             let start = list_start + json.position();
             out.advance_in_record(&record[last_start..start]);

@@ -37,6 +37,10 @@ pub fn column_names(schema: &Schema) -> Vec<String> {
     schema.fields().iter().map(|field| field.name().clone()).collect()
 }
 
+pub fn named_columns(batch: &RecordBatch) -> Vec<(String, ArrayRef)> {
+    column_names(batch.schema_ref()).into_iter().zip(batch.columns().iter().cloned()).collect()
+}
+
 pub fn column<'a>(batch: &'a RecordBatch, name: &str) -> Result<&'a ArrayRef> {
     batch.column_by_name(name).ok_or_else(|| Error::storage(format!("the table has no column `{name}`")))
 }

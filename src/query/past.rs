@@ -18,7 +18,7 @@ use super::{Rows, Session};
 use crate::config::Config;
 use crate::dimension::{horizon_at, read_range};
 use crate::error::Result;
-use crate::model::arrays::{batch_of, column, column_names, field, integers, unused_name, value_at};
+use crate::model::arrays::{batch_of, column, field, integers, named_columns, unused_name, value_at};
 use crate::model::budget::MemoryBudget;
 use crate::model::change::HIDDEN_PREFIX;
 use crate::model::fingerprint::fingerprints;
@@ -82,8 +82,9 @@ pub fn history(config: &Config, name: &str, key: &[String]) -> Result<History> {
 
 /// The columns that users see, with their names.
 pub(super) fn visible_columns(rows: &RecordBatch) -> Vec<(String, ArrayRef)> {
-    let columns = column_names(rows.schema_ref()).into_iter().zip(rows.columns().iter().cloned());
-    columns.filter(|(name, _)| !name.starts_with(HIDDEN_PREFIX)).collect()
+    let mut columns = named_columns(rows);
+    columns.retain(|(name, _)| !name.starts_with(HIDDEN_PREFIX));
+    columns
 }
 
 /// Which columns each of the `versions` changed. It is NULL for one that does not start where another ends.

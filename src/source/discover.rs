@@ -61,11 +61,11 @@ fn is_passed_over(name: &str) -> bool {
 /// `relative` is empty if `root` names the file itself.
 fn source_file(root: &str, relative: &str, version: FileVersion, address: FileAddress) -> SourceFile {
     let root = root.trim_start_matches("./").trim_end_matches('/');
-    let (name, relative) = match (root, relative) {
-        (_, "") => (root.to_owned(), root.rsplit('/').next().unwrap_or(root)),
-        ("" | ".", _) => (relative.to_owned(), relative),
-        _ => (format!("{root}/{relative}"), relative),
-    };
+    if relative.is_empty() {
+        let file_name = root.rsplit('/').next().unwrap_or(root);
+        return SourceFile::new(root.to_owned(), file_name.to_owned(), version, address);
+    }
+    let name = if matches!(root, "" | ".") { relative.to_owned() } else { format!("{root}/{relative}") };
     SourceFile::new(name, relative.to_owned(), version, address)
 }
 

@@ -110,7 +110,7 @@ impl Content {
     }
 }
 
-/// For a file with this `start` that is no text, and is read at any place: what to make of it.
+/// The variant of [`Content`] for a file with this `start`, if it is of a binary kind, which needs random access.
 fn binary_content(start: &[u8]) -> Option<fn(LocalFile) -> Content> {
     if start.starts_with(PARQUET_START) {
         Some(Content::Parquet)
@@ -193,7 +193,10 @@ impl SourceFile {
     pub fn newer_version(&self) -> Result<Option<Self>> {
         let FileAddress::Disk(path) = &self.address else { return Ok(None) };
         let version = FileVersion::on_disk(&std::fs::metadata(path).map_err(|_| changed_while_read())?)?;
-        Ok((version != self.version).then(|| Self { version, ..self.clone() }))
+        if version == self.version {
+            return Ok(None);
+        }
+        Ok(Some(Self { version, ..self.clone() }))
     }
 
     /// XXH3-64 of the content: of the text as [`open`](Self::open) gives it, or else of the file's bytes.

@@ -58,8 +58,10 @@ pub struct ContentId {
 impl FileProgress {
     /// `None` unless all of the file was read.
     pub fn content(&self) -> Option<ContentId> {
-        let is_known = !self.unfinished && self.read != TextOffset::default();
-        is_known.then_some(ContentId { size: self.version.size, digest: self.read.digest })
+        if self.unfinished || self.read == TextOffset::default() {
+            return None;
+        }
+        Some(ContentId { size: self.version.size, digest: self.read.digest })
     }
 
     /// Takes back the open last line, so that the next load reads it again.

@@ -75,7 +75,7 @@ fn after_id(name: &str) -> Option<&str> {
     let (stem, extension) = base_name(name).strip_prefix(PREFIX)?.split_once('.')?;
     let (id, rest) = stem.split_at_checked(ID_LENGTH)?;
     let is_written_here = matches!(extension, "parquet" | "json" | "json.zst" | "bin" | "arrows");
-    (is_written_here && id.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(rest)
+    if is_written_here && id.bytes().all(|byte| byte.is_ascii_hexdigit()) { Some(rest) } else { None }
 }
 
 #[cfg(test)]

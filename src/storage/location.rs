@@ -347,7 +347,10 @@ impl TryFrom<String> for Location {
 
 impl std::fmt::Display for Location {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let text = self.local_path().map_or_else(|| self.url.to_string(), |path| path.display().to_string());
+        let text = match self.local_path() {
+            Some(path) => path.display().to_string(),
+            None => self.url.to_string(),
+        };
         f.write_str(text.trim_end_matches('/'))
     }
 }

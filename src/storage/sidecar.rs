@@ -41,9 +41,8 @@ fn check_by_decoding(location: &Location, name: &str, bytes: &[u8]) -> Result<()
         "parquet" => DataFile::open(location, &FileRef::new(name, bytes.len() as u64))?.verify(),
         "json.zst" => {
             let text = zstd::decode_all(bytes).map_err(|error| location.damaged(name, error))?;
-            serde_json::from_slice::<IgnoredAny>(&text)
-                .map(drop)
-                .map_err(|error| location.damaged(name, error))
+            serde_json::from_slice::<IgnoredAny>(&text).map_err(|error| location.damaged(name, error))?;
+            Ok(())
         }
         _ => Ok(()),
     }

@@ -89,13 +89,19 @@ impl<'a> CommandContext<'a> {
     /// As this command has left it.
     pub fn open_journal(&self, location: &Location) -> Result<Journal> {
         let kept = self.dry_run_tables().journals.get(location.url()).cloned();
-        kept.map_or_else(|| Journal::open(location), Ok)
+        match kept {
+            Some(journal) => Ok(journal),
+            None => Journal::open(location),
+        }
     }
 
     /// As this command has left it.
     pub fn open_dimension(&self, location: &Location) -> Result<DimensionTable> {
         let kept = self.dry_run_tables().dimensions.get(location.url()).cloned();
-        kept.map_or_else(|| DimensionTable::open(location), Ok)
+        match kept {
+            Some(table) => Ok(table),
+            None => DimensionTable::open(location),
+        }
     }
 
     /// In a dry run, whose commits reach no log, this lets later steps see them.

@@ -22,7 +22,10 @@ impl LoadReport {
     pub fn into_result(self) -> Result<Self, Error> {
         let of_feeds = self.feeds.iter().filter_map(|feed| Some((feed.name.as_str(), feed.error.as_ref()?)));
         let first = of_feeds.chain(self.errors()).next().map(|(name, error)| error.clone().at(name));
-        first.map_or(Ok(self), Err)
+        match first {
+            Some(error) => Err(error),
+            None => Ok(self),
+        }
     }
 }
 

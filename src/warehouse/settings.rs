@@ -56,9 +56,12 @@ pub fn changed_options_warning(feed: &Feed, state: &JournalState) -> Option<Stri
     let meaning = feed.meaning();
     let options = state.meaning.keys().chain(meaning.keys()).unique();
     let changed = options.filter(|option| state.meaning.get(*option) != meaning.get(*option)).join(", ");
-    (!changed.is_empty()).then(|| {
-        format!("the change to {changed} applies only to new input; to apply it to the past, load the source as a new feed")
-    })
+    if changed.is_empty() {
+        return None;
+    }
+    Some(format!(
+        "the change to {changed} applies only to new input; to apply it to the past, load the source as a new feed"
+    ))
 }
 
 /// Names the columns that dimensions about to be `built` read, though `retain` has dropped changes to them.
@@ -76,9 +79,10 @@ pub fn thinned_columns_warning(journal: &Journal, built: &[&OpenDimension]) -> O
 /// The same for any reader of a journal in this `state`.
 pub fn lost_columns_warning(state: &JournalState, is_read: impl Fn(&str) -> bool) -> Option<String> {
     let columns = state.thinned.as_ref()?.lost.iter().filter(|name| is_read(name)).join(", ");
-    (!columns.is_empty()).then(|| {
-        format!("`retain` has dropped old changes to {columns}, so their early history is not complete")
-    })
+    if columns.is_empty() {
+        return None;
+    }
+    Some(format!("`retain` has dropped old changes to {columns}, so their early history is not complete"))
 }
 
 /// Names what is no longer `noise` to the dimensions about to be `built`, where the journal has only the extracts' differences.
@@ -100,9 +104,10 @@ pub fn former_noise_warning(feed: &Feed, built: &[&OpenDimension]) -> Option<Str
         }
     }
     let names = former_noise.into_iter().unique().join(", ");
-    (!names.is_empty()).then(|| {
-        format!(
-            "extracts journal no change that is only noise, so the history of {names} may not be complete"
-        )
-    })
+    if names.is_empty() {
+        return None;
+    }
+    Some(format!(
+        "extracts journal no change that is only noise, so the history of {names} may not be complete"
+    ))
 }

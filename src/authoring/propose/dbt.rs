@@ -72,12 +72,13 @@ pub fn propose<'a>(
 
     let mut derived = IndexMap::new();
     if let Some(ids) = table.column("dbt_scd_id") {
-        match id_expression(ids, key, validity.start)? {
-            Some(expression) => drop(derived.insert(ids.name.clone(), expression)),
-            None => draft.doubts.push(format!(
-                "`{}` is left out, since it is no hash of the key and the start; old_ids.<dimension> maps it to scd_id",
-                ids.source_name
-            )),
+        if let Some(expression) = id_expression(ids, key, validity.start)? {
+            derived.insert(ids.name.clone(), expression);
+        } else {
+            draft.doubts.push(format!(
+        "`{}` is left out, since it is no hash of the key and the start; old_ids.<dimension> maps it to scd_id",
+        ids.source_name
+    ));
         }
     }
     if let Some(column) = table.column("dbt_updated_at") {

@@ -100,10 +100,10 @@ impl<'a> Deletes<'a> {
 
     /// A truncate has no key. Where a `T` has one it means something else, and must not empty the table.
     pub fn check_truncates(&mut self, key: &SampleColumn, doubts: &mut Vec<String>) {
-        let Some(operation) = self.operation.filter(|_| self.truncate_condition.is_some()) else { return };
-        let mut codes = operation.values().enumerate();
-        if codes
-            .any(|(row, code)| code.is_some_and(|code| code.eq_ignore_ascii_case("T")) && !key.is_null(row))
+        let Some(operation) = self.operation else { return };
+        let is_t = |code: Option<String>| code.is_some_and(|code| code.eq_ignore_ascii_case("T"));
+        if self.truncate_condition.is_some()
+            && operation.values().enumerate().any(|(row, code)| is_t(code) && !key.is_null(row))
         {
             self.truncate_condition = None;
             doubts.push(format!(

@@ -57,7 +57,8 @@ impl History {
 pub struct Validity<'a> {
     pub start: &'a SampleColumn<'a>,
     pub end: &'a SampleColumn<'a>,
-    is_tools: bool,
+    /// Whether the columns have a known tool's names, which leaves no doubt.
+    has_tool_names: bool,
 }
 
 pub fn find<'a>(table: &'a SampleTable<'a>, options: &InitOptions) -> Option<Validity<'a>> {
@@ -68,14 +69,14 @@ pub fn find<'a>(table: &'a SampleTable<'a>, options: &InitOptions) -> Option<Val
         if let Some(start) = table.column(start)
             && let Some(end) = table.column(end)
         {
-            return Some(Validity { start, end, is_tools: true });
+            return Some(Validity { start, end, has_tool_names: true });
         }
     }
     let named = |name: &str| {
         table.columns.iter().find(|column| column.is_named(&[name]) && column.instants().is_some())
     };
     let mut pairs = COMMON_NAMES.into_iter().filter_map(|[start, end]| {
-        Some(Validity { start: named(start)?, end: named(end)?, is_tools: false })
+        Some(Validity { start: named(start)?, end: named(end)?, has_tool_names: false })
     });
     pairs.find(|validity| table.deliveries.len() == 1 && has_versions(table, validity))
 }
@@ -100,7 +101,7 @@ fn count_followed(keys: &[u64], validity: &Validity, gap: i64) -> usize {
     let starts: HashSet<_> =
         keys.iter().zip(validity.start.instants().unwrap_or_default().iter().copied()).collect();
     let ends = keys.iter().zip(validity.end.instants().unwrap_or_default());
-    ends.filter(|(key, end)| end.is_some_and(|end| starts.contains(&(*key, Some(end + gap))))).count()
+    ends.filter(|(key, end)| end.is_some_and(|end| starts.contains(&(*key, end.checked_add(gap))))).count()
 }
 
 pub fn propose<'a>(
@@ -127,7 +128,7 @@ pub fn propose<'a>(
     // Fivetran ends a version a millisecond before the next, even where the sample has no second one.
     let has_inclusive_end = validity.end.has_word(&["fivetran"])
         || LAST_INSTANTS.iter().any(|gap| count_followed(&keys, validity, *gap) > followed_at_once);
-    if !validity.is_tools {
+    if !validity.has_tool_names {
         draft.doubts.push(format!(
             "the sample is taken for a table of versions; if it holds changes, use --time {:?}",
             validity.start.source_name

@@ -128,7 +128,9 @@ fn propose_feed<'a>(
     if draft.format == Format::Rows {
         draft.actor = time::actor(table).map(SampleColumn::sql);
     }
-    if let Some(column) = findings.times.unreadable.filter(|_| findings.times.changed().is_none()) {
+    if let Some(column) = findings.times.unreadable
+        && findings.times.changed().is_none()
+    {
         draft
             .doubts
             .push(format!("{}; --date-format can say how it is written", time::why_unreadable(column)));

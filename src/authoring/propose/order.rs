@@ -91,8 +91,9 @@ fn order_changes(findings: &Findings, options: &InitOptions, draft: &mut Draft) 
     {
         draft.types.insert(file.name.clone(), "string".into());
     }
-    if let Some(operation) =
-        deletes.operation.filter(|_| deletes.is_delta_change_feed() && !sequence.is_empty())
+    if let Some(operation) = deletes.operation
+        && deletes.is_delta_change_feed()
+        && !sequence.is_empty()
     {
         // A commit's rows come in any order, and those that it removes must go first.
         let is_added = format!("{} IN ('insert', 'update_postimage')", operation.sql());
@@ -103,7 +104,9 @@ fn order_changes(findings: &Findings, options: &InitOptions, draft: &mut Draft) 
         None if sequence.is_empty() => check_dated_by_files(findings, draft)?,
         None => {}
     }
-    if let Some(column) = changed.filter(|_| sequence.is_empty()) {
+    if let Some(column) = changed
+        && sequence.is_empty()
+    {
         note_ties(findings, column, draft);
     }
     Ok(())
@@ -112,19 +115,19 @@ fn order_changes(findings: &Findings, options: &InitOptions, draft: &mut Draft) 
 /// The time of a row's last change, with a stand-in where the column has none.
 fn row_time(findings: &Findings, changed: &SampleColumn, draft: &mut Draft) -> String {
     let times = &findings.times;
-    let mut own = changed.sql();
+    let mut time = changed.sql();
     // Some of Airbyte's sources date the rows of their first snapshot at the start of 1970.
     let has_zero = changed.instants().is_some_and(|instants| instants.contains(&Some(0)));
     if has_zero && times.synced.is_some() {
-        own = format!("nullif({own}, TIMESTAMP '1970-01-01T00:00:00Z')");
+        time = format!("nullif({time}, TIMESTAMP '1970-01-01T00:00:00Z')");
     } else if !changed.has_nulls() {
-        return own;
+        return time;
     }
     let stand_in =
         if times.is_certain { times.synced.or(times.created) } else { times.created.or(times.synced) };
     let Some(stand_in) = stand_in else { return changed.sql() };
     declare_times(&[changed, stand_in], draft);
-    format!("coalesce({own}, {})", stand_in.sql())
+    format!("coalesce({time}, {})", stand_in.sql())
 }
 
 /// Sets `time`. A soft delete takes effect when the row was deleted, and comes after the row's other changes.
@@ -133,12 +136,17 @@ fn date_changes(findings: &Findings, changed: &SampleColumn, draft: &mut Draft) 
     let mut time = row_time(findings, changed, draft);
     let is_commit_time = tools::commit_time(table).is_some_and(|column| column.name == changed.name);
     let is_own_time = deletes.operation.is_some() && time::is_event_time(changed);
-    if let Some(deleted) = deletes.time.filter(|_| !is_commit_time && !is_own_time) {
+    if let Some(deleted) = deletes.time
+        && !is_commit_time
+        && !is_own_time
+    {
         declare_times(&[changed, deleted], draft);
         let latest = format!("greatest({time}, {})", deleted.sql());
-        let of_delete = match deletes.flag.filter(|_| !deletes.is_flagged_by_tool()) {
-            Some(flag) => format!("CASE WHEN {} = true THEN {} END", flag.sql(), deleted.sql()),
-            None => deleted.sql(),
+        let of_delete = match deletes.flag {
+            Some(flag) if !deletes.is_flagged_by_tool() => {
+                format!("CASE WHEN {} = true THEN {} END", flag.sql(), deleted.sql())
+            }
+            _ => deleted.sql(),
         };
         let is_ordered = !draft.order.sequence.is_empty();
         if is_ordered || is_updated_after_delete(findings, changed, deleted) {
@@ -150,7 +158,8 @@ fn date_changes(findings: &Findings, changed: &SampleColumn, draft: &mut Draft) 
             time = latest;
         }
     }
-    if let Some(flag) = deletes.flag.filter(|_| deletes.is_flagged_by_tool())
+    if let Some(flag) = deletes.flag
+        && deletes.is_flagged_by_tool()
         && let Some(synced) = times.synced.filter(|synced| synced.name != changed.name)
     {
         declare_times(&[changed, synced], draft);

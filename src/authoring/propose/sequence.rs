@@ -31,7 +31,10 @@ pub fn find<'a>(findings: &Findings<'a>, changed: Option<&'a SampleColumn<'a>>) 
     // A tool that reports a delete does so after the row's last update, whatever the row's times say.
     let is_deleted_by_tool =
         deletes.is_flagged_by_tool() || deletes.time.is_some_and(|time| tools::prefix_of(time).is_some());
-    if let Some(synced) = times.synced.filter(|_| is_deleted_by_tool && tools::commit_time(table).is_none()) {
+    if let Some(synced) = times.synced
+        && is_deleted_by_tool
+        && tools::commit_time(table).is_none()
+    {
         return vec![synced];
     }
     let tells_changes_apart =

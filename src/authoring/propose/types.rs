@@ -53,8 +53,10 @@ fn type_of(column: &SampleColumn, is_key: bool) -> Option<String> {
     }
     // pandas writes 12 as 12.0 in a column that has gaps, and both must be one key.
     let is_id = is_key || column.has_word(&["id"]);
-    let is_whole =
-        |text: &str| text.strip_suffix(".0").filter(|_| is_id).unwrap_or(text).parse::<i64>().is_ok();
+    let is_whole = |text: &str| {
+        let digits = if is_id { text.strip_suffix(".0").unwrap_or(text) } else { text };
+        digits.parse::<i64>().is_ok()
+    };
     if column.texts().all(is_whole) {
         return Some("bigint".into());
     }

@@ -74,7 +74,10 @@ fn unwrap_tools_record(table: &SampleTable, doubts: &mut Vec<String>) -> Option<
         return Some(unwrapped(table, "payload", DATASTREAM_MEMBERS.map(String::from).into()));
     }
     // Singer's messages: those of the type RECORD have a row, and the others a schema or a state.
-    let records = table.column("record").filter(|_| has("type"))?;
+    if !has("type") {
+        return None;
+    }
+    let records = table.column("record")?;
     let streams = table.column("stream")?.values().enumerate().filter(|(row, _)| !records.is_null(*row));
     let streams: Vec<_> = streams.filter_map(|(_, stream)| stream).unique().collect();
     let stream = streams.first()?;

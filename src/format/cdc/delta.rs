@@ -3,7 +3,7 @@
 //! They come as Arrow already, so all that is left is to turn the feed's three own columns into an
 //! envelope. The table's version is the log position.
 
-use arrow::array::{AsArray, RecordBatch, StringArray};
+use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
 
@@ -23,16 +23,11 @@ pub fn parse_changes(rows: &RecordBatch, context: &DecodeContext) -> Result<Reco
     let change_types = cast(rows.column(table_columns), &DataType::Utf8)?;
     let versions = integers(&cast(rows.column(table_columns + 1), &DataType::Int64)?)?;
     let times = integers(&cast(rows.column(table_columns + 2), &timestamp())?)?;
-    let envelope = Envelope {
-        ops: change_types.as_string::<i32>().iter().map(|change_type| change_type.map(op_of)).collect(),
-        times: times.iter().collect(),
-        sequences: encode_rows(rows.num_rows(), |out, row| {
-            out.extend(CommitStamp { time: 0, commit: versions.value(row), step: 0 }.sequence());
-        })?,
-        unsent: StringArray::new_null(rows.num_rows()),
-        actors: None,
-        order_columns: Vec::new(),
-    };
+    let ops = change_types.as_string::<i32>().iter().map(|change_type| change_type.map(op_of)).collect();
+    let sequences = encode_rows(rows.num_rows(), |out, row| {
+        out.extend(CommitStamp { time: 0, commit: versions.value(row), step: 0 }.sequence());
+    })?;
+    let envelope = Envelope::new(ops, times.iter().collect(), sequences);
     let values = rows.project(&(0..table_columns).collect::<Vec<_>>())?;
     let records = records_of(&values, versions.values().to_vec(), context)?;
     Ok(Records { envelope: Some(envelope), ..records })

@@ -44,21 +44,15 @@ pub fn take_envelope(records: &mut Records, decoder: &Decoder, origin: &str) -> 
 
     // Without a `time`, the change's number starts with one, and a file is named for when it was written.
     let zone = decoder.dialect.zone;
-    let file_time = leading_time(file_name, 18, "%Y%m%d-%H%M%S%3f", zone);
+    let file_time = leading_time(file_name, "20260301-093000123".len(), "%Y%m%d-%H%M%S%3f", zone);
+    let time_in = |number: &str| leading_time(number, "20260301093000".len(), "%Y%m%d%H%M%S", zone);
     let times = match change_numbers {
-        Some(numbers) if decoder.time.is_none() => (0..rows)
-            .map(|row| leading_time(numbers.value(row), 14, "%Y%m%d%H%M%S", zone).or(file_time))
-            .collect(),
+        Some(numbers) if decoder.time.is_none() => {
+            (0..rows).map(|row| time_in(numbers.value(row)).or(file_time)).collect()
+        }
         _ => vec![file_time; rows],
     };
-    Ok(Envelope {
-        ops,
-        times,
-        sequences,
-        unsent: StringArray::new_null(rows),
-        actors: None,
-        order_columns: Vec::new(),
-    })
+    Ok(Envelope::new(ops, times, sequences))
 }
 
 /// In a file without a header, only the number of values tells whether the first is `Op`.

@@ -58,14 +58,7 @@ pub fn take_envelope(records: &mut Records, decoder: &Decoder) -> Result<Envelop
             take_column(records, name);
         }
     }
-    Ok(Envelope {
-        ops,
-        times,
-        sequences: BinaryArray::new_null(rows),
-        unsent: StringArray::new_null(rows),
-        actors,
-        order_columns: Vec::new(),
-    })
+    Ok(Envelope { actors, ..Envelope::new(ops, times, BinaryArray::new_null(rows)) })
 }
 
 /// The codes of one letter are those of flat files.

@@ -67,7 +67,10 @@ fn statement_sequence<'b>(
     decoder: &Decoder,
     buffer: &'b mut Vec<u8>,
 ) -> Option<&'b [u8]> {
-    let time = time.filter(|_| decoder.time.is_none())?;
+    if decoder.time.is_some() {
+        return None;
+    }
+    let time = time?;
     buffer.clear();
     push_instant(buffer, time);
     Note::Started { sent }.push(buffer);

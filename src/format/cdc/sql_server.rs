@@ -37,14 +37,7 @@ pub fn take_envelope(records: &mut Records) -> Result<Envelope> {
             }
         }
     })?;
-    Ok(Envelope {
-        ops,
-        times: vec![None; rows],
-        sequences,
-        unsent: StringArray::new_null(rows),
-        actors: None,
-        order_columns: Vec::new(),
-    })
+    Ok(Envelope::new(ops, vec![None; rows], sequences))
 }
 
 fn operation(code: &str) -> Operation {

@@ -136,10 +136,15 @@ fn read_column<'a>(
     let mut sql_type = Value::Null;
     let mut value = Value::Null;
     json.object(|json, field| {
-        match (&*field, json.value()?) {
-            ("name", Value::Text(text)) => name = text,
-            ("type", found) => sql_type = found,
-            ("value", found) => value = found,
+        let found = json.value()?;
+        match &*field {
+            "name" => {
+                if let Value::Text(text) = found {
+                    name = text;
+                }
+            }
+            "type" => sql_type = found,
+            "value" => value = found,
             _ => {}
         }
         Ok(())

@@ -54,7 +54,7 @@ pub struct Collector<'c> {
     pub outer_members: Vec<OuterMember>,
     context: &'c DecodeContext<'c>,
     missing_field: MissingField,
-    /// Its verdicts are those that are still to come.
+    /// The verdicts in it are taken off as their records are parsed.
     pass: Pass<'c>,
     field_uses: foldhash::HashMap<String, FieldUse>,
 
@@ -119,7 +119,7 @@ impl<'c> Collector<'c> {
             fields_in_batch: 0,
             lines: Vec::new(),
             starts: Vec::new(),
-            envelope: (kind == RecordKind::Change).then(EnvelopeBuilder::default),
+            envelope: if kind == RecordKind::Change { Some(EnvelopeBuilder::default()) } else { None },
             bad: Vec::new(),
             batches: Vec::new(),
             unreadable: Vec::new(),

@@ -78,7 +78,7 @@ impl Collector<'_> {
         let own_fields = selected.len();
         for member in outer_members.iter().filter(|member| !shadowed.contains(&member.index)) {
             let name = &self.decoder().read_names[member.index];
-            if !matches!(pass, Pass::FilterInputs(filter) if !filter.reads(name)) {
+            if pass.takes_column(name) {
                 selected.push((name.into(), JsonCursor::new(&member.json).value()?));
             }
         }

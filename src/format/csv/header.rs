@@ -95,25 +95,24 @@ impl Header {
             is_sheet: true,
             ..Self::new(cells.iter().collect(), syntax, decoder)
         };
-        let mut rows: Vec<_> = top.iter().map(|(number, cells)| (header_of(cells), *number)).collect();
-        let widest =
-            (0..rows.len()).min_by_key(|&index| Reverse(rows[index].0.headed_columns())).unwrap_or(0);
+        let (numbers, mut rows): (Vec<i64>, Vec<Self>) =
+            top.iter().map(|(number, cells)| (*number, header_of(cells))).unzip();
+        let widest = (0..rows.len()).min_by_key(|&index| Reverse(rows[index].headed_columns())).unwrap_or(0);
         let found = if decoder.key.is_empty() {
             Some(widest)
         } else {
             let candidates = if decoder.csv.columns.is_empty() { &rows[..] } else { &rows[..1] };
-            candidates.iter().position(|(header, _)| header.names_key(decoder, folders))
+            candidates.iter().position(|header| header.names_key(decoder, folders))
         };
         if let Some(index) = found {
-            let (header, number) = rows.swap_remove(index);
+            let header = rows.swap_remove(index);
             header.check()?;
-            return Ok((header, number + 1));
+            return Ok((header, numbers[index] + 1));
         }
-        let (first_row, number) = &rows[0];
         if decoder.csv.columns.is_empty() {
-            return Err(missing_header(decoder, first_row.names.join(",").as_bytes(), &rows[widest].0.names));
+            return Err(missing_header(decoder, rows[0].names.join(",").as_bytes(), &rows[widest].names));
         }
-        Ok((Self::declared(first_row, 0, decoder), *number))
+        Ok((Self::declared(&rows[0], 0, decoder), numbers[0]))
     }
 
     fn new(cells: StringRecord, syntax: Syntax, decoder: &Decoder) -> Self {
@@ -196,7 +195,7 @@ impl Header {
 }
 
 impl Candidate {
-    /// The lowest is the best.
+    /// The best sorts first: one that names the key, is not ragged, has most columns, and is nearest the top.
     fn rank(&self) -> (bool, bool, Reverse<usize>, usize) {
         (!self.names_key, self.is_ragged, Reverse(self.header.headed_columns()), self.header.end)
     }

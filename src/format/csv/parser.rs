@@ -87,7 +87,7 @@ impl<'a> BlockParser<'a> {
         let tells_empty_from_null = !header.is_quoted && !decoder.nulls.iter().any(String::is_empty);
         let mut columns = Vec::new();
         for (index, name) in header.names().iter().enumerate() {
-            if name.is_empty() || matches!(pass, Pass::FilterInputs(filter) if !filter.reads(name)) {
+            if name.is_empty() || !pass.takes_column(name) {
                 continue;
             }
             let column_type = context.csv_type(name);
@@ -282,7 +282,10 @@ impl<'a> BlockParser<'a> {
             error = trailer::check_last_row(row.cells, self.header, self.decoder);
             ControlFlow::Break(())
         });
-        error.map_or(Ok(()), |error| Err(error.at(format!("{unit} {line}"))))
+        match error {
+            Some(error) => Err(error.at(format!("{unit} {line}"))),
+            None => Ok(()),
+        }
     }
 
     fn finish(self) -> Result<ParsedBlock> {

@@ -85,10 +85,18 @@ pub fn first_record(text: &str, syntax: Syntax) -> Option<&str> {
     record
 }
 
-/// The end of the last whole record in `bytes`, and whether a quoted cell is still open after it.
+#[derive(Debug, PartialEq)]
+pub struct Boundary {
+    /// Where the last whole record ends. `None` if there is none.
+    pub end: Option<usize>,
+    /// Whether the text after that stops within a quoted cell.
+    pub is_in_quotes: bool,
+}
+
+/// Where a block of these `bytes` may end.
 ///
 /// It visits only the quotes, and searches the stretches between quoted cells for a line break.
-pub fn last_boundary(bytes: &[u8], syntax: Syntax) -> (Option<usize>, bool) {
+pub fn last_boundary(bytes: &[u8], syntax: Syntax) -> Boundary {
     let mut boundary = None;
     let mut unquoted_start = 0;
     let mut position = 0;
@@ -100,11 +108,13 @@ pub fn last_boundary(bytes: &[u8], syntax: Syntax) -> (Option<usize>, bool) {
             continue;
         }
         boundary = last_line_end(bytes, unquoted_start..quote).or(boundary);
-        let Some(closing) = quoted::closing_quote(bytes, position, syntax) else { return (boundary, true) };
+        let Some(closing) = quoted::closing_quote(bytes, position, syntax) else {
+            return Boundary { end: boundary, is_in_quotes: true };
+        };
         position = closing.position + 1;
         unquoted_start = position;
     }
-    (last_line_end(bytes, unquoted_start..bytes.len()).or(boundary), false)
+    Boundary { end: last_line_end(bytes, unquoted_start..bytes.len()).or(boundary), is_in_quotes: false }
 }
 
 /// The position after the last line break `within` the bytes.
@@ -131,9 +141,15 @@ mod tests {
 
     #[test]
     fn a_line_break_in_quotes_is_no_boundary() {
-        assert_eq!(last_boundary(b"1,a\n2,\"b\"\"\nc", COMMAS), (Some(4), true));
-        assert_eq!(last_boundary(b"1,5\" disk\n2,\"b\nc\"\n3", COMMAS), (Some(18), false));
-        assert_eq!(last_boundary(b"1,a\r", COMMAS), (None, false));
+        assert_eq!(
+            last_boundary(b"1,a\n2,\"b\"\"\nc", COMMAS),
+            Boundary { end: Some(4), is_in_quotes: true }
+        );
+        assert_eq!(
+            last_boundary(b"1,5\" disk\n2,\"b\nc\"\n3", COMMAS),
+            Boundary { end: Some(18), is_in_quotes: false }
+        );
+        assert_eq!(last_boundary(b"1,a\r", COMMAS), Boundary { end: None, is_in_quotes: false });
     }
 
     #[test]
@@ -143,7 +159,7 @@ mod tests {
         for round in 0..1000 {
             let syntax = if round % 2 == 0 { COMMAS } else { Syntax { escape: Some(b'\\'), ..COMMAS } };
             let bytes: Vec<u8> = (0..40).map(|_| alphabet[random.usize(..alphabet.len())]).collect();
-            let (boundary, _) = last_boundary(&bytes[..random.usize(..=bytes.len())], syntax);
+            let boundary = last_boundary(&bytes[..random.usize(..=bytes.len())], syntax).end;
             let (before, after) = bytes.split_at(boundary.unwrap_or(0));
             let rejoined = [records(before, syntax), records(after, syntax)].concat();
             assert_eq!(rejoined, records(&bytes, syntax), "{}", bytes.escape_ascii());

@@ -66,14 +66,17 @@ impl<'a> JsonCursor<'a> {
         }
     }
 
+    pub fn skip_white_space(&mut self) {
+        self.peek();
+    }
+
     pub fn next_is_object(&mut self) -> bool {
         self.peek() == Some(b'{')
     }
 
     /// The next value as it is written.
     pub fn raw_value(&mut self) -> Result<&'a str, Problem> {
-        // This passes over the white space before it.
-        self.peek();
+        self.skip_white_space();
         let start = self.position;
         self.with_jiter(Jiter::next_skip)?;
         Ok(&self.text[start..self.position])
@@ -280,7 +283,7 @@ fn plain_string_length(bytes: &[u8]) -> Option<usize> {
         let stops = bytes_equal_to(word, b'"') | bytes_equal_to(word, b'\\') | bytes_below(word, b' ');
         if stops != 0 {
             let length = 8 * word_index + stops.trailing_zeros() as usize / 8;
-            return (bytes[length] == b'"').then_some(length);
+            return if bytes[length] == b'"' { Some(length) } else { None };
         }
     }
     None

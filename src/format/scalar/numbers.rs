@@ -20,12 +20,14 @@ const WIDE_SCALE_LIMIT: u32 = 1000;
 
 impl Dialect {
     pub fn integer(&self, value: &Value, bits: u8) -> Result<i64> {
-        let number = match (value.integer(), value) {
-            (Some(number), _) => i128::from(number),
-            (None, Value::Bool(flag)) => i128::from(*flag),
-            (None, _) => Number::parse(&self.plain_number(value)?)
-                .and_then(|number| number.fit(MAX_DIGITS, 0))
-                .ok_or_else(|| is_not("a whole number"))?,
+        let number = if let Some(number) = value.integer() {
+            i128::from(number)
+        } else if let Value::Bool(flag) = value {
+            i128::from(*flag)
+        } else {
+            let whole =
+                Number::parse(&self.plain_number(value)?).and_then(|number| number.fit(MAX_DIGITS, 0));
+            whole.ok_or_else(|| is_not("a whole number"))?
         };
         let limit = 1_i128 << (bits - 1);
         if !(-limit..limit).contains(&number) {
@@ -62,11 +64,13 @@ impl Dialect {
         spelling: Option<Spelling>,
     ) -> Result<i128> {
         let target = DecimalType { precision, scale };
-        let unscaled = match (value, spelling) {
-            (Value::Text(text), Some(Spelling::Base64)) => target.read_base64(text),
-            (Value::Text(text), None) if self.connect_time_unit.is_some() => target.read_either(text),
-            (Value::Json(json), _) => target.read_variable_scale(json),
-            (Value::Text(text), _) if text == "NaN" => Err(DecimalError::NaN),
+        let unscaled = match value {
+            Value::Text(text) if spelling == Some(Spelling::Base64) => target.read_base64(text),
+            Value::Text(text) if spelling.is_none() && self.connect_time_unit.is_some() => {
+                target.read_either(text)
+            }
+            Value::Json(json) => target.read_variable_scale(json),
+            Value::Text(text) if text == "NaN" => Err(DecimalError::NaN),
             _ => target.read_digits(&self.plain_number(value)?),
         };
         unscaled.map_err(|error| target.explain(error, value))
@@ -74,9 +78,9 @@ impl Dialect {
 
     /// A decimal of any size as text, without trailing zeros so that equal numbers stay equal.
     pub fn wide_decimal(&self, value: &Value, scale: Option<i32>) -> Result<String> {
-        let decimal = match (value, scale) {
-            (Value::Json(json), _) => WideDecimal::from_variable_scale(json),
-            (Value::Text(text), Some(scale)) => WideDecimal::from_base64(text, scale),
+        let decimal = match value {
+            Value::Json(json) => WideDecimal::from_variable_scale(json),
+            Value::Text(text) if let Some(scale) = scale => WideDecimal::from_base64(text, scale),
             _ => return wide_decimal_from_digits(&self.plain_number(value)?),
         };
         match decimal {

@@ -50,9 +50,9 @@ impl Dialect {
 
     /// Microseconds since midnight.
     pub fn time_of_day(&self, value: &Value, unit: Option<TimeUnit>) -> Result<i64> {
-        match (value, unit) {
-            (Value::Number(_), Some(unit)) => to_micros(self.integer(value, 64)?, unit),
-            (Value::Number(_), None) if self.connect_time_unit.is_some() => {
+        match value {
+            Value::Number(_) if let Some(unit) = unit => to_micros(self.integer(value, 64)?, unit),
+            Value::Number(_) if self.connect_time_unit.is_some() => {
                 to_micros(self.integer(value, 64)?, TimeUnit::Microsecond)
             }
             _ => parse_time_of_day(value.text()).ok_or_else(|| is_not("a time of day")),
@@ -67,11 +67,14 @@ impl Dialect {
         let is_number = matches!(value, Value::Number(_));
 
         if let Some(number) = value.integer() {
-            return match (unit, self.connect_time_unit) {
-                (Some(declared), _) => to_micros(number, declared),
-                (None, Some(assumed)) => to_micros_if_plausible(number, assumed),
-                (None, None) if is_number => instant_from_number(number, zone),
-                (None, None) => parse_instant(text, format, zone),
+            return if let Some(declared) = unit {
+                to_micros(number, declared)
+            } else if let Some(assumed) = self.connect_time_unit {
+                to_micros_if_plausible(number, assumed)
+            } else if is_number {
+                instant_from_number(number, zone)
+            } else {
+                parse_instant(text, format, zone)
             };
         }
         if let Some(micros) = infinity(text) {
@@ -86,9 +89,10 @@ impl Dialect {
     }
 
     fn first_of_repeated_hour(&self, text: &str) -> Option<i64> {
-        let time = ParsedTime::parse(text, self.date_format.as_deref())
-            .ok()
-            .filter(|_| self.allows_repeated_hour)?;
+        if !self.allows_repeated_hour {
+            return None;
+        }
+        let time = ParsedTime::parse(text, self.date_format.as_deref()).ok()?;
         Some(time.clock.and_local_timezone(self.zone).earliest()?.timestamp_micros())
     }
 }

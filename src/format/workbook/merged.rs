@@ -9,8 +9,15 @@ use super::cells::SheetRow;
 pub struct MergedCells {
     /// Those that are yet to begin, the earliest last.
     coming: Vec<Dimensions>,
-    /// By column: the number of the last row that the cell covers, and its value.
-    open: BTreeMap<usize, (i64, String)>,
+    /// By column.
+    open: BTreeMap<usize, OpenCell>,
+}
+
+/// A merged cell that has begun.
+struct OpenCell {
+    /// As the spreadsheet numbers it, from 1.
+    last_row: i64,
+    value: String,
 }
 
 impl MergedCells {
@@ -22,16 +29,18 @@ impl MergedCells {
 
     /// Gives `row` the values of the cells above that reach down to it. The rows must come in order.
     pub fn fill(&mut self, row: &mut SheetRow) {
-        self.open.retain(|_, (last_row, _)| *last_row >= row.number);
+        self.open.retain(|_, cell| cell.last_row >= row.number);
         if !self.open.is_empty() {
-            row.set_cells(self.open.iter().map(|(&column, (_, value))| (column, value.as_str())));
+            row.set_cells(self.open.iter().map(|(&column, cell)| (column, cell.value.as_str())));
         }
-        while let Some(region) = self.coming.pop_if(|region| i64::from(region.start.0) < row.number) {
+        // calamine gives each corner as a row and a column, both from 0.
+        let row_number = |(row, _): (u32, u32)| i64::from(row) + 1;
+        while let Some(region) = self.coming.pop_if(|region| row_number(region.start) <= row.number) {
             let column = region.start.1 as usize;
-            if i64::from(region.start.0) + 1 == row.number
+            if row_number(region.start) == row.number
                 && let Some(value) = row.cells().nth(column)
             {
-                self.open.insert(column, (i64::from(region.end.0) + 1, value.into()));
+                self.open.insert(column, OpenCell { last_row: row_number(region.end), value: value.into() });
             }
         }
     }

@@ -134,7 +134,7 @@ fn choose_sheet(
         names = sheets_called(wanted, &names)?;
     }
     let mut found = Vec::new();
-    let mut first_failure = None;
+    let mut failures = Vec::new();
     for name in names {
         let top = top_rows(&mut SheetRows::of(workbook, &name, decoder)?, decoder)?;
         if top.is_empty() {
@@ -142,11 +142,12 @@ fn choose_sheet(
         }
         match Header::of_sheet(&top, decoder, folders) {
             Ok((header, first_row)) => found.push(FoundSheet { name, header, first_row }),
-            Err(error) => drop(first_failure.get_or_insert(error.at(format!("sheet {name:?}")))),
+            Err(error) => failures.push(error.at(format!("sheet {name:?}"))),
         }
     }
     match &found[..] {
-        [] => first_failure.map_or(Ok(None), Err),
+        [] if failures.is_empty() => Ok(None),
+        [] => Err(failures.remove(0)),
         [_] => Ok(found.pop()),
         [first, ..] => {
             let names = found.iter().map(|sheet| format!("{:?}", sheet.name)).join(", ");

@@ -12,7 +12,7 @@ use deltalake::kernel::transaction::{PROTOCOL, TransactionError};
 use itertools::Itertools;
 
 use crate::error::Result;
-use crate::storage::{Location, block_on, load_delta};
+use crate::storage::{Location, Properties, block_on, load_delta};
 
 pub struct SourceTable {
     location: Location,
@@ -49,8 +49,7 @@ impl SourceTable {
     /// A feature of the table under which delta-rs does not read its changes.
     pub fn unreadable_feature(&self) -> Result<Option<String>> {
         let snapshot = self.latest.snapshot()?;
-        let mapping = snapshot.metadata().configuration().get("delta.columnMapping.mode");
-        if mapping.is_some_and(|mode| !mode.eq_ignore_ascii_case("none")) {
+        if properties_of(&self.latest)?.has_column_mapping() {
             return Ok(Some("columnMapping".into()));
         }
         match PROTOCOL.can_read_from(snapshot) {
@@ -146,10 +145,8 @@ impl SourceTable {
 
     /// `None` if the version's log entry has been cleaned up.
     fn actions(&self, version: u64) -> Result<Option<Vec<Action>>> {
-        Ok(self
-            .log_entry(version)?
-            .map(|entry| deltalake::logstore::get_actions(version, &entry))
-            .transpose()?)
+        let Some(entry) = self.log_entry(version)? else { return Ok(None) };
+        Ok(Some(deltalake::logstore::get_actions(version, &entry)?))
     }
 
     fn log_entry(&self, version: u64) -> Result<Option<Bytes>> {
@@ -168,8 +165,11 @@ impl SourceTable {
 }
 
 pub fn has_change_feed(table: &DeltaTable) -> Result<bool> {
-    let properties = table.snapshot()?.metadata().configuration();
-    Ok(properties.get("delta.enableChangeDataFeed").is_some_and(|value| value.eq_ignore_ascii_case("true")))
+    Ok(properties_of(table)?.has_change_feed())
+}
+
+fn properties_of(table: &DeltaTable) -> Result<Properties> {
+    Ok(table.snapshot()?.metadata().configuration().iter().collect())
 }
 
 /// A commit's change data files or, if it has none, the data files that it added and removed.

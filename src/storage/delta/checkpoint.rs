@@ -66,8 +66,7 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
         self.location.delete(&expired)?;
 
         // A command that was killed may have left an entry behind an erasure.
-        let mut first_kept =
-            properties.get(properties::ERASED_BEFORE).and_then(|version| version.parse().ok());
+        let mut first_kept = properties.erased_before();
         if let Some(retention) = self.log_retention()?
             && !head.protocol.has_writer_feature("checkpointProtection")
         {

@@ -290,22 +290,25 @@ impl<S: HasSidecars, F: Serialize + DeserializeOwned> Table<S, F> {
                 return Ok(true);
             }
             // A write can land and still be reported as failed, or as beaten by its own first try.
-            match (self.location.read(&name), created) {
-                (Ok(Some(found)), _) => return Ok(found == entry),
-                // An erasure has deleted the entry already, and it may have been ours.
-                (Ok(None), Ok(_)) => return Err(self.conflict()),
-                (Ok(None), Err(_)) if attempts < WRITE_ATTEMPTS => {}
-                (_, Err(error)) | (Err(error), _) => return Err(error),
+            let found = self.location.read(&name);
+            if let Ok(Some(found)) = found {
+                return Ok(found == entry);
             }
+            if created.is_err() && found.is_ok() && attempts < WRITE_ATTEMPTS {
+                continue;
+            }
+            created?;
+            found?;
+            // An erasure has deleted the entry already, and it may have been ours.
+            return Err(self.conflict());
         }
     }
 
     /// Deletes an entry that was written behind an erasure, and its files: both may hold the erased keys.
     fn withdraw_entry(&self, new_files: &[String]) -> Result<()> {
         let latest = Self::open(&self.location)?;
-        let erased_before =
-            latest.properties().and_then(|properties| properties.get(properties::ERASED_BEFORE));
-        let is_behind = erased_before.and_then(|version| version.parse().ok()) > Some(self.next_version());
+        let erased_before = latest.properties().and_then(Properties::erased_before);
+        let is_behind = erased_before.is_some_and(|version| version > self.next_version());
         // An erasure that is still under way looks at the log once more before it ends.
         if is_behind || latest.needs_scrub() {
             // If the entry came first after all, its files are part of the table.

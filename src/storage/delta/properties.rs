@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
@@ -130,9 +131,9 @@ impl Properties {
     pub(super) fn configure(&mut self, configured: &Self) {
         let defaults = Self::of_new_table();
         for name in self.configured_names() {
-            match defaults.get(&name) {
-                Some(default) => self.set(&name, default),
-                None => drop(self.0.remove(&name)),
+            self.0.remove(&name);
+            if let Some(default) = defaults.get(&name) {
+                self.set(&name, default);
             }
         }
         self.0.remove(CONFIGURED);
@@ -173,12 +174,16 @@ impl Properties {
 
     /// Whether the table's files have other names for its columns.
     pub fn has_column_mapping(&self) -> bool {
-        self.get("delta.columnMapping.mode").is_some_and(|mode| mode != "none")
+        self.get("delta.columnMapping.mode").is_some_and(|mode| !mode.eq_ignore_ascii_case("none"))
     }
 
     /// The name of a CHECK constraint, if the table has any.
     pub(super) fn constraint(&self) -> Option<&str> {
         self.0.keys().find_map(|name| name.strip_prefix("delta.constraints."))
+    }
+
+    pub(super) fn erased_before(&self) -> Option<u64> {
+        self.get(ERASED_BEFORE)?.parse().ok()
     }
 
     pub(super) fn checkpoint_interval(&self) -> u64 {
@@ -235,9 +240,12 @@ fn parse_interval(text: &str) -> Option<Duration> {
     const LONGEST_SECONDS: f64 = 1000.0 * 365.0 * 86_400.0;
     let text = text.to_lowercase().replace("+ ", "+").replace("- ", "-");
     let words: Vec<_> = text.split_whitespace().collect();
-    let (terms, []) = words.strip_prefix(&["interval"]).unwrap_or(&words).as_chunks() else { return None };
+    let terms = words.strip_prefix(&["interval"]).unwrap_or(&words);
+    if terms.is_empty() || !terms.len().is_multiple_of(2) {
+        return None;
+    }
     let mut seconds = 0.0;
-    for [count, unit] in terms {
+    for (count, unit) in terms.iter().tuples() {
         let unit_seconds = match unit.strip_suffix('s').unwrap_or(unit) {
             "week" => 604_800.0,
             "day" => 86_400.0,
@@ -250,9 +258,6 @@ fn parse_interval(text: &str) -> Option<Duration> {
             _ => return None,
         };
         seconds += count.parse::<f64>().ok().filter(|count| count.is_finite())? * unit_seconds;
-    }
-    if terms.is_empty() {
-        return None;
     }
     Duration::try_from_secs_f64(seconds.min(LONGEST_SECONDS)).ok()
 }

@@ -110,7 +110,7 @@ impl DataFile {
     }
 
     /// `None` unless the file has the column in this very type.
-    fn statistics_of(&self, field: &Field) -> Option<StatisticsConverter<'_>> {
+    pub(super) fn statistics_of(&self, field: &Field) -> Option<StatisticsConverter<'_>> {
         let stored = self.schema().field_with_name(field.name()).ok()?;
         if stored.data_type() != field.data_type() || field.data_type().is_nested() {
             return None;

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, UInt32Array};
 use arrow::datatypes::{Field, SchemaRef};
-use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 
 use super::read::DataFile;
 use super::selection::RowSelection;
@@ -91,15 +90,9 @@ impl DataFile {
 
     /// The greatest value that a column has in a row group, if the footer says.
     pub fn max_of(&self, group: usize, field: &Field) -> Result<Option<ArrayRef>> {
-        let stored = self.schema().field_with_name(field.name());
-        if !stored.is_ok_and(|stored| stored.data_type() == field.data_type()) {
-            return Ok(None);
-        }
-        let footer = self.footer();
-        let bounds =
-            StatisticsConverter::try_new(field.name(), self.schema(), footer.file_metadata().schema_descr())?;
-        let max = bounds.row_group_maxes([footer.row_group(group)])?;
-        Ok(Some(max).filter(|max| max.null_count() == 0))
+        let Some(bounds) = self.statistics_of(field) else { return Ok(None) };
+        let max = bounds.row_group_maxes([self.footer().row_group(group)])?;
+        Ok(if max.null_count() == 0 { Some(max) } else { None })
     }
 
     /// One sample for each page of the first row group, which stands for its unmarked rows. `None` if
@@ -148,15 +141,7 @@ impl DataFile {
         let mut mins = Vec::new();
         let mut maxes = Vec::new();
         for field in key {
-            let stored = self.schema().field_with_name(field.name());
-            if !stored.is_ok_and(|stored| stored.data_type() == field.data_type()) {
-                return Ok(None);
-            }
-            let bounds = StatisticsConverter::try_new(
-                field.name(),
-                self.schema(),
-                footer.file_metadata().schema_descr(),
-            )?;
+            let Some(bounds) = self.statistics_of(field) else { return Ok(None) };
             let Some(leaf) = bounds.parquet_column_index() else { return Ok(None) };
             let pages = offset_index[group][leaf].page_locations();
             let starts: Vec<_> = pages.iter().map(|page| page.first_row_index as u32).collect();

@@ -33,9 +33,8 @@ impl DataFile {
         let text_column =
             self.schema().column_with_name(column).filter(|(_, field)| field.data_type().is_string());
         let Some((root, _)) = text_column else { return Ok(rows.to_vec()) };
-        let Some(span) = rows.first().zip(rows.last()).map(|(first, last)| first.start..last.end) else {
-            return Ok(Vec::new());
-        };
+        let Some(first) = rows.first() else { return Ok(Vec::new()) };
+        let span = first.start..rows[rows.len() - 1].end;
         let pages = self.pages(group, root, RowSelection::Ranges(std::slice::from_ref(&span)))?;
         without_panic(|| search(pages, &Finder::new(needle), span)).map_err(|error| self.damaged(error))
     }

@@ -114,7 +114,8 @@ impl DataFile {
         let metadata = without_panic(|| reader_metadata(reader.finish()?, options));
         let metadata = metadata.map_err(|error| bytes.damaged(&error).caused_by(error))?;
         // An engine that rewrites a file may carry the footer's entries over, where they no longer hold.
-        let checksums = tail.map(|_| ChunkChecksums::of(metadata.metadata())).unwrap_or_default();
+        let checksums =
+            if tail.is_some() { ChunkChecksums::of(metadata.metadata()) } else { ChunkChecksums::default() };
         Ok(Self { bytes, metadata, index_policy, checksums: Arc::new(checksums), marked: Arc::default() })
     }
 

@@ -28,16 +28,10 @@ pub fn write_chunk(
     let count = array.len() - array.null_count();
     let size = values.size(0..count);
     let dictionary = Dictionary::of(array, values);
-    let (encoding, compression) = match values {
-        _ if dictionary.is_some() => (Encoding::RLE_DICTIONARY, Compression::SNAPPY),
-        Values::Integers { .. } if options.integers == IntegerEncoding::Packed => {
-            (Encoding::DELTA_BINARY_PACKED, Compression::UNCOMPRESSED)
-        }
-        Values::Integers { .. } if options.integers == IntegerEncoding::Uncompressed => {
-            (Encoding::PLAIN, Compression::UNCOMPRESSED)
-        }
-        _ if compresses_well(values, count) => (Encoding::PLAIN, Compression::SNAPPY),
-        _ => (Encoding::PLAIN, Compression::UNCOMPRESSED),
+    let (encoding, compression) = if dictionary.is_some() {
+        (Encoding::RLE_DICTIONARY, Compression::SNAPPY)
+    } else {
+        encoding_without_dictionary(values, count, options)
     };
     let capacity = if dictionary.is_some() { 2 * array.len() } else { size + array.len() };
     let mut pages = Pages::new(compression, capacity);
@@ -108,6 +102,23 @@ pub fn write_chunk(
     Ok((bytes, chunk))
 }
 
+fn encoding_without_dictionary(
+    values: &Values,
+    count: usize,
+    options: ColumnOptions,
+) -> (Encoding, Compression) {
+    match values {
+        Values::Integers { .. } if options.integers == IntegerEncoding::Packed => {
+            (Encoding::DELTA_BINARY_PACKED, Compression::UNCOMPRESSED)
+        }
+        Values::Integers { .. } if options.integers == IntegerEncoding::Uncompressed => {
+            (Encoding::PLAIN, Compression::UNCOMPRESSED)
+        }
+        _ if compresses_well(values, count) => (Encoding::PLAIN, Compression::SNAPPY),
+        _ => (Encoding::PLAIN, Compression::UNCOMPRESSED),
+    }
+}
+
 /// A power of two, so that the pages of different columns often begin at the same rows.
 fn page_rows(row_bits: usize, options: ColumnOptions) -> usize {
     let rows = if options.is_key {
@@ -139,7 +150,7 @@ struct Pages {
 
 impl Pages {
     fn new(compression: Compression, capacity: usize) -> Self {
-        let snappy = (compression == Compression::SNAPPY).then(snap::raw::Encoder::new);
+        let snappy = if compression == Compression::SNAPPY { Some(snap::raw::Encoder::new()) } else { None };
         Self { sink: TrackedWrite::new(Vec::with_capacity(capacity)), snappy, uncompressed_size: 0 }
     }
 
