@@ -46,8 +46,10 @@ pub fn stage(blocks: &[SortedBlock], uploads: &Uploads) -> Result<Vec<StagedBloc
     let mut start = 0;
     for (block, bytes) in blocks.iter().zip(&packed) {
         let rows = &block.rows().batch;
-        let first_value =
-            |array: &dyn Array| array.logical_nulls().map_or(Some(0), |nulls| nulls.valid_indices().next());
+        let first_value = |array: &dyn Array| match array.logical_nulls() {
+            Some(nulls) => nulls.valid_indices().next(),
+            None => Some(0),
+        };
         let sampled = rows
             .columns()
             .iter()

@@ -53,7 +53,10 @@ fn await_executor(members: &Arc<dyn ClusterState>) -> datafusion::error::Result<
 
 /// The host by which the other processes reach this one.
 fn external_host(address: SocketAddr, host_name: Option<&str>) -> String {
-    host_name.map_or_else(|| address.ip().to_string(), str::to_owned)
+    match host_name {
+        Some(name) => name.to_owned(),
+        None => address.ip().to_string(),
+    }
 }
 
 pub fn scheduler(address: SocketAddr, host_name: Option<&str>) -> Result<()> {

@@ -131,7 +131,7 @@ impl Dimension {
             columns: self.columns.as_ref().map(Names::canonical),
             derive: self.derive.clone().into_iter().collect(),
             unknown_values: self.unknown_member.values.clone(),
-            timezone: feed.timezone.filter(|_| reads_times),
+            timezone: if reads_times { feed.timezone } else { None },
             surrogate_keys: self.surrogate_keys.clone(),
             join: self.join.iter().map(Join::rule).collect(),
         })

@@ -307,19 +307,28 @@ impl Feed {
             ("where", &self.filter),
             ("end", &self.end),
         ];
-        let named = named
-            .into_iter()
-            .filter_map(|(option, text)| Some((option.to_owned(), text.as_ref()?.to_string())));
-        let derived = self.derive.iter().map(|(name, text)| (format!("derive.{name}"), text.to_string()));
-        let zone = self.timezone.map(|zone| ("timezone".to_owned(), zone.to_string()));
-        let scope = (!self.scope.is_empty()).then(|| ("scope".to_owned(), self.scope.join(", ")));
-        named
-            .chain(derived)
-            .chain(zone)
-            .chain(scope)
-            .chain(self.extract_by.clone().map(|column| ("extract_by".into(), column)))
-            .chain(self.partial.then(|| ("partial".into(), "true".into())))
-            .collect()
+        let mut meaning = BTreeMap::new();
+        for (option, text) in named {
+            if let Some(text) = text {
+                meaning.insert(option.to_owned(), text.to_string());
+            }
+        }
+        for (name, text) in &self.derive {
+            meaning.insert(format!("derive.{name}"), text.to_string());
+        }
+        if let Some(zone) = self.timezone {
+            meaning.insert("timezone".into(), zone.to_string());
+        }
+        if !self.scope.is_empty() {
+            meaning.insert("scope".into(), self.scope.join(", "));
+        }
+        if let Some(column) = &self.extract_by {
+            meaning.insert("extract_by".into(), column.clone());
+        }
+        if self.partial {
+            meaning.insert("partial".into(), "true".into());
+        }
+        meaning
     }
 }
 

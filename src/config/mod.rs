@@ -178,9 +178,12 @@ fn with_defaults<T: DeserializeOwned>(
 /// Goes into nested tables too, which is how TOML reads a name such as `delta.appendOnly` without quotes.
 fn add_entries(base: &mut toml::Table, added: toml::Table) {
     for (name, value) in added {
-        match (base.get_mut(&name), value) {
-            (Some(toml::Value::Table(inner)), toml::Value::Table(added)) => add_entries(inner, added),
-            (_, value) => drop(base.insert(name, value)),
+        if let Some(toml::Value::Table(inner)) = base.get_mut(&name)
+            && let toml::Value::Table(added) = value
+        {
+            add_entries(inner, added);
+        } else {
+            base.insert(name, value);
         }
     }
 }
@@ -203,9 +206,11 @@ fn dotted_pairs(table: &toml::Table) -> Vec<(String, &toml::Value)> {
 
 fn hint_for(message: &str) -> String {
     let quoted: Vec<_> = message.split('`').skip(1).step_by(2).map(str::to_owned).collect();
-    let near = quoted
-        .split_first()
-        .filter(|_| message.starts_with("unknown"))
-        .and_then(|(name, known)| crate::error::nearest(name, known));
-    near.map_or_else(|| REFERENCE.to_owned(), |near| format!("did you mean `{near}`?"))
+    if message.starts_with("unknown")
+        && let Some((name, known)) = quoted.split_first()
+        && let Some(near) = crate::error::nearest(name, known)
+    {
+        return format!("did you mean `{near}`?");
+    }
+    REFERENCE.to_owned()
 }

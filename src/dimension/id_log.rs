@@ -54,7 +54,10 @@ pub fn extended(
     next: &DimensionState,
     uploads: &Uploads,
 ) -> Result<Vec<IdLogEntry>> {
-    let Some(old) = plan.table.state().filter(|_| plan.logs_ids()) else { return Ok(Vec::new()) };
+    let Some(old) = plan.table.state() else { return Ok(Vec::new()) };
+    if !plan.logs_ids() {
+        return Ok(Vec::new());
+    }
     let changes = || results.iter().flat_map(|result| &result.id_changes);
     let keys = changes().count();
     let numbers = changes().flat_map(|change| [change.key_hash, change.since as u64]);

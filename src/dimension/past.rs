@@ -111,8 +111,11 @@ impl MergedChanges {
         segments.sort_by_key(|segment| segment.stats().ids.min);
         let mut watermarks: Vec<MergedUpTo> = Vec::new();
         for segment in &segments {
-            let own = MergedUpTo::of_segment(segment);
-            watermarks.push(watermarks.last().map_or(own, |earlier| earlier.and(own)));
+            let mut watermark = MergedUpTo::of_segment(segment);
+            if let Some(earlier) = watermarks.last() {
+                watermark = earlier.and(watermark);
+            }
+            watermarks.push(watermark);
         }
         let mut positions = Vec::new();
         for part in changes {

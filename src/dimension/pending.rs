@@ -178,9 +178,9 @@ fn search_times<T: Send>(
         for row in 0..changes.len() {
             // Which of these the rules choose depends on the key's other changes.
             let stated = stated_times.value(row);
-            let own = own_times.as_ref().and_then(|own_times| value_at(own_times, row));
+            let own_time = own_times.as_ref().and_then(|own_times| value_at(own_times, row));
             let choices =
-                [own.unwrap_or(stated).min(stated), stated, latest_time(sequences.value(row), stated)];
+                [own_time.unwrap_or(stated).min(stated), stated, latest_time(sequences.value(row), stated)];
             rows.extend(
                 choices.into_iter().find(|time| times.contains(time)).map(|time| TimedRow { row, time }),
             );

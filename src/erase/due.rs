@@ -92,7 +92,7 @@ impl OwningFeed {
         }
         let keys = encode(&parts)?;
         let is_whole = |row: usize| parts.iter().all(|part| part.is_valid(row));
-        Ok((0..keys.len()).map(|row| is_whole(row).then(|| keys.value(row))).collect())
+        Ok((0..keys.len()).map(|row| if is_whole(row) { Some(keys.value(row)) } else { None }).collect())
     }
 }
 

@@ -100,7 +100,10 @@ impl JoinedWriter {
         let candidates = journal.only(|segment| segment.stats().may_hold(wanted));
         let files = candidates.search(&[], |segment, rows| {
             let has_any = !wanted.rows_of(&rows.keys).is_empty();
-            Ok(segment.file().filter(|_| has_any).cloned().into_iter().collect())
+            match segment.file() {
+                Some(file) if has_any => Ok(vec![file.clone()]),
+                _ => Ok(Vec::new()),
+            }
         })?;
         let holders = journal.only_files(|name| files.iter().any(|file| file.name == name));
         let kept = rewrite_files(&holders, self.budget, &self.commit.uploads, |rows| {

@@ -36,9 +36,12 @@ impl Owner {
             source.text.clone()
         };
         let readers = config.dimensions.iter().filter(|(_, dimension)| dimension.reads(feed));
+        let folder = match journal {
+            Some(journal) => path_from(&journal, &config.folder),
+            None => config.folder.clone(),
+        };
         Ok(Self {
-            folder: journal
-                .map_or_else(|| config.folder.clone(), |journal| path_from(&journal, &config.folder)),
+            folder,
             written_source: hash(&source.text),
             resolved_source: hash(&resolved),
             dimensions: readers.map(|(name, _)| name.to_lowercase()).collect(),

@@ -191,7 +191,7 @@ fn edit_unsent_lists(changes: &RecordBatch, edit: impl Fn(usize, &mut Vec<String
     let lists = column(changes, UNSENT)?.as_string::<i32>().iter().enumerate().map(|(row, list)| {
         let Ok(mut names) = serde_json::from_str(list?) else { return list.map(str::to_owned) };
         edit(row, &mut names);
-        (!names.is_empty()).then(|| serde_json::Value::from(names).to_string())
+        if names.is_empty() { None } else { Some(serde_json::Value::from(names).to_string()) }
     });
     with_column(changes, UNSENT, Arc::new(lists.collect::<StringArray>()))
 }

@@ -200,7 +200,7 @@ impl JournalSnapshot {
             let ids = integers(column(&rows.batch, CHANGE_ID)?)?;
             rows = rows.filter(|row| self.ids.contains(&ids.value(row)))?;
         }
-        Ok((rows.len() > 0).then_some(rows))
+        Ok(if rows.len() > 0 { Some(rows) } else { None })
     }
 
     /// The changes of the `wanted` keys, as one part for each segment that has any.

@@ -203,7 +203,9 @@ impl Lane {
             Err(_) => self.has_failed.store(true, Relaxed),
             // A last line that is cut short may yet be left for the next load.
             Ok(changes) if changes.is_open_line => {}
-            Ok(changes) => drop(self.rejects.fetch_add(changes.diagnostics.rejects.len() as u64, Relaxed)),
+            Ok(changes) => {
+                self.rejects.fetch_add(changes.diagnostics.rejects.len() as u64, Relaxed);
+            }
         }
         decoded
     }

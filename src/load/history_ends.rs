@@ -150,7 +150,10 @@ impl Survey {
                 "{count} of its versions end just before the next starts, as one of key {key} does"
             ));
         }
-        let key = self.ends_before_midnight.as_ref().filter(|_| self.adjoining == 0)?;
+        if self.adjoining != 0 {
+            return None;
+        }
+        let key = self.ends_before_midnight.as_ref()?;
         Some(format!("a version of key {key} ends in the last second of a day"))
     }
 }

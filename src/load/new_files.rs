@@ -112,7 +112,7 @@ pub fn progress_of_copy(copy: &SourceFile, original: &str, progress: &FileProgre
     let loaded_as = progress.loaded_as.as_deref().unwrap_or(original);
     FileProgress {
         version: copy.version.clone(),
-        loaded_as: (loaded_as != copy.name).then(|| loaded_as.to_owned()),
+        loaded_as: if loaded_as == copy.name { None } else { Some(loaded_as.to_owned()) },
         ..progress.clone()
     }
 }

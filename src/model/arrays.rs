@@ -83,7 +83,7 @@ pub fn byte_size(batch: &RecordBatch) -> usize {
 
 /// `None` for NULL.
 pub fn value_at(array: &Int64Array, row: usize) -> Option<i64> {
-    array.is_valid(row).then(|| array.value(row))
+    if array.is_valid(row) { Some(array.value(row)) } else { None }
 }
 
 /// `batch` with other values, of the same type, in one column.

@@ -222,7 +222,7 @@ impl ChangeColumns {
     }
 
     pub fn old_key(&self, row: usize) -> Option<&[u8]> {
-        self.old_keys.is_valid(row).then(|| self.old_keys.value(row))
+        if self.old_keys.is_valid(row) { Some(self.old_keys.value(row)) } else { None }
     }
 
     /// The key changes that need values from their old key.

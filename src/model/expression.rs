@@ -99,7 +99,7 @@ impl Expression {
 
     /// The column's name, if the expression is nothing more than that.
     pub fn plain_column(&self) -> Option<&str> {
-        self.tree.is_none().then(|| self.columns[0].as_str())
+        if self.tree.is_none() { Some(&self.columns[0]) } else { None }
     }
 
     /// Fails unless each column that it reads is among the `known` ones.

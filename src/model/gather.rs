@@ -150,7 +150,8 @@ pub fn constant_value(parts: &[ArrayRef]) -> Option<ArrayRef> {
     if value.is_valid(0) && parts.iter().any(|part| part.null_count() > 0) {
         return None;
     }
-    parts.iter().all(|part| part.is_empty() || holds_only(part, &value)).then_some(value)
+    let is_constant = parts.iter().all(|part| part.is_empty() || holds_only(part, &value));
+    if is_constant { Some(value) } else { None }
 }
 
 fn holds_only(array: &dyn Array, value: &dyn Array) -> bool {

@@ -54,15 +54,19 @@ impl Number {
             unscaled = unscaled.checked_mul(10_i128.checked_pow(zeros)?)?;
         }
         let scale = u8::try_from(scale.max(0)).ok().filter(|&scale| scale <= MAX_DIGITS)?;
-        (unscaled.unsigned_abs() < 10_u128.pow(MAX_DIGITS.into())).then_some(Self { unscaled, scale })
+        if has_at_most(MAX_DIGITS, unscaled) { Some(Self { unscaled, scale }) } else { None }
     }
 
     /// The unscaled value in `decimal(precision, scale)`, if nothing is lost.
     pub fn fit(self, precision: u8, scale: u8) -> Option<i128> {
         let zeros = scale.checked_sub(self.scale)?;
         let unscaled = self.unscaled.checked_mul(10_i128.pow(zeros.into()))?;
-        (unscaled.unsigned_abs() < 10_u128.pow(precision.into())).then_some(unscaled)
+        if has_at_most(precision, unscaled) { Some(unscaled) } else { None }
     }
+}
+
+fn has_at_most(digits: u8, unscaled: i128) -> bool {
+    unscaled.unsigned_abs() < 10_u128.pow(digits.into())
 }
 
 impl fmt::Display for Number {
@@ -97,7 +101,8 @@ pub fn exact_double(text: &str) -> Option<f64> {
     }
     // Some programs print more digits than they need to, such as 0.10000000000000001 for 0.1.
     let precision = digits.len().clamp(1, MAX_DOUBLE_DIGITS) - 1;
-    (digits == significant_digits(&format!("{value:.precision$e}"))).then_some(value)
+    let printed = format!("{value:.precision$e}");
+    if digits == significant_digits(&printed) { Some(value) } else { None }
 }
 
 /// The digits of the mantissa, without the zeros at either end.

@@ -7,7 +7,10 @@ use super::time::format_micros;
 
 /// The instant that `text` means, as a timestamp. Any other text stays as it is.
 pub fn resolve(text: &str, now: DateTime<Utc>, zone: Tz) -> String {
-    instant(text.trim(), now, zone).map_or_else(|| text.to_owned(), format_micros)
+    match instant(text.trim(), now, zone) {
+        Some(micros) => format_micros(micros),
+        None => text.to_owned(),
+    }
 }
 
 fn instant(text: &str, now: DateTime<Utc>, zone: Tz) -> Option<i64> {

@@ -54,7 +54,7 @@ mod tests {
 
     #[test]
     fn variables_are_read_once_and_must_be_set() {
-        let variable = |name: &str| (name == "SITE").then(|| "${oslo}".to_owned());
+        let variable = |name: &str| if name == "SITE" { Some("${oslo}".to_owned()) } else { None };
         assert_eq!(Template::from("s3://${SITE}/$x").expand_with(variable).unwrap(), "s3://${oslo}/$x");
         assert!(Template::from("${OTHER}").expand_with(variable).unwrap_err().message().contains("OTHER"));
     }

@@ -142,7 +142,7 @@ impl ColumnType {
         let precision = u8::try_from(precision).ok()?;
         let scale = u8::try_from(sizes.get(1).copied().unwrap_or(0)).ok()?;
         let is_valid = (1..=MAX_DIGITS).contains(&precision) && scale <= precision;
-        is_valid.then_some(Self::Decimal { precision, scale, spelling })
+        if is_valid { Some(Self::Decimal { precision, scale, spelling }) } else { None }
     }
 }
 

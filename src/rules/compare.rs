@@ -47,10 +47,8 @@ impl StateComparer {
 
     /// A delete is never held back.
     pub fn is_held_back(&self, step: &Step) -> bool {
-        match (&self.applies, step.state()) {
-            (Some(applies), Some(row)) => !applies.value(row),
-            _ => false,
-        }
+        let Some(applies) = &self.applies else { return false };
+        step.state().is_some_and(|row| !applies.value(row))
     }
 
     pub fn tracked_hash(&self, row: usize) -> u64 {

@@ -180,7 +180,7 @@ impl<'a> KeyCursor<'a> {
     }
 
     fn peek(&self) -> Option<&'a [u8]> {
-        (self.row < self.keys.len()).then(|| self.keys.value(self.row))
+        if self.row < self.keys.len() { Some(self.keys.value(self.row)) } else { None }
     }
 
     /// Passes over the next rows as long as they have `key`, and returns them.

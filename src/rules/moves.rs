@@ -192,8 +192,8 @@ impl<'a> IdChanges<'a> {
         }
         let numbers =
             |number_of: fn(&Move) -> Option<i64>| self.moves.iter().map(number_of).collect::<Int64Array>();
-        let starts = numbers(|moved| (moved.from != OPEN_START).then_some(moved.from));
-        let ends = numbers(|moved| (moved.to != OPEN_END).then_some(moved.to));
+        let starts = numbers(|moved| if moved.from == OPEN_START { None } else { Some(moved.from) });
+        let ends = numbers(|moved| if moved.to == OPEN_END { None } else { Some(moved.to) });
         columns.push((&self.layout.added.valid_from, from_integers(starts, self.layout.axis())?));
         columns.push((&self.layout.added.valid_to, from_integers(ends, self.layout.axis())?));
         columns.push((OLD_ID, Arc::new(numbers(|moved| moved.old_id))));

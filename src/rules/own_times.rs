@@ -35,7 +35,7 @@ impl OwnTimes {
             // A row that arrived before an earlier extract did may turn out to be no change.
             if row != last_row || change.is_from_bootstrap() {
                 let is_plausible =
-                    |own: &i64| last_change.is_none_or(|last| last < *own) && *own <= change.time;
+                    |time: &i64| last_change.is_none_or(|last| last < *time) && *time <= change.time;
                 last_change =
                     Some(value_at(&self.times, change.row).filter(is_plausible).unwrap_or(change.time));
             }
@@ -59,6 +59,6 @@ impl OwnTimes {
 
     /// What tells a change's row from others. `None` for a delete.
     fn row_of(&self, change: &OrderedChange) -> Option<Option<i64>> {
-        change.op.has_values().then(|| value_at(&self.fingerprints, change.row))
+        if change.op.has_values() { Some(value_at(&self.fingerprints, change.row)) } else { None }
     }
 }

@@ -32,7 +32,11 @@ fn session(scratch: &Scratch, block: &str) -> String {
 fn check(page: &str, scratch: &Scratch) {
     let written = std::fs::read_to_string(repository(page)).unwrap();
     let parts = written.split("```").enumerate().map(|(at, part)| {
-        let (info, body) = part.split_once('\n').filter(|_| at % 2 == 1).unwrap_or_default();
+        let is_code_block = at % 2 == 1;
+        if !is_code_block {
+            return part.to_owned();
+        }
+        let (info, body) = part.split_once('\n').unwrap_or_default();
         match info.split_once(' ').map(|(_, path)| (path, path.strip_prefix(">>"))) {
             _ if info == "console" => return format!("console\n{}", session(scratch, body)),
             Some((_, Some(path))) => scratch.write(path, scratch.read(path) + body),
@@ -113,8 +117,8 @@ fn queries() {
 
 #[test]
 fn every_command_and_option_is_in_the_reference() {
-    let (scratch, reference) =
-        (Scratch::empty(), std::fs::read_to_string(repository("docs/commands.md")).unwrap());
+    let scratch = Scratch::empty();
+    let reference = std::fs::read_to_string(repository("docs/commands.md")).unwrap();
     for command in scratch.commands() {
         assert!(reference.contains(&format!("## scd {command}\n")), "{command}");
         let help = scratch.ok(&[&command, "--help"]);

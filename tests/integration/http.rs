@@ -14,7 +14,10 @@ pub struct Request {
 
 impl Request {
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.iter().find(|(own, _)| own.eq_ignore_ascii_case(name)).map(|(_, value)| value.trim())
+        self.headers
+            .iter()
+            .find(|(header, _)| header.eq_ignore_ascii_case(name))
+            .map(|(_, value)| value.trim())
     }
 
     fn read(input: &mut impl BufRead) -> Option<Self> {
@@ -32,7 +35,8 @@ impl Request {
             body: Vec::new(),
         };
         let length = request.header("content-length").map_or(0, |length| length.parse().unwrap());
-        (input.take(length).read_to_end(&mut request.body).ok()? as u64 == length).then_some(request)
+        let received = input.take(length).read_to_end(&mut request.body).ok()?;
+        if received as u64 == length { Some(request) } else { None }
     }
 }
 
@@ -55,7 +59,8 @@ impl Response {
 
 /// Serves until the tests end.
 pub fn serve(answer: impl Fn(&Request) -> Response + Send + Sync + 'static) -> SocketAddr {
-    let (listener, answer) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(answer));
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let answer = Arc::new(answer);
     let address = listener.local_addr().unwrap();
     let converse = move |mut socket: TcpStream| {
         let mut input = BufReader::new(socket.try_clone()?);

@@ -166,7 +166,8 @@ fn racing_loads_on_s3() {
         })
         .build()
         .unwrap();
-    let (runtime, prefix) = (tokio::runtime::Runtime::new().unwrap(), uuid::Uuid::new_v4());
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let prefix = uuid::Uuid::new_v4();
 
     let scratch = Scratch::new(&format!("{FEED}\npath = 's3://test/{prefix}/in/*.csv'"), "");
     scratch.write(

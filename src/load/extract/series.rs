@@ -29,9 +29,10 @@ impl Coverage {
             if reject.extract_time.is_some_and(|reject_time| reject_time != time) {
                 continue;
             }
-            match &reject.key {
-                Some(key) => drop(coverage.rejected_keys.insert(key.clone())),
-                None => coverage.has_unknown_reject = true,
+            if let Some(key) = &reject.key {
+                coverage.rejected_keys.insert(key.clone());
+            } else {
+                coverage.has_unknown_reject = true;
             }
         }
         coverage

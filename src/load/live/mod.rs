@@ -221,7 +221,10 @@ impl<'a> LiveInput<'a> {
     }
 
     pub fn finish(&mut self) -> Result<()> {
-        self.source.as_mut().map_or(Ok(()), |source| source.finish())
+        match &mut self.source {
+            Some(source) => source.finish(),
+            None => Ok(()),
+        }
     }
 
     pub fn close(&mut self) {

@@ -77,7 +77,7 @@ impl Change {
     }
 
     fn unsent_list(&self) -> Option<String> {
-        (!self.unsent.is_empty()).then(|| serde_json::to_string(&self.unsent).unwrap())
+        if self.unsent.is_empty() { None } else { Some(serde_json::to_string(&self.unsent).unwrap()) }
     }
 }
 

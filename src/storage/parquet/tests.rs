@@ -20,9 +20,9 @@ fn rows_to_write() -> RecordBatch {
     let columns: [(&str, ArrayRef); 7] = [
         ("constant_number", Arc::new(Int64Array::from_value(-7, ROWS as usize))),
         ("constant_text", texts(|_| Some("same".into()))),
-        ("constant_or_null", texts(|row| Some("same".into()).filter(|_| row % 3 > 0))),
+        ("constant_or_null", texts(|row| if row % 3 > 0 { Some("same".into()) } else { None })),
         ("all_but_one", texts(|row| Some(if row == 12_341 { "odd" } else { "same" }.into()))),
-        ("few_texts", texts(|row| Some(format!("city {}", row % 50)).filter(|_| row % 11 > 0))),
+        ("few_texts", texts(|row| if row % 11 > 0 { Some(format!("city {}", row % 50)) } else { None })),
         ("many_texts", texts(|row| Some(format!("name {row}")))),
         ("price", Arc::new(prices.with_precision_and_scale(9, 2).unwrap())),
     ];

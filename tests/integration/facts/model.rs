@@ -347,7 +347,8 @@ fn customer_changes(random: &mut Rng) -> Vec<CustomerChange> {
     for day in 1..=DAYS {
         for id in 0..CUSTOMERS {
             if random.u8(..5) == 0 {
-                let plan = Some(random.u8(..2)).filter(|_| random.u8(..5) > 0);
+                let plan = random.u8(..2);
+                let plan = if random.u8(..5) > 0 { Some(plan) } else { None };
                 changes.push(CustomerChange { id, day, plan, colour: random.u8(..COLOURS) });
             }
         }
@@ -361,7 +362,8 @@ fn colour_changes(random: &mut Rng) -> Vec<ColourChange> {
     for day in 1..=DAYS {
         for id in 0..COLOURS {
             if day == 1 || random.u8(..8) == 0 {
-                let shade = Some(random.u8(..3)).filter(|_| day == 1 || random.u8(..5) > 0);
+                let shade = random.u8(..3);
+                let shade = if day == 1 || random.u8(..5) > 0 { Some(shade) } else { None };
                 changes.push(ColourChange { id, day, shade });
             }
         }
@@ -375,9 +377,9 @@ fn order_changes(random: &mut Rng) -> Vec<OrderChange> {
         id: random.u8(..ORDERS),
         sequence,
         is_delete: random.u8(..8) == 0,
-        customer: Some(random.u8(..=CUSTOMERS)).filter(|_| random.u8(..10) > 0),
+        customer: if random.u8(..10) > 0 { Some(random.u8(..=CUSTOMERS)) } else { None },
         ordered: random.u8(1..=DAYS),
-        shipped: Some(random.u8(1..=DAYS)).filter(|_| random.bool()),
+        shipped: if random.bool() { Some(random.u8(1..=DAYS)) } else { None },
         amount: random.u8(..),
     };
     (1..=120).map(change).collect()

@@ -106,7 +106,8 @@ fn mutated(line: &str, random: &mut Rng) -> String {
 
 #[test]
 fn mutated_records_are_loaded_or_refused() {
-    let (corpus, mut records) = (corpus(), 0);
+    let corpus = corpus();
+    let mut records = 0;
     for seed in seeds(0..150) {
         let mut random = Rng::with_seed(seed);
         let (feed, name, text) = &corpus[seed as usize % corpus.len()];

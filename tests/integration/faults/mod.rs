@@ -65,7 +65,8 @@ fn fail_each_call_of_load(number: usize) {
         load(&scenario.scratch.project());
     }
     assert!(scenario.deliver_file());
-    let (scratch, store) = (&scenario.scratch, in_the_cloud(&scenario.scratch));
+    let scratch = &scenario.scratch;
+    let store = in_the_cloud(scratch);
     for fault in [Fault::Refused, Fault::Landed, Fault::LandedAndRetried] {
         let calls = at_every_call(scratch, &store, fault, &["load"], |has_succeeded| {
             if !has_succeeded {
@@ -112,7 +113,8 @@ fn an_erasure_that_fails_at_any_write_is_finished_by_the_next_load() {
 
 #[test]
 fn a_full_disk_loses_nothing() {
-    let (mut scenario, mut failures) = (Scenario::new(4), 0);
+    let mut scenario = Scenario::new(4);
+    let mut failures = 0;
     while scenario.deliver_file() {
         // No file may grow past the limit, in blocks of 512 bytes.
         for limit in [0, 1, 3, 5, 7, 9] {

@@ -39,9 +39,11 @@ fn loads_that_race_and_are_killed() {
             let lines = &["load", "load", third][..scenario.random.usize(1..=3)];
             let mut running: Vec<_> = lines.iter().map(|line| start(&scenario.scratch, line)).collect();
             // One in three runs to its end, and must succeed whatever befalls the others.
-            let survivor = (scenario.random.u8(..3) == 0).then(|| running.remove(0));
+            let survivor = if scenario.random.u8(..3) == 0 { Some(running.remove(0)) } else { None };
             killed += kill(running, &mut scenario.random);
-            survivor.into_iter().for_each(assert_succeeds);
+            if let Some(survivor) = survivor {
+                assert_succeeds(survivor);
+            }
         }
         load(&scenario.scratch.project());
         scenario.check(true);

@@ -38,8 +38,10 @@ impl Store {
             let counts =
                 |(fault, _): &&mut (Fault, usize)| *fault == Fault::Refused || request.method == "PUT";
             let fault = plan.fault.as_mut().filter(counts).and_then(|(fault, left)| {
+                let is_due = *left == 0;
+                // It wraps around, so that the fault strikes only once.
                 *left = left.wrapping_sub(1);
-                (*left == usize::MAX).then_some(*fault)
+                if is_due { Some(*fault) } else { None }
             });
             plan.has_struck |= fault.is_some();
             match fault {

@@ -200,7 +200,9 @@ impl Star {
         assert!(receipt.errors.is_empty(), "seed {}: {:?}", self.seed, receipt.errors);
         let stays = |change: &Change| change.key != key;
         self.undelivered.retain(stays);
-        self.delivered.iter_mut().for_each(|(_, changes)| changes.retain(stays));
+        for (_, changes) in &mut self.delivered {
+            changes.retain(stays);
+        }
     }
 
     /// The living rows of a feed at the end of a day, by key.

@@ -62,7 +62,7 @@ const WATCHED: &str = "
 
 fn random_transaction(random: &mut Rng) -> String {
     let statements = (0..random.usize(1..5)).map(|_| {
-        let (id, other, v) = (random.u8(..40), random.u8(..40), random.u8(..3));
+        let id = random.u8(..40); let other = random.u8(..40); let v = random.u8(..3);
         match random.u16(..400) {
             0 => "TRUNCATE t;".into(),
             1..40 => format!("DELETE FROM t WHERE id = {id};"),
@@ -93,12 +93,14 @@ fn states(lines: Vec<String>) -> BTreeMap<String, Vec<String>> {
 #[ignore = "needs the PostgreSQL server that tests/run starts"]
 fn history_is_what_the_database_went_through_while_loads_are_killed() {
     for seed in seeds(0..1) {
-        let (database, mut random, stop) =
-            (Database::new(WATCHED), Rng::with_seed(seed), AtomicBool::new(false));
+        let database = Database::new(WATCHED);
+        let mut random = Rng::with_seed(seed);
+        let stop = AtomicBool::new(false);
         let scratch = Scratch::new(&options(&database, "t"), "");
         let copied_at = std::thread::scope(|scope| {
             for mut random in [random.fork(), random.fork(), random.fork()] {
-                let (writer, stop) = (Database::connect(&database.name), &stop);
+                let writer = Database::connect(&database.name);
+                let stop = &stop;
                 scope.spawn(move || {
                     // The bound ends the writers if the test fails.
                     for _ in (0..5000).take_while(|_| !stop.load(Ordering::Relaxed)) {
@@ -133,10 +135,13 @@ fn history_is_what_the_database_went_through_while_loads_are_killed() {
              SELECT id, NULL, valid_to, 0 FROM dim WHERE NOT is_current AND NOT EXISTS \
              (SELECT 1 FROM dim AS next WHERE next.id = dim.id AND next.valid_from = dim.valid_to)) ORDER BY at, rank",
         ));
-        let (all, recent, none) = (truth("0"), truth(&copied_at), Vec::new());
+        let all = truth("0");
+        let recent = truth(&copied_at);
+        let none = Vec::new();
         assert!(recent.values().map(Vec::len).sum::<usize>() > 20);
         for (key, all) in &all {
-            let (found, recent) = (found.get(key).unwrap_or(&none), recent.get(key).unwrap_or(&none));
+            let found = found.get(key).unwrap_or(&none);
+            let recent = recent.get(key).unwrap_or(&none);
             let recent = recent.strip_prefix(&[String::new()]).unwrap_or(recent);
             assert!(
                 all.ends_with(found) && found.ends_with(recent),

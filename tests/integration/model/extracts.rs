@@ -235,7 +235,9 @@ fn scopes_of(rows: &BTreeMap<i64, Row>) -> BTreeSet<Option<String>> {
 fn files_of(extracts: &[Extract], options: Options, random: &mut Rng) -> Vec<Vec<Extract>> {
     let mut parts = Vec::new();
     for extract in extracts {
-        let apart = scopes_of(&extract.rows).pop_first().filter(|_| options.has_scope && random.bool());
+        let mut scopes = scopes_of(&extract.rows);
+        let is_split = !scopes.is_empty() && options.has_scope && random.bool();
+        let apart = if is_split { scopes.pop_first() } else { None };
         let (first, second) =
             extract.rows.clone().into_iter().partition(|(_, row)| apart.as_ref() == Some(&row.values["a"]));
         for rows in [first, second] {

@@ -157,7 +157,11 @@ impl Feed {
     /// The value is written as a string. Then the decoder keeps a tombstone that directly follows its
     /// delete, so that every line has a change id.
     fn kafka_message(self, change: &Change) -> Value {
-        let value = (change.action != Action::Tombstone).then(|| self.debezium_record(change).to_string());
+        let value = if change.action == Action::Tombstone {
+            None
+        } else {
+            Some(self.debezium_record(change).to_string())
+        };
         json!({
             "topic": "shop.public.source",
             "key": self.key(change.key),

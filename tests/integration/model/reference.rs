@@ -232,7 +232,10 @@ impl<'a> Model<'a> {
             if arrival.change.action == Action::Tombstone {
                 let mut counting = (0..=index).filter(|&other| tombstone_counts(&all, other));
                 let first = counting.find(|&other| are_alike(followed(&all, other), followed(&all, index)));
-                let Some(first) = first.filter(|_| tombstone_counts(&all, index)) else { continue };
+                let Some(first) = first else { continue };
+                if !tombstone_counts(&all, index) {
+                    continue;
+                }
                 if followed(&all, index).is_some() {
                     arrival.change.time = all[first].change.time;
                 }

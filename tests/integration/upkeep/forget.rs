@@ -65,9 +65,10 @@ fn assert_erased(scratch: &Scratch) {
 #[test]
 fn no_byte_of_a_forgotten_key_is_left_and_it_stays_out() {
     let scratch = shop("");
-    let (bobs, arguments) =
-        ("SELECT * FROM dim_customer WHERE id = 'bob' ORDER BY scd_id", ["forget", "customers", "aQ7-key"]);
-    let (before, traces) = (scratch.lines(bobs), scratch.traces_of("aQ7-key"));
+    let bobs = "SELECT * FROM dim_customer WHERE id = 'bob' ORDER BY scd_id";
+    let arguments = ["forget", "customers", "aQ7-key"];
+    let before = scratch.lines(bobs);
+    let traces = scratch.traces_of("aQ7-key");
     assert!(
         ["checkpoint", ".json", "_scd/", "dim_order/scd-"]
             .iter()

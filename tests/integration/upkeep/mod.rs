@@ -104,9 +104,11 @@ fn changes_since_a_load_are_free_of_noise() {
 #[test]
 fn maintain_merges_and_removes_only_what_has_expired() {
     let mut scratch = counted("", "");
-    (1..=5).for_each(|day| deliver(&mut scratch, day, &format!("ann,{day},x,{day} bob,{day},x,{day}")));
-    let (before, old_files) =
-        (scratch.lines("SELECT * FROM dim ORDER BY scd_id"), scratch.data_files("warehouse/_journal/source"));
+    for day in 1..=5 {
+        deliver(&mut scratch, day, &format!("ann,{day},x,{day} bob,{day},x,{day}"));
+    }
+    let before = scratch.lines("SELECT * FROM dim ORDER BY scd_id");
+    let old_files = scratch.data_files("warehouse/_journal/source");
     let [orphan, of_running_load] =
         ["0", "1"].map(|digit| format!("warehouse/dim/scd-{}.parquet", digit.repeat(32)));
     scratch.write(&orphan, "");

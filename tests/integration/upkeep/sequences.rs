@@ -157,7 +157,8 @@ fn late_extracts_with_bad_rows_and_forgotten_keys_are_as_if_in_order() {
         let [in_order, shuffled] = [(); 2].map(|()| {
             let feed =
                 "format = 'extract'\nmax_deletes = '100%'\non_error = 'quarantine'\ntypes = { v = 'int' }";
-            let (scratch, forgets_after) = (crate::support::Scratch::new(feed, ""), random.usize(..6));
+            let scratch = crate::support::Scratch::new(feed, "");
+            let forgets_after = random.usize(..6);
             for (number, (name, text)) in extracts.iter().enumerate() {
                 scratch.write(name, text);
                 load(&scratch.project());

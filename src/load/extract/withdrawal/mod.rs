@@ -93,7 +93,9 @@ impl Withdrawal {
                 }
                 // It was corrected since.
                 Some(other) if other.loaded_at > file.loaded_at => continue,
-                Some(_) => drop(loss.corrected.insert(scope)),
+                Some(_) => {
+                    loss.corrected.insert(scope);
+                }
                 None => {}
             }
             loss.scope.insert(scope);
