@@ -25,9 +25,9 @@ ENDING_SECONDS = 3
 class Process:
     """One run of the binary. It is killed by `stop`, when this object is dropped, or when Python exits."""
 
-    def __init__(self, command: list[str], stdout: IO[bytes] | int) -> None:
+    def __init__(self, command: list[str], stdin: int, stdout: IO[bytes] | int) -> None:
         self._messages = tempfile.TemporaryFile()  # noqa: SIM115 (it is closed with the process)
-        self._child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=stdout, stderr=self._messages)
+        self._child = subprocess.Popen(command, stdin=stdin, stdout=stdout, stderr=self._messages)
         self.stop = weakref.finalize(self, stop, self._child, self._messages)
 
     @contextmanager
@@ -113,11 +113,13 @@ def report(lines: list[bytes], code: int) -> ScdError | None:
 
 def run(command: list[str], data: Frame | None = None) -> pa.Table:
     """Runs a command with a small result to its end."""
-    batches = None if data is None else pa.RecordBatchReader.from_stream(data)
     with tempfile.TemporaryFile() as result:
-        process = Process(command, result)
-        with process.input() as pipe:
-            if batches is not None:
+        if data is None:
+            process = Process(command, subprocess.DEVNULL, result)
+        else:
+            batches = pa.RecordBatchReader.from_stream(data)
+            process = Process(command, subprocess.PIPE, result)
+            with process.input() as pipe:
                 write_stream(batches, pipe)
         process.finish()
         result.seek(0)

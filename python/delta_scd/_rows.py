@@ -18,7 +18,7 @@ class Rows:
     """
 
     def __init__(self, command: list[str], text: str = "") -> None:
-        self._process = Process(command, subprocess.PIPE)
+        self._process = Process(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         with self._process.input() as pipe, suppress(BrokenPipeError):
             pipe.write(text.encode())
         with self._process.output() as pipe:

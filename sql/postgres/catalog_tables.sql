@@ -18,6 +18,12 @@ SELECT
     ) AS timestamps,
     ARRAY(
         SELECT attname::text FROM pg_attribute
+        JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
+        WHERE attrelid = class.oid
+            AND pg_get_expr(adbin, adrelid) ~* 'now\(\)|_timestamp|localtimestamp|current_date'
+    ) AS dated_by_default,
+    ARRAY(
+        SELECT attname::text FROM pg_attribute
         WHERE attrelid = class.oid AND atttypid = 'numeric'::regtype AND atttypmod = -1 AND attgenerated = ''
         ORDER BY attnum
     ) AS unscaled_numbers,

@@ -11,7 +11,8 @@ SELECT
         SELECT attname::text FROM unnest(constraints.confkey) WITH ORDINALITY AS part (number, place)
         JOIN pg_attribute ON attrelid = target.oid AND attnum = part.number
         ORDER BY part.place
-    ) AS target_columns
+    ) AS target_columns,
+    constraints.confdeltype = 'c' AS cascades
 FROM pg_constraint AS constraints
 JOIN pg_class AS class ON class.oid = constraints.conrelid
 JOIN pg_namespace AS space ON space.oid = class.relnamespace

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use itertools::Itertools;
 
-use super::foreign_keys::propose_references;
+use super::foreign_keys::{References, stored_names};
 use super::init::Proposal;
 use super::propose::renames;
 use super::toml_writer::{TomlWriter, array, inline_table, string};
@@ -32,9 +32,13 @@ pub fn propose_for_database(url: &str, folder: &Path) -> Result<Proposal> {
     let mut toml = TomlWriter::default();
     write_preamble(&mut toml, &tables, &doubts);
     let feed_names = feed_names(&tables);
-    for (index, table) in tables.iter().enumerate() {
-        write_table(&mut toml, table, &feed_names[index]);
-        propose_references(&mut toml, &tables, &feed_names, index);
+    let references = References::between(&tables, &feed_names);
+    for (table, feed_name) in tables.iter().zip(&feed_names) {
+        write_feed(&mut toml, table, feed_name);
+        references.propose_owner(&mut toml, feed_name);
+        write_dimension(&mut toml, table, feed_name);
+        references.propose_joins(&mut toml, feed_name);
+        references.propose_facts(&mut toml, table, feed_name);
     }
     Ok(Proposal { config: toml.text, doubts, trial: None })
 }
@@ -79,12 +83,10 @@ fn feed_names(tables: &[CatalogTable]) -> Vec<String> {
     unique_names.collect()
 }
 
-fn write_table(toml: &mut TomlWriter, table: &CatalogTable, feed_name: &str) {
+fn write_feed(toml: &mut TomlWriter, table: &CatalogTable, feed_name: &str) {
     let renames = renames(&table.columns);
     let stored_name = |column: &String| renames.get(column).unwrap_or(column).clone();
     let key: Vec<_> = table.key.iter().map(stored_name).collect();
-    let columns = table.columns.iter().map(stored_name);
-    let noise: Vec<_> = columns.filter(|column| sounds_like_noise(column) && !key.contains(column)).collect();
 
     toml.blank_line();
     toml.table(&["feeds", feed_name]);
@@ -101,6 +103,12 @@ fn write_table(toml: &mut TomlWriter, table: &CatalogTable, feed_name: &str) {
             &inline_table(types),
         );
     }
+}
+
+fn write_dimension(toml: &mut TomlWriter, table: &CatalogTable, feed_name: &str) {
+    let key = stored_names(table, &table.key);
+    let mut noise = stored_names(table, &table.columns);
+    noise.retain(|column| sounds_like_noise(column) && !key.contains(column));
     toml.table(&["dimensions", &format!("dim_{feed_name}")]);
     toml.set("feed", &string(feed_name));
     toml.set("noise", &array(&noise));

@@ -1,78 +1,165 @@
-//! Proposes joins and facts from a table's foreign keys. They are comments, since only the user knows which to want.
+//! Proposes joins, facts and owners from foreign keys. They are comments, since only the user knows which to want.
 
 use super::propose::renames;
-use super::toml_writer::{TomlWriter, inline_table, string};
+use super::toml_writer::{TomlWriter, array, inline_table, string};
 use crate::model::names::{sounds_like_noise, words};
+use crate::rules::INSERT_TIME;
 use crate::source::{CatalogTable, ForeignKey};
 
-/// A foreign key to a table that has a feed.
+/// The foreign keys between the tables that have feeds.
+pub struct References<'a>(Vec<Reference<'a>>);
+
 struct Reference<'a> {
-    feed: &'a str,
+    from_feed: &'a str,
+    from_columns: Vec<String>,
+    to_feed: &'a str,
+    to_columns: Vec<String>,
     /// What the table calls the row that it refers to, such as `segment`.
     role: String,
-    /// As TOML.
-    on: String,
     is_to_primary_key: bool,
+    /// Whether its rows seem to describe what they refer to, as an address does a customer.
+    is_from_detail: bool,
+    cascades: bool,
 }
 
-/// Comes last in the section of the dimension of `tables[index]`. The `feed_names` are those of the `tables`.
-pub fn propose_references(
-    toml: &mut TomlWriter,
-    tables: &[CatalogTable],
-    feed_names: &[String],
-    index: usize,
-) {
-    let table = &tables[index];
-    let mut references: Vec<Reference> = Vec::new();
-    for foreign_key in &table.foreign_keys {
-        let Some(target) = tables.iter().position(|other| other.sql_name == foreign_key.target) else {
-            continue;
-        };
-        let mut role = role_of(foreign_key, &feed_names[target]);
-        if references.iter().any(|earlier| earlier.role == role) {
-            role = format!("{role}_{}", references.len() + 1);
+impl Reference<'_> {
+    fn on(&self) -> String {
+        inline_table(self.from_columns.iter().zip(&self.to_columns))
+    }
+
+    fn reverse_on(&self) -> String {
+        inline_table(self.to_columns.iter().zip(&self.from_columns))
+    }
+}
+
+impl<'a> References<'a> {
+    /// The `feed_names` are those of the `tables`.
+    pub fn between(tables: &[CatalogTable], feed_names: &'a [String]) -> Self {
+        let mut references: Vec<Reference> = Vec::new();
+        for (table, feed) in tables.iter().zip(feed_names) {
+            let first_of_table = references.len();
+            for foreign_key in &table.foreign_keys {
+                let Some(target) = tables.iter().position(|other| other.sql_name == foreign_key.target)
+                else {
+                    continue;
+                };
+                let earlier = &references[first_of_table..];
+                let mut role = role_of(foreign_key, &feed_names[target]);
+                if earlier.iter().any(|other| other.role == role) {
+                    role = format!("{role}_{}", earlier.len() + 1);
+                }
+                references.push(Reference {
+                    from_feed: feed,
+                    from_columns: stored_names(table, &foreign_key.columns),
+                    to_feed: &feed_names[target],
+                    to_columns: stored_names(&tables[target], &foreign_key.target_columns),
+                    role,
+                    is_to_primary_key: foreign_key.target_columns == tables[target].key,
+                    is_from_detail: foreign_key.columns == table.key || is_detail(table, tables),
+                    cascades: foreign_key.cascades,
+                });
+            }
         }
-        let left = stored_names(table, &foreign_key.columns);
-        let right = stored_names(&tables[target], &foreign_key.target_columns);
-        references.push(Reference {
-            feed: &feed_names[target],
-            role,
-            on: inline_table(left.into_iter().zip(right)),
-            is_to_primary_key: foreign_key.target_columns == tables[target].key,
-        });
-    }
-    if references.is_empty() {
-        return;
+        Self(references)
     }
 
-    toml.comment("To track the rows that its foreign keys refer to as well:");
-    toml.comment("join = [");
-    for Reference { feed, role, on, .. } in &references {
-        let prefix = string(&format!("{role}_"));
-        toml.comment(&format!(" {{ feed = {}, on = {on}, prefix = {prefix} }},", string(feed)));
+    fn of_feed(&self, feed: &str) -> impl Iterator<Item = &Reference<'a>> {
+        self.0.iter().filter(move |reference| reference.from_feed == feed)
     }
-    toml.comment("]");
-    references.retain(|reference| reference.is_to_primary_key);
-    if let Some(time) = event_time(table).filter(|_| !references.is_empty()) {
-        propose_facts(toml, &feed_names[index], &time, &references);
-    }
-}
 
-fn propose_facts(toml: &mut TomlWriter, feed: &str, time: &str, references: &[Reference]) {
-    toml.comment("If its rows are events, they can carry the ids of the versions that held at their time.");
-    toml.comment(
-        "Those that find none get -1, for which a dimension has a row with `unknown_member = true`.",
-    );
-    toml.comment(&format!("[facts.{}]", string(&format!("fact_{feed}"))));
-    toml.comment(&format!("feed = {}", string(feed)));
-    toml.comment(&format!("time = {}", string(time)));
-    for Reference { feed, role, on, .. } in references {
-        let column = string(&format!("{role}_sk"));
+    /// Comes last in the feed's section. Of several owners it takes one that deletes its rows in the database too.
+    pub fn propose_owner(&self, toml: &mut TomlWriter, feed: &str) {
+        let owners = self.of_feed(feed).filter(|owner| owner.is_to_primary_key && owner.to_feed != feed);
+        let Some(owner) = owners.min_by_key(|owner| !owner.cascades) else { return };
         toml.comment(&format!(
-            "keys.{column} = {{ dimension = {}, on = {on} }}",
-            string(&format!("dim_{feed}"))
+            "To have `scd forget {}` erase the rows that refer to its key:",
+            owner.to_feed
+        ));
+        toml.comment(&format!(
+            "owned_by = {{ feed = {}, key = {} }}",
+            string(owner.to_feed),
+            array(&owner.from_columns)
         ));
     }
+
+    /// Comes last in the section of the feed's dimension.
+    pub fn propose_joins(&self, toml: &mut TomlWriter, feed: &str) {
+        let mut joins = Vec::new();
+        for reference in self.of_feed(feed) {
+            joins.push(join_entry(reference.to_feed, &reference.on(), &reference.role));
+        }
+        let is_of_detail = |reference: &&Reference| {
+            reference.to_feed == feed && reference.from_feed != feed && reference.is_from_detail
+        };
+        for detail in self.0.iter().filter(is_of_detail) {
+            let entry = join_entry(
+                detail.from_feed,
+                &detail.reverse_on(),
+                &format!("{}_{}", detail.role, detail.from_feed),
+            );
+            joins.push(format!("{entry}  # if several match, add a `where`"));
+        }
+        if joins.is_empty() {
+            return;
+        }
+        toml.comment("To track related rows as well:");
+        toml.comment("join = [");
+        for join in joins {
+            toml.comment(&join);
+        }
+        toml.comment("]");
+    }
+
+    pub fn propose_facts(&self, toml: &mut TomlWriter, table: &CatalogTable, feed: &str) {
+        let keys: Vec<_> = self.of_feed(feed).filter(|reference| reference.is_to_primary_key).collect();
+        let Some(time) = event_time(table) else { return };
+        if keys.is_empty() {
+            return;
+        }
+        toml.comment(
+            "If its rows are events, they can carry the ids of the versions that held at their time.",
+        );
+        toml.comment(
+            "Those that find none get -1, for which a dimension has a row with `unknown_member = true`.",
+        );
+        toml.comment(&format!("[facts.{}]", string(&format!("fact_{feed}"))));
+        toml.comment(&format!("feed = {}", string(feed)));
+        if is_set_on_insert(table, &time) {
+            toml.comment(&format!(
+                "time = {}  # {} is before the commit, and would miss the changes of its own transaction",
+                string(INSERT_TIME),
+                string(&time)
+            ));
+        } else {
+            toml.comment(&format!("time = {}", string(&time)));
+        }
+        for key in keys {
+            let column = string(&format!("{}_sk", key.role));
+            let dimension = string(&format!("dim_{}", key.to_feed));
+            toml.comment(&format!("keys.{column} = {{ dimension = {dimension}, on = {} }}", key.on()));
+        }
+    }
+}
+
+fn join_entry(feed: &str, on: &str, role: &str) -> String {
+    format!(" {{ feed = {}, on = {on}, prefix = {} }},", string(feed), string(&format!("{role}_")))
+}
+
+/// Whether the `time` column only says when its row was written.
+fn is_set_on_insert(table: &CatalogTable, time: &String) -> bool {
+    speaks_of_creation(time) || stored_names(table, &table.dated_by_default).contains(time)
+}
+
+fn speaks_of_creation(name: &str) -> bool {
+    words(name).iter().any(|word| ["created", "creation", "inserted"].contains(&word.as_str()))
+}
+
+/// Whether it refers to one table, none refers to it, and its rows have no time such as `ordered_at`.
+fn is_detail(table: &CatalogTable, tables: &[CatalogTable]) -> bool {
+    let mut all_foreign_keys = tables.iter().flat_map(|other| &other.foreign_keys);
+    let is_referred_to = all_foreign_keys.any(|foreign_key| foreign_key.target == table.sql_name);
+    let has_events = event_time(table).is_some_and(|time| !speaks_of_creation(&time));
+    table.foreign_keys.len() == 1 && !is_referred_to && !has_events
 }
 
 /// `segment` for `segment_id`, or else the name of the `feed` that it refers to.
@@ -96,7 +183,7 @@ fn event_time(table: &CatalogTable) -> Option<String> {
     times.iter().find(|name| timestamps.contains(name)).or(times.first()).cloned()
 }
 
-fn stored_names(table: &CatalogTable, columns: &[String]) -> Vec<String> {
+pub fn stored_names(table: &CatalogTable, columns: &[String]) -> Vec<String> {
     let renames = renames(&table.columns);
     columns.iter().map(|column| renames.get(column).unwrap_or(column).clone()).collect()
 }

@@ -30,7 +30,7 @@ pub struct Dimension {
     fixed: Names,
     pub(super) previous: Names,
     pub(super) current: Names,
-    keep: Names,
+    pub(super) keep: Names,
     pub(super) apply_when: Option<Template>,
     unknown_member: UnknownMember,
     pub(super) names: ColumnNames,

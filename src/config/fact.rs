@@ -14,7 +14,7 @@ use crate::model::arrays::same_name;
 use crate::model::change::{HIDDEN_PREFIX, is_metadata_column};
 use crate::model::names::{Names, UNSAFE_IN_NAMES};
 use crate::model::sql_template::quote;
-use crate::rules::{DimensionType, SurrogateKey};
+use crate::rules::{DimensionType, INSERT_TIME, INSERTED_AT, SurrogateKey};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -23,6 +23,7 @@ pub(super) struct Fact {
     time: Option<String>,
     keys: IndexMap<String, Key>,
     noise: Names,
+    keep: Names,
     columns: Option<Names>,
     location: Option<Template>,
     properties: toml::Table,
@@ -72,6 +73,11 @@ impl Dimension {
         if self.is_fact() { format!("[facts.{name}]") } else { format!("[dimensions.{name}]") }
     }
 
+    /// Whether it is a fact table that finds ids by this column.
+    pub fn looks_up_by(&self, column: &str) -> bool {
+        self.surrogate_keys.iter().any(|key| key.reads(column))
+    }
+
     /// Whether it is a fact table that holds ids of this dimension.
     pub fn refers_to(&self, dimension: &str) -> bool {
         self.surrogate_keys.iter().any(|key| same_name(&key.dimension, dimension))
@@ -109,16 +115,27 @@ impl Fact {
         Ok(table)
     }
 
-    /// Applies `noise` and `columns` to all but the `time` columns.
+    /// Applies `noise`, `keep` and `columns` to all but the `time` columns.
     fn store_times(&self, table: &mut Dimension) {
         let of_keys = self.keys.values().flat_map(|key| &key.time);
-        let times = Names(self.time.iter().chain(of_keys).cloned().collect());
+        let times = self.time.iter().chain(of_keys).filter(|time| !is_insert_time(time));
+        let times = Names(times.cloned().collect());
         table.noise = Names(self.noise.iter().filter(|name| !times.has(name)).cloned().collect());
         // A column that `columns` names is stored even if it steers the feed, or a glob in `noise` matches it.
         let mut columns = self.columns.clone().unwrap_or_else(|| Names(vec!["*".into()]));
         columns.0.extend(times.0);
+        table.keep = self.keep.clone();
         table.columns = Some(columns);
     }
+}
+
+fn is_insert_time(time: &str) -> bool {
+    same_name(time.trim(), INSERT_TIME)
+}
+
+/// The fact table's column that has this `time`.
+fn column_of_time(time: &str) -> String {
+    if is_insert_time(time) { INSERTED_AT.into() } else { time.to_lowercase() }
 }
 
 /// An id can be put right only from the values that it was found by. So where `noise` or `columns` leaves out a
@@ -179,12 +196,15 @@ impl Key {
                 pairs.join(", ")
             )));
         }
-        let time = self.time.as_ref().or(fact_time).map(|time| time.to_lowercase());
+        let time = self.time.as_ref().or(fact_time).map(|time| column_of_time(time));
         if time.is_none() && dimension.kind == Some(DimensionType::Two) {
             return Err(Error::usage(format!(
                 "`time` is missing, and `{name}` has several versions of a key"
             ))
-            .with_hint("name the column that says when each fact happened, such as time = \"ordered_at\""));
+            .with_hint(
+                "name the column that says when each fact happened, such as time = \"ordered_at\"; \
+                 time = \"inserted()\" takes the time of its row's insert",
+            ));
         }
         let date_format = feed.csv.date_format.clone();
         Ok(SurrogateKey { column: column.into(), dimension: name.to_lowercase(), on, time, date_format })

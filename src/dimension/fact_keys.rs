@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, BinaryArray, RecordBatch, UInt32Array};
 use crate::error::Result;
 use crate::model::arrays::{batch_of, column, with_column};
 use crate::model::gather::{gather, unless_identity};
-use crate::rules::{ColumnGroups, Edit, Layout, MergeOutput};
+use crate::rules::{ColumnGroups, Edit, INSERTED_AT, Layout, MergeOutput};
 
 /// What a fact table's merge needs to know of its dimensions.
 pub struct FactKeys<'a> {
@@ -38,7 +38,13 @@ impl FactKeys<'_> {
 
         let mut inputs = Vec::new();
         for field in layout.surrogate_key_inputs() {
-            let mut parts = vec![column(&output.fresh, field.name())?.clone()];
+            let fresh_values = column(&output.fresh, field.name())?.clone();
+            // The rules give this one for every row.
+            if field.name() == INSERTED_AT {
+                inputs.push((field.name(), fresh_values));
+                continue;
+            }
+            let mut parts = vec![fresh_values];
             if sources.is_some() {
                 parts.push(column(stored, field.name())?.clone());
             }

@@ -41,12 +41,29 @@ pub fn forget(
         return Err(error);
     }
     joined::erase_in_joined_dimensions(context, feed, &mut receipt)?;
+    note_facts_that_stay(context, &mut receipt);
     receipt.note_unreached("the feeds' own files, topics and databases".into());
     for name in context.config.tables.keys() {
         receipt.note_unreached(format!("the table {name}, which scd only reads"));
     }
     receipt.note_unreached("backups, exports, older versions that an object store keeps, and dimensions that scd.toml no longer has".into());
     Ok(receipt)
+}
+
+/// A fact table whose feed is not owned by the erased key only loses that key's ids.
+fn note_facts_that_stay(context: &CommandContext, receipt: &mut Receipt) {
+    for (name, fact) in context.config.facts() {
+        let has_lost_ids =
+            receipt.tables.iter().any(|erased| erased.rows > 0 && fact.refers_to(&erased.table));
+        let was_searched = receipt.tables.iter().any(|erased| erased.table == *name);
+        if has_lost_ids && !was_searched {
+            receipt.note_unreached(format!(
+                "the rows of {name} and journal.{} that refer to an erased key: they get the id -1 and keep \
+                 their other values, unless that feed has `owned_by`",
+                fact.feed
+            ));
+        }
+    }
 }
 
 /// Takes the ids of the erased rows out of the fact tables.

@@ -9,7 +9,7 @@ use crate::journal::JournalSnapshot;
 use crate::model::arrays::{column_names, find_column};
 use crate::model::change::TIME;
 use crate::model::types::type_name;
-use crate::rules::{DimensionType, Layout, Rules, SurrogateKey};
+use crate::rules::{DimensionType, INSERTED_AT, Layout, Rules, SurrogateKey};
 
 pub fn check_options(config: &Config, feed: &str, rules: &Rules, known: &KnownFeeds) -> Result<()> {
     let Some(facts) = known.get(&feed.to_lowercase()) else { return Ok(()) };
@@ -21,7 +21,9 @@ pub fn check_options(config: &Config, feed: &str, rules: &Rules, known: &KnownFe
         check_on(key, feed, facts, members).map_err(locate)?;
         if let Some(time) = key.time.as_ref().filter(|_| dimension.kind == Some(DimensionType::Two)) {
             let axis = members.schema().field_with_name(TIME)?.data_type();
-            check_time_type(field_named(facts.schema(), time)?, axis, &key.dimension).map_err(locate)?;
+            let source = if time == INSERTED_AT { TIME } else { time };
+            let time = field_named(facts.schema(), source)?.clone().with_name(time);
+            check_time_type(&time, axis, &key.dimension).map_err(locate)?;
         }
     }
     Ok(())
@@ -35,7 +37,7 @@ fn check_on(
     members: &JournalSnapshot,
 ) -> Result<()> {
     for (part, name) in &key.on {
-        let in_fact = field_named(facts.schema(), SurrogateKey::name_in_feed(name))?;
+        let in_fact = field_named(facts.schema(), SurrogateKey::name_in_options(name))?;
         let in_dimension = Side { table: &key.dimension, field: field_named(members.schema(), part)? };
         check_types(in_fact, in_dimension)?;
         check_text_has_numbers(in_fact, facts, in_dimension)?;
@@ -59,7 +61,7 @@ pub(super) fn check_time_type(time: &Field, axis: &DataType, dimension: &str) ->
     if fits_axis || data_type.is_string() || data_type.is_null() {
         return Ok(());
     }
-    let described = format!("`{}` is {}", time.name(), type_name(data_type));
+    let described = format!("`{}` is {}", SurrogateKey::name_in_options(time.name()), type_name(data_type));
     if counts_in_time {
         return Err(Error::usage(format!("{described}, and `{dimension}` counts validity in time"))
             .with_hint("name a column of dates or timestamps in `time`; the feed's `derive` can make one"));

@@ -34,6 +34,7 @@ pub fn with_keys<T>(
     rules: &Rules,
     dimensions: &Dimensions,
     options: UpdateOptions,
+    warnings: &mut Vec<String>,
     merge: impl FnOnce(UpdateOptions) -> Result<T>,
 ) -> Result<T> {
     if !journal.exists() {
@@ -54,5 +55,7 @@ pub fn with_keys<T>(
     }
     let look_up = |rows: &RecordBatch| resolvers.look_up(rows);
     let fact_keys = FactKeys { dimensions: dimensions.content_hashes(), stale_keys, look_up: &look_up };
-    merge(UpdateOptions { fact_keys: Some(&fact_keys), ..options })
+    let merged = merge(UpdateOptions { fact_keys: Some(&fact_keys), ..options })?;
+    warnings.extend(resolvers.warnings());
+    Ok(merged)
 }

@@ -1,6 +1,7 @@
 //! Works out a surrogate key's values from a fact table's other columns.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use arrow::array::{Array, ArrayRef, BinaryArray, Int64Array, RecordBatch};
 use arrow::buffer::NullBuffer;
@@ -35,10 +36,17 @@ impl<'a> Resolvers<'a> {
     pub fn look_up(&self, rows: &RecordBatch) -> Result<Vec<ArrayRef>> {
         let mut columns: Vec<ArrayRef> = Vec::new();
         for resolver in &self.0 {
-            let ids = resolver.ids(&resolver.references(rows)?, 0..rows.num_rows() as u32)?;
+            let references = resolver.references(rows)?;
+            let ids = resolver.ids(&references, 0..rows.num_rows() as u32)?;
+            resolver.count_matches(&references, &ids);
             columns.push(Arc::new(Int64Array::from(ids)));
         }
         Ok(columns)
+    }
+
+    /// One for each surrogate key for which most of the rows that were looked up found no version.
+    pub fn warnings(&self) -> Vec<String> {
+        self.0.iter().filter_map(Resolver::unmatched_warning).collect()
     }
 
     /// Whole rows of the fact table, with their surrogate keys filled in.
@@ -59,6 +67,9 @@ pub struct Resolver<'a> {
     /// `None` if the dimension's ids do not depend on time.
     time: Option<&'a Field>,
     zone: Tz,
+    /// How many of the rows that were looked up named a key, and how many of those found a version.
+    named: AtomicUsize,
+    matched: AtomicUsize,
 }
 
 struct KeyPart<'a> {
@@ -82,7 +93,15 @@ impl References {
 
 impl<'a> Resolver<'a> {
     fn new(key: &'a SurrogateKey, layout: &'a Layout, dimension: Option<&'a VersionIndex>) -> Result<Self> {
-        let mut resolver = Self { key, dimension, on: Vec::new(), time: None, zone: layout.timezone };
+        let mut resolver = Self {
+            key,
+            dimension,
+            on: Vec::new(),
+            time: None,
+            zone: layout.timezone,
+            named: AtomicUsize::new(0),
+            matched: AtomicUsize::new(0),
+        };
         let Some(dimension) = dimension else { return Ok(resolver) };
         let needs_rebuild = || {
             Error::usage(format!("`{}` was built under other options than it has now", key.dimension))
@@ -91,7 +110,7 @@ impl<'a> Resolver<'a> {
         for in_dimension in dimension.key_fields() {
             let name = key.on.get(&in_dimension.name().to_lowercase()).ok_or_else(needs_rebuild)?;
             let in_fact = field_named(&layout.schema, name)?;
-            let as_in_feed = in_fact.clone().with_name(SurrogateKey::name_in_feed(in_fact.name()));
+            let as_in_feed = in_fact.clone().with_name(SurrogateKey::name_in_options(in_fact.name()));
             check_types(&as_in_feed, Side { table: &key.dimension, field: in_dimension })?;
             resolver.on.push(KeyPart { in_fact, in_dimension });
         }
@@ -150,6 +169,30 @@ impl<'a> Resolver<'a> {
             Some(row) => Err(unreadable(&format!("{} is not a sequence number", show(values, row)))),
             None => integers(&numbers),
         }
+    }
+
+    fn count_matches(&self, references: &References, ids: &[i64]) {
+        let incomplete = references.whole.as_ref().map_or(0, NullBuffer::null_count);
+        self.named.fetch_add(ids.len() - incomplete, Ordering::Relaxed);
+        self.matched.fetch_add(ids.iter().filter(|&&id| id != UNKNOWN_MEMBER_ID).count(), Ordering::Relaxed);
+    }
+
+    /// A few facts that come before their dimension are usual. Most of them point to a mistake.
+    fn unmatched_warning(&self) -> Option<String> {
+        let named = self.named.load(Ordering::Relaxed);
+        let unmatched = named - self.matched.load(Ordering::Relaxed);
+        if 2 * unmatched <= named {
+            return None;
+        }
+        let SurrogateKey { column, dimension, .. } = self.key;
+        let mut warning = format!(
+            "`{column}` is -1 in {unmatched} of {named} rows, which find no version of {dimension}; \
+             check that both write the key alike"
+        );
+        if self.time.is_some() {
+            warning += ", and if its history begins after them, give it first_valid_from = 1900-01-01";
+        }
+        Some(warning)
     }
 
     /// An id for each of the `references`. Only those in these `rows` are looked up.

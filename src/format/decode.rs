@@ -38,8 +38,7 @@ impl DecodeContext<'_> {
 
     fn parse_and_normalize(&self, block: &Block) -> Result<DecodedBlock> {
         let (parsed, text) = self.parse(block)?;
-        // A record's text would hold the excluded columns.
-        let keeps_text = self.decoder.exclude.names.is_empty();
+        let keeps_text = !self.decoder.withholds_records();
         let text = if keeps_text { text } else { None };
 
         let mut decoded = DecodedBlock {

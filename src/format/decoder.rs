@@ -250,6 +250,16 @@ impl Decoder {
         error
     }
 
+    /// Whether a record as it was written may hold what is to be stored nowhere. A `derive` that replaces a
+    /// column may well be a mask.
+    pub(super) fn withholds_records(&self) -> bool {
+        let replaces_column = |derived: &DerivedColumn| {
+            let inputs = derived.expression.columns();
+            inputs.is_empty() || inputs.iter().any(|input| same_name(input, &derived.name))
+        };
+        !self.exclude.names.is_empty() || self.derive.iter().any(replaces_column)
+    }
+
     pub(super) fn derives(&self, name: &str) -> bool {
         self.derive.iter().any(|derived| same_name(&derived.name, name))
     }

@@ -18,6 +18,7 @@ use super::{FileStats, Journal, JournalFile, JournalSnapshot, JournalState, Segm
 use crate::config::Feed;
 use crate::error::Result;
 use crate::model::budget::MemoryBudget;
+use crate::model::change::source_fields;
 use crate::model::row_sizes::least_value_bytes;
 use crate::model::sorted::SortedBatch;
 use crate::source::{FileLedger, SourcePosition};
@@ -111,6 +112,18 @@ impl Appender {
     /// Whether any of the changes that were added had this one of the journal's columns.
     pub fn was_delivered(&self, column: &str) -> bool {
         self.columns.was_delivered(column)
+    }
+
+    /// The source's columns that are new to the journal.
+    pub fn added_columns(&self) -> Vec<String> {
+        let earlier = source_fields(self.base.schema()).count();
+        source_fields(&self.schema()).skip(earlier).map(|field| field.name().clone()).collect()
+    }
+
+    /// The journal's columns that none of the changes that were added had.
+    pub fn missing_columns(&self) -> Vec<String> {
+        let names = source_fields(self.base.schema()).map(|field| field.name().clone());
+        names.filter(|name| !self.was_delivered(name)).collect()
     }
 
     /// What the changes that are not written yet take in memory.

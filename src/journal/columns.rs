@@ -179,6 +179,9 @@ fn type_conflict(changes: &RecordBatch, index: usize, stored: &DataType, journal
 
 /// Between text and another type, the text may be all of that type. A struct cannot be declared.
 fn other_remedy(key: &str, stored: &DataType, incoming: &DataType) -> String {
+    if stored.is_temporal() && incoming.is_temporal() {
+        return format!("; types = {{ {key} = \"timestamp\" }} makes instants of the new values");
+    }
     let (converted, to) = if *stored == DataType::Utf8 { ("earlier", incoming) } else { ("new", stored) };
     if ColumnType::reading(to).is_none() {
         return String::new();

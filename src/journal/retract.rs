@@ -63,16 +63,22 @@ pub struct DeliveredChanges {
 impl JournalSnapshot {
     /// The delivery's changes, by the time of their load.
     pub fn loads_of(&self, delivery: Delivery) -> Result<BTreeMap<i64, DeliveredChanges>> {
-        let loads = Mutex::new(BTreeMap::new());
         let recent = self.only(|segment| segment.stats().loaded_at.max >= delivery.since);
-        recent.search::<()>(&[ORIGIN, LOADED_AT, TIME], |_, rows| {
+        recent.loads_where(|origin, loaded_at| delivery.has_change(origin, loaded_at))
+    }
+
+    /// The same for the changes that are `wanted` for their origin and the time of their load.
+    pub fn loads_where(
+        &self,
+        wanted: impl Fn(&str, i64) -> bool + Sync,
+    ) -> Result<BTreeMap<i64, DeliveredChanges>> {
+        let loads = Mutex::new(BTreeMap::new());
+        self.search::<()>(&[ORIGIN, LOADED_AT, TIME], |_, rows| {
             let origins = column(&rows.batch, ORIGIN)?.as_string::<i32>();
             let load_times = integers(column(&rows.batch, LOADED_AT)?)?;
             let times = integers(column(&rows.batch, TIME)?)?;
             let mut loads = lock(&loads);
-            for row in
-                (0..rows.len()).filter(|&row| delivery.has_change(origins.value(row), load_times.value(row)))
-            {
+            for row in (0..rows.len()).filter(|&row| wanted(origins.value(row), load_times.value(row))) {
                 let load = loads
                     .entry(load_times.value(row))
                     .or_insert(DeliveredChanges { count: 0, earliest_time: i64::MAX });

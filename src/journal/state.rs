@@ -72,6 +72,9 @@ pub struct JournalState {
     pub source_table: Option<String>,
     /// The source's columns that `exclude` has dropped.
     pub excluded: Vec<String>,
+    /// The columns that the last extract to be loaded lacked.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub missing_columns: Vec<String>,
     /// The sidecars that make up `rejects.<feed>`.
     pub rejects: Vec<FileRef>,
     /// The last few commits of changes, newest last.
@@ -140,6 +143,12 @@ pub struct Thinned {
     pub ignored: Vec<String>,
     /// Those that no dimension read at any of the times.
     pub lost: BTreeSet<String>,
+}
+
+impl Thinned {
+    pub fn has_dropped_any(&self) -> bool {
+        self.time > i64::MIN
+    }
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::batch::Batch;
 use super::file_blocks::{FileRead, FinishedFiles};
 use crate::error::Result;
-use crate::source::GivenBatches;
+use crate::source::{GivenBatches, is_standard_input_redirected};
 use crate::warehouse::CommandContext;
 
 /// A backlog that is followed commits about this often, or once in each interval if that is longer.
@@ -67,6 +67,13 @@ impl<'a> LoadContext<'a> {
             return Ok(false);
         }
         Ok(self.command.config.select(&self.options.names)?.iter().any(|selection| selection.feed == feed))
+    }
+
+    /// A load of several feeds that is given no input is meant for the others. An empty pipe does count as
+    /// input, since the program before it may have failed.
+    pub(super) fn skips_standard_input(&self) -> Result<bool> {
+        let has_several_feeds = self.command.config.select(&self.options.names)?.len() > 1;
+        Ok(has_several_feeds && self.batches.is_none() && !is_standard_input_redirected()?)
     }
 
     pub(super) fn is_stopping(&self) -> bool {

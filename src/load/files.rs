@@ -10,7 +10,9 @@ use super::{LoadContext, bootstrap, extract, reload};
 use crate::config::{Bootstrap, Format, Postgres, Source};
 use crate::error::{Error, Result};
 use crate::format::InputKind;
-use crate::source::{FileLedger, FileVersion, ReadListener, SourceFile, discover, fetch_ahead};
+use crate::source::{
+    FileLedger, FileVersion, Listing, ReadListener, SourceFile, discover, fetch_ahead, list,
+};
 use crate::storage::with_waiting_threads;
 use crate::warehouse::{FeedReport, FeedTables, Stage};
 
@@ -80,32 +82,28 @@ impl<'a> Backlog<'a> {
         let feed = tables.feed();
         let config = context.command.config;
         let journal = &tables.journal;
-        let list = || {
-            feed.path.as_ref().map_or(Ok(Vec::new()), |path| discover(path, &config.folder, &config.stores))
+        let list_files = || match &feed.path {
+            Some(path) => list(path, &config.folder, &config.stores),
+            None => Ok(Listing::default()),
         };
-        let (mut ledger, listed) = with_waiting_threads(journal.location(), 2, || {
-            let (ledger, listed) = rayon::join(|| journal.ledger(), list);
-            Ok((ledger?, listed?))
+        let (mut ledger, listing) = with_waiting_threads(journal.location(), 2, || {
+            let (ledger, listing) = rayon::join(|| journal.ledger(), list_files);
+            Ok((ledger?, listing?))
         })?;
-        let listed = match &context.batches {
-            Some(batches) if listed.iter().any(SourceFile::is_standard_input) => {
-                vec![SourceFile::of_batches(batches.clone())]
+        let listed = listing.files;
+        let listed = if listed.iter().any(SourceFile::is_standard_input) {
+            in_place_of_standard_input(context, listed)?
+        } else {
+            // An object store has no folders, so a mistyped one looks like an empty one.
+            if let Some(path) = &feed.path
+                && listed.is_empty()
+                && ledger.is_empty()
+                && context.follow.is_none()
+            {
+                report.warn(format!("there are no files at \"{path}\""));
             }
-            _ => listed,
+            listed
         };
-        // An object store has no folders, so a mistyped one looks like an empty one.
-        if let Some(path) = &feed.path
-            && listed.is_empty()
-            && ledger.is_empty()
-            && context.follow.is_none()
-        {
-            report.warn(format!("there are no files at \"{path}\""));
-        }
-        if context.follow.is_some() && listed.iter().any(SourceFile::is_standard_input) {
-            return Err(
-                Error::usage("standard input cannot be followed").with_hint("load it without --follow")
-            );
-        }
         let leftover = reload::find_leftover(&listed, &ledger, feed);
         let mut new = find_new_files(&listed, &mut ledger, feed, TimeSource::of(feed)?)?;
         if reload::begin(&new.files, &mut ledger, feed)? {
@@ -116,6 +114,14 @@ impl<'a> Backlog<'a> {
         }
         if feed.format() == Format::Extract {
             new.files = extract::whole_extracts(listed, &new.files);
+            let waiting = extract::hold_back_unfinished(&mut new.files, &listing.unfinished);
+            // Under `--follow` that is usual, and would be said in every round.
+            if context.follow.is_none() {
+                new.warnings.extend(waiting);
+            }
+        }
+        for warning in new.warnings {
+            report.warn(warning);
         }
 
         let state = tables.journal.state();
@@ -261,6 +267,20 @@ impl<'a> Backlog<'a> {
                 self.ledger.record(copy.name, progress);
             }
         }
+    }
+}
+
+/// What a feed whose `path` is "-" reads in this load.
+fn in_place_of_standard_input(context: &LoadContext, listed: Vec<SourceFile>) -> Result<Vec<SourceFile>> {
+    if context.skips_standard_input()? {
+        return Ok(Vec::new());
+    }
+    if context.follow.is_some() {
+        return Err(Error::usage("standard input cannot be followed").with_hint("load it without --follow"));
+    }
+    match &context.batches {
+        Some(batches) => Ok(vec![SourceFile::of_batches(batches.clone())]),
+        None => Ok(listed),
     }
 }
 

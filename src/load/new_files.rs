@@ -39,6 +39,7 @@ pub struct NewFiles {
     pub copies: Vec<(SourceFile, String)>,
     /// Whether the ledger has gained new names or versions of content that it knew.
     pub has_changed_ledger: bool,
+    pub warnings: Vec<String>,
 }
 
 /// The file that some content was first met in.
@@ -60,7 +61,8 @@ pub fn find_new_files(
     let content_of =
         |file: &SourceFile| Some(ContentId { size: file.version.size, digest: file.digest(encoding).ok()? });
     let has_changed_ledger = add_missing_digests(listed, ledger, content_of);
-    let mut found = NewFiles { files: Vec::new(), copies: Vec::new(), has_changed_ledger };
+    let mut found =
+        NewFiles { files: Vec::new(), copies: Vec::new(), has_changed_ledger, warnings: Vec::new() };
     let mut unread: Vec<_> = listed.iter().filter(|file| !ledger.has_read(file)).cloned().collect();
     if unread.is_empty() {
         return Ok(found);
@@ -94,6 +96,9 @@ pub fn find_new_files(
         };
         match same_content.iter().filter(is_same_delivery).min_by_key(|original| original.name != file.name) {
             Some(Original { name, progress: Some(progress) }) => {
+                if times == TimeSource::NameOrLoad {
+                    found.warnings.extend(new_date_warning(name, file, feed));
+                }
                 ledger.record(file.name.clone(), progress_of_copy(file, name, progress));
                 found.has_changed_ledger = true;
             }
@@ -167,18 +172,38 @@ fn is_same_dated_file(original: &Original, file: &SourceFile, listed: &HashSet<&
     if is_gone && has_same_version_on_disk(original, file) {
         return true;
     }
-    let below_feed = |name: &'_ str| {
-        name.strip_prefix(&file.name[..file.name.len() - file.relative.len()]).unwrap_or(name).to_owned()
-    };
-    let time_of = |relative: &str| time_in_name(extract_of(relative), feed).and_then(Result::ok);
-    match (time_of(&below_feed(&original.name)), time_of(&file.relative)) {
+    let old_path = below_feed(&original.name, file);
+    match (time_of(old_path, feed), time_of(&file.relative, feed)) {
         // The parts of one extract may be equal, as empty ones are, and each must still be read.
         (Some(old), Some(new)) => {
-            old == new && (is_gone || extract_of(&below_feed(&original.name)) != extract_of(&file.relative))
+            old == new && (is_gone || extract_of(old_path) != extract_of(&file.relative))
         }
         (None, None) => is_gone && original.name.rsplit('/').next() == file.name.rsplit('/').next(),
         _ => false,
     }
+}
+
+/// For a `file` that is not new, if its name gives another time than the `old_name` that it was loaded by.
+fn new_date_warning(old_name: &str, file: &SourceFile, feed: &Feed) -> Option<String> {
+    let new_time = time_of(&file.relative, feed)?;
+    if time_of(below_feed(old_name, file), feed)? == new_time {
+        return None;
+    }
+    Some(format!(
+        "{} is {old_name} under a new name, so it is not loaded again; to give it the new date, \
+         retract {old_name}, and copy the file to one more name with that date",
+        file.name
+    ))
+}
+
+/// A file's `name` without the feed's folder, which its `sibling` shows.
+fn below_feed<'a>(name: &'a str, sibling: &SourceFile) -> &'a str {
+    let folder = sibling.name.strip_suffix(&sibling.relative).unwrap_or_default();
+    name.strip_prefix(folder).unwrap_or(name)
+}
+
+fn time_of(path_below_feed: &str, feed: &Feed) -> Option<i64> {
+    time_in_name(extract_of(path_below_feed), feed)?.ok()
 }
 
 /// Folders named `name=value` are a part of the rows in them, unless the file has only moved there.

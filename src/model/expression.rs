@@ -24,7 +24,9 @@ use super::arrays::{field, find_column, same_name};
 use super::json_sql::{self, parse_expression};
 use super::names::check_columns;
 use super::template::Template;
+use super::text_order::{Comparison, allow_fractions, comparisons_in};
 use super::threads::lock;
+use super::types::toml_key;
 use crate::error::{Error, Result};
 
 const MAX_LENGTH: usize = 4000;
@@ -49,6 +51,7 @@ pub struct Expression {
     /// With each column renamed to `c<its index in columns>`; `None` for a plain column.
     tree: Option<Expr>,
     columns: Vec<String>,
+    comparisons: Vec<Comparison>,
     /// One plan for each combination of types that the columns have come in.
     plans: Mutex<HashMap<Vec<DataType>, Arc<dyn PhysicalExpr>>>,
 }
@@ -68,6 +71,7 @@ impl Expression {
             has_variables: text != template.as_written(),
             tree: None,
             columns: Vec::new(),
+            comparisons: Vec::new(),
             plans: Mutex::default(),
         };
         // A name with spaces in it is no SQL, but what the user means is clear.
@@ -78,6 +82,7 @@ impl Expression {
             Err(error) => return Err(expression.invalid(error)),
             Ok(mut tree) => {
                 expression.columns = with_stack_for(text.len(), || number_columns(&mut tree));
+                expression.comparisons = with_stack_for(text.len(), || comparisons_in(&tree));
                 expression.tree = Some(tree);
             }
         }
@@ -146,6 +151,7 @@ impl Expression {
         };
         let mut inputs: Vec<ArrayRef> = self.columns.iter().map(input_of).collect();
         let Some(tree) = &self.tree else { return Ok(inputs.remove(0)) };
+        self.check_order_of_text(&inputs, rows)?;
 
         let fields = inputs
             .iter()
@@ -158,6 +164,24 @@ impl Expression {
             let values = self.plan(tree, &schema)?.evaluate(&input).and_then(|value| value.into_array(rows));
             values.map_err(|error| self.failed(error.strip_backtrace()))
         })
+    }
+
+    fn check_order_of_text(&self, inputs: &[ArrayRef], rows: usize) -> Result<()> {
+        for comparison in &self.comparisons {
+            let Some(needed) = comparison.needed_type(inputs, rows) else { continue };
+            let names: Vec<_> = comparison.columns().map(|index| &self.columns[index]).collect();
+            let listed = names.iter().map(|name| format!("`{name}`")).join(" and ");
+            let types = names.iter().map(|name| format!("{} = \"{needed}\"", toml_key(name))).join(", ");
+            return Err(Error::usage(format!(
+                "{} = {:?} compares {listed} as text, which puts numbers or dates in the wrong order",
+                self.option,
+                self.text()
+            ))
+            .with_hint(format!(
+                "give the feed types = {{ {types} }}; if the order of text is meant, write ::text after the column"
+            )));
+        }
+        Ok(())
     }
 
     /// Evaluates a condition. NULL counts as false, and text such as `true`, `Y` or `0` as what it says.
@@ -182,8 +206,9 @@ impl Expression {
         if let Some(plan) = plans.get(&types) {
             return Ok(plan.clone());
         }
+        let sql = allow_fractions(cast_flags(tree.clone()), schema).to_string();
         let planned = DFSchema::try_from(schema.clone()).and_then(|schema| {
-            let logical = SESSION.create_logical_expr(&cast_flags(tree.clone()).to_string(), &schema)?;
+            let logical = SESSION.create_logical_expr(&sql, &schema)?;
             let logical = json_sql::with_plain_types(logical, &schema, &SESSION)?;
             // Some functions, such as `coalesce`, exist only until they are simplified.
             let context =

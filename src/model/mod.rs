@@ -24,6 +24,7 @@ pub mod sorted;
 pub mod sql_template;
 pub mod template;
 pub mod text;
+mod text_order;
 pub mod threads;
 pub mod tiers;
 pub mod time;

@@ -153,7 +153,11 @@ impl<'a> Diff<'a> {
         let stored_hashes = fingerprint_columns(builder.stored, &names)?;
         for (candidate, new_hash) in self.candidates.iter_mut().zip(new_hashes) {
             let differs = candidate.stored.is_some_and(|row| stored_hashes[row as usize] != new_hash);
-            candidate.changed = candidate.changed.with(ColumnGroups::MUTABLE, differs);
+            // A fact's only mutable column is the time of its insert, which its surrogate keys depend on.
+            candidate.changed = candidate
+                .changed
+                .with(ColumnGroups::MUTABLE, differs)
+                .with(ColumnGroups::SURROGATE_KEYS, differs);
         }
         Ok(())
     }

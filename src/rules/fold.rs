@@ -208,6 +208,7 @@ impl<'a> Fold<'a> {
             valid_to: None,
             hash: self.comparer.tracked_hash(row),
             last: state,
+            life_start: time,
             life_first: state,
             life_last: state,
             previous_start: self.previous.len(),
@@ -242,7 +243,11 @@ impl<'a> Fold<'a> {
             if is_updated { Outcome::Updated } else { Outcome::Noise }
         } else {
             self.versions[current].valid_to = Some(next.valid_from);
-            self.versions.push(Version { life_first: before.life_first, ..next });
+            self.versions.push(Version {
+                life_start: before.life_start,
+                life_first: before.life_first,
+                ..next
+            });
             self.previous.extend_from_within(before.previous_start..before.previous_start + previous_columns);
             self.update_previous(next.previous_start, before.last, &next);
             Outcome::Opened

@@ -17,7 +17,7 @@ use super::order::ChangeOrder;
 use super::own_times::OwnTimes;
 use super::role::{ColumnGroups, Role};
 use super::schema_builder::SchemaBuilder;
-use super::surrogate_key::SurrogateKey;
+use super::surrogate_key::{INSERTED_AT, SurrogateKey};
 use crate::error::Result;
 use crate::model::arrays::{column_names, field, find_column, same_name};
 use crate::model::change::{self, ChangeColumns, source_fields};
@@ -92,6 +92,9 @@ impl Layout {
         }
         for surrogate_key in &rules.surrogate_keys {
             columns.add(field(&surrogate_key.column, DataType::Int64), Role::SurrogateKey);
+        }
+        if rules.surrogate_keys.iter().any(|key| key.reads(INSERTED_AT)) {
+            columns.add(field(INSERTED_AT, time_type.clone()), Role::LifeStart);
         }
         columns.add_validity_columns(&added, time_type);
         columns.add_derived_from_start(&derived_from_start)?;

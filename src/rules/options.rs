@@ -5,9 +5,7 @@
 use std::collections::BTreeMap;
 
 use chrono_tz::Tz;
-use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::added_columns::{AddedColumns, ColumnNames};
 use super::first_valid_from::FirstValidFrom;
@@ -127,20 +125,5 @@ impl Rules {
 
     pub fn is_joined(&self) -> bool {
         !self.join.is_empty()
-    }
-
-    /// Each option that differs, as `name: old -> new`.
-    pub fn changes_from(&self, old: &Self) -> Vec<String> {
-        let Ok(Value::Object(old)) = serde_json::to_value(old) else { return Vec::new() };
-        let Ok(Value::Object(new)) = serde_json::to_value(self) else { return Vec::new() };
-        let mut changes = Vec::new();
-        for name in old.keys().chain(new.keys()).unique() {
-            let old_value = old.get(name).unwrap_or(&Value::Null);
-            let new_value = new.get(name).unwrap_or(&Value::Null);
-            if new_value != old_value {
-                changes.push(format!("{name}: {old_value} -> {new_value}"));
-            }
-        }
-        changes
     }
 }

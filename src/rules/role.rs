@@ -29,6 +29,8 @@ pub enum Role {
     Hash,
     /// In a fact table, the id of a dimension's row.
     SurrogateKey,
+    /// In a fact table, when the row's life began.
+    LifeStart,
 }
 
 impl Role {
@@ -56,7 +58,8 @@ impl Role {
             | Self::Fixed
             | Self::Current(_)
             | Self::Previous(_)
-            | Self::ChangedAt(_) => ColumnGroups::MUTABLE,
+            | Self::ChangedAt(_)
+            | Self::LifeStart => ColumnGroups::MUTABLE,
         }
     }
 }

@@ -109,6 +109,9 @@ impl RowBuilder<'_> {
             Role::ValidFrom => {
                 numbers(Int64Array::from_iter_values(versions.iter().map(|version| version.valid_from)))
             }
+            Role::LifeStart => {
+                numbers(Int64Array::from_iter_values(versions.iter().map(|version| version.life_start)))
+            }
             Role::ValidTo => {
                 let ends = versions.iter().map(|version| version.valid_to).collect();
                 numbers(self.layout.added.with_open_end(ends))

@@ -5,6 +5,7 @@ use arrow::array::{BooleanArray, Int64Array, RecordBatch};
 use super::added_columns::AddedColumns;
 use super::layout::{HASH, Layout};
 use super::role::Role;
+use super::surrogate_key::INSERTED_AT;
 use super::version::{Previous, RowRef, Version};
 use crate::error::Result;
 use crate::model::arrays::{column, integers, value_at};
@@ -20,6 +21,8 @@ pub struct StoredVersions {
     numbers: Option<Int64Array>,
     /// With the option `deleted`.
     deleted: Option<BooleanArray>,
+    /// In a fact table that is dated by `inserted()`.
+    life_starts: Option<Int64Array>,
     /// One for each `previous` column.
     changed_at: Vec<Int64Array>,
 }
@@ -44,6 +47,7 @@ impl StoredVersions {
             numbers: numbers.map(|numbers| integers(numbers)).transpose()?,
             deleted: added.deleted_flags(batch).cloned(),
             hashes: integers(column(batch, HASH)?)?,
+            life_starts: batch.column_by_name(INSERTED_AT).map(|times| integers(times)).transpose()?,
             changed_at,
         })
     }
@@ -85,6 +89,7 @@ impl StoredVersions {
             valid_to: self.valid_to(row),
             hash: self.hash(row),
             last: RowRef::Stored(row),
+            life_start: self.life_starts.as_ref().unwrap_or(&self.valid_from).value(row as usize),
             life_first: RowRef::Stored(row),
             life_last: RowRef::Stored(row),
             previous_start: 0,

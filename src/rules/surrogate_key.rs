@@ -27,13 +27,20 @@ pub struct SurrogateKey {
 /// Starts the name of the hidden copy of a column in `on` that the table leaves out.
 const HIDDEN_COPY_PREFIX: &str = "_scd_on_";
 
+/// A fact's `time` that stands for the time at which its row was inserted, and the column that then holds it.
+pub const INSERT_TIME: &str = "inserted()";
+pub const INSERTED_AT: &str = "_scd_inserted_at";
+
 impl SurrogateKey {
     pub fn name_of_hidden_copy(column: &str) -> String {
         format!("{HIDDEN_COPY_PREFIX}{column}")
     }
 
-    /// Of a column in `on`, which may be a hidden copy.
-    pub fn name_in_feed(column: &str) -> &str {
+    /// What `scd.toml` calls one of the [`inputs`](Self::inputs), which may be a hidden column.
+    pub fn name_in_options(column: &str) -> &str {
+        if column == INSERTED_AT {
+            return INSERT_TIME;
+        }
         column.strip_prefix(HIDDEN_COPY_PREFIX).unwrap_or(column)
     }
 
@@ -52,6 +59,6 @@ impl SurrogateKey {
     }
 
     pub(super) fn check_columns(&self, columns: &[String]) -> Result<()> {
-        check_columns(&self.option(), self.inputs(), columns)
+        check_columns(&self.option(), self.inputs().filter(|input| *input != INSERTED_AT), columns)
     }
 }

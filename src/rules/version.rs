@@ -25,6 +25,8 @@ pub struct Version {
     pub hash: u64,
     /// The version's last state, for tracked and `untracked` columns.
     pub last: RowRef,
+    /// When the life began.
+    pub life_start: i64,
     /// The life's first state, for `fixed` columns.
     pub life_first: RowRef,
     /// The life's last state, for `overwrite` and `current` columns.

@@ -8,6 +8,8 @@ pub struct CatalogTable {
     pub columns: Vec<String>,
     /// The columns that have a time of day.
     pub timestamps: Vec<String>,
+    /// The columns whose default is the present time.
+    pub dated_by_default: Vec<String>,
     /// The columns of type `numeric`, without precision or scale.
     pub unscaled_numbers: Vec<String>,
     /// Why a slot cannot follow it, if it cannot.
@@ -20,4 +22,6 @@ pub struct ForeignKey {
     /// The [`sql_name`](CatalogTable::sql_name) of the table that it refers to.
     pub target: String,
     pub target_columns: Vec<String>,
+    /// Whether a row is deleted along with the one that it refers to.
+    pub cascades: bool,
 }

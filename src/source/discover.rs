@@ -11,27 +11,31 @@ use crate::error::{Error, Result};
 use crate::model::names::is_glob;
 use crate::storage::{Location, Stores, is_own_file};
 
-/// The ends of the names of files that other programs are still writing, or keep for themselves.
-const TEMPORARY: [&str; 12] = [
-    ".tmp",
-    ".temp",
-    ".part",
-    ".partial",
-    ".filepart",
-    ".crdownload",
-    ".inprogress",
-    "._copying_",
-    ".crc",
-    "~",
-    "thumbs.db",
-    "desktop.ini",
-];
+/// The ends of the names of files that other programs are still writing.
+const UNFINISHED: [&str; 8] =
+    [".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", ".inprogress", "._copying_"];
+/// The folder in which Spark and Hadoop do so.
+const UNFINISHED_FOLDER: &str = "_temporary";
+/// The ends of the names of files that programs keep for themselves.
+const AUXILIARY: [&str; 4] = [".crc", "~", "thumbs.db", "desktop.ini"];
+
+#[derive(Default)]
+pub struct Listing {
+    /// In natural name order.
+    pub files: Vec<SourceFile>,
+    /// What is still being written, by its path below the feed's folder.
+    pub unfinished: Vec<String>,
+}
 
 /// The files at `path` in natural name order. A relative path starts at `base`.
 pub fn discover(path: &Template, base: &Path, stores: &Stores) -> Result<Vec<SourceFile>> {
+    Ok(list(path, base, stores)?.files)
+}
+
+pub fn list(path: &Template, base: &Path, stores: &Stores) -> Result<Listing> {
     let pattern = path.expand()?;
     if pattern == "-" {
-        return Ok(vec![SourceFile::standard_input()]);
+        return Ok(Listing { files: vec![SourceFile::standard_input()], unfinished: Vec::new() });
     }
     let parts: Vec<_> = pattern.split('/').collect();
     // A name that exists is meant as it is, whatever characters it has.
@@ -41,7 +45,8 @@ pub fn discover(path: &Template, base: &Path, stores: &Stores) -> Result<Vec<Sou
     let root = root.join("/");
     let is_remote = root.contains("://") && !root.starts_with("file://");
     let listed = if is_remote { list_store(&root, base, stores) } else { list_disk(&root, base) };
-    let mut files = listed.map_err(|error| error.at(format!("cannot read \"{path}\"")))?;
+    let Listing { mut files, unfinished } =
+        listed.map_err(|error| error.at(format!("cannot read \"{path}\"")))?;
     if !glob.is_empty() {
         let glob = GlobBuilder::new(glob.join("/").trim_end_matches('/')).literal_separator(true).build();
         let glob = glob
@@ -50,12 +55,18 @@ pub fn discover(path: &Template, base: &Path, stores: &Stores) -> Result<Vec<Sou
         files.retain(|file| Path::new(&file.relative).ancestors().any(|path| glob.is_match(path)));
     }
     files.sort_by(|a, b| natord::compare(&a.name, &b.name).then_with(|| a.name.cmp(&b.name)));
-    Ok(files)
+    Ok(Listing { files, unfinished })
 }
 
 fn is_passed_over(name: &str) -> bool {
     let name = name.to_lowercase();
-    name.starts_with(['_', '.', '~']) || name == "scd.toml" || TEMPORARY.iter().any(|end| name.ends_with(end))
+    let is_auxiliary = name == "scd.toml" || AUXILIARY.iter().any(|end| name.ends_with(end));
+    name.starts_with(['_', '.', '~']) || is_auxiliary || is_unfinished(&name)
+}
+
+fn is_unfinished(name: &str) -> bool {
+    let name = name.to_lowercase();
+    name == UNFINISHED_FOLDER || UNFINISHED.iter().any(|end| name.ends_with(end))
 }
 
 /// `relative` is empty if `root` names the file itself.
@@ -69,13 +80,19 @@ fn source_file(root: &str, relative: &str, version: FileVersion, address: FileAd
     SourceFile::new(name, relative.to_owned(), version, address)
 }
 
-fn list_disk(root: &str, base: &Path) -> Result<Vec<SourceFile>> {
+fn list_disk(root: &str, base: &Path) -> Result<Listing> {
     let top = base.join(root.trim_start_matches("file://"));
     if !top.exists() {
         return Err(Error::input("there is no such file or folder")
             .with_hint("a relative path starts at the folder of scd.toml"));
     }
+    let below_top =
+        |path: &Path| path.strip_prefix(&top).unwrap_or(path).to_string_lossy().replace('\\', "/");
+    let mut unfinished = Vec::new();
     let is_wanted = |entry: &walkdir::DirEntry| {
+        if is_unfinished(&entry.file_name().to_string_lossy()) {
+            unfinished.push(below_top(entry.path()));
+        }
         let is_table = entry.file_type().is_dir() && entry.path().join("_delta_log").exists();
         entry.depth() == 0 || !(is_table || is_passed_over(&entry.file_name().to_string_lossy()))
     };
@@ -89,16 +106,15 @@ fn list_disk(root: &str, base: &Path) -> Result<Vec<SourceFile>> {
             found => found.map_err(io::Error::from)?,
         };
         if metadata.is_file() {
-            let relative =
-                entry.path().strip_prefix(&top).unwrap_or(entry.path()).to_string_lossy().replace('\\', "/");
+            let relative = below_top(entry.path());
             let version = FileVersion::on_disk(&metadata)?;
             files.push(source_file(root, &relative, version, FileAddress::Disk(entry.into_path())));
         }
     }
-    Ok(files)
+    Ok(Listing { files, unfinished })
 }
 
-fn list_store(root: &str, base: &Path, stores: &Stores) -> Result<Vec<SourceFile>> {
+fn list_store(root: &str, base: &Path, stores: &Stores) -> Result<Listing> {
     let location = Location::parse(root, base, stores)?;
     let single = if root.ends_with('/') { None } else { location.find("")? };
     let objects = match single {
@@ -106,7 +122,11 @@ fn list_store(root: &str, base: &Path, stores: &Stores) -> Result<Vec<SourceFile
         None => location.list()?,
     };
     let mut files = Vec::new();
+    let mut unfinished = Vec::new();
     for object in objects {
+        if object.size > 0 && object.name.split('/').any(is_unfinished) {
+            unfinished.push(object.name.clone());
+        }
         // The warehouse may lie below the feed's folder.
         if object.size == 0 || object.name.split('/').any(is_passed_over) || is_own_file(&object.name) {
             continue;
@@ -116,5 +136,5 @@ fn list_store(root: &str, base: &Path, stores: &Stores) -> Result<Vec<SourceFile
             FileAddress::Store { location: location.clone(), name: object.name.clone(), e_tag: object.e_tag };
         files.push(source_file(root, &object.name, FileVersion { size: object.size, tag }, address));
     }
-    Ok(files)
+    Ok(Listing { files, unfinished })
 }

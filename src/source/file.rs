@@ -16,6 +16,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::GivenBatches;
 use super::arrow_ipc::{self, BatchReader};
+use super::standard_input::STANDARD_INPUT;
 use crate::error::{Error, Result};
 use crate::storage::Location;
 
@@ -164,8 +165,12 @@ impl SourceFile {
     }
 
     pub(super) fn standard_input() -> Self {
-        let name = "standard input";
-        Self::new(name.into(), name.into(), FileVersion::default(), FileAddress::StandardInput)
+        Self::new(
+            STANDARD_INPUT.into(),
+            STANDARD_INPUT.into(),
+            FileVersion::default(),
+            FileAddress::StandardInput,
+        )
     }
 
     pub fn of_batches(batches: GivenBatches) -> Self {

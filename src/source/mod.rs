@@ -19,6 +19,7 @@ mod position;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod raw_block;
+mod standard_input;
 mod stream;
 mod text;
 #[cfg(any(feature = "kafka", feature = "postgres"))]
@@ -26,7 +27,7 @@ mod tls_roots;
 
 pub use arrow_ipc::BatchReader;
 pub use catalog_table::{CatalogTable, ForeignKey};
-pub use discover::discover;
+pub use discover::{Listing, discover, list};
 pub use fetch_ahead::fetch_ahead;
 pub use file::{Content, FileVersion, LocalFile, ReadListener, SourceFile, changed_while_read};
 pub use given_batches::GivenBatches;
@@ -34,6 +35,7 @@ pub use ledger::{ContentId, FileLedger, FileProgress, TextOffset};
 pub use position::SourcePosition;
 pub use postgres::{TableCopy, catalog_tables};
 pub use raw_block::{AvroSchema, Columns, CommitStamp, Datum, Message, Payload, RawBlock, WalChange};
+pub use standard_input::{STANDARD_INPUT, is_standard_input_redirected};
 pub use stream::{Access, LiveSource, StartedCopy, Subscriber};
 pub use text::TextReader;
 

@@ -1,6 +1,6 @@
 //! `scd retract`: takes the changes from one file or folder back out of a journal and its dimensions.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
@@ -11,7 +11,7 @@ use crate::journal::{Delivery, ExtractsLeft, Journal, JournalSnapshot};
 use crate::load::{Withdrawal, extract_time_in_name};
 use crate::model::budget::MemoryBudget;
 use crate::model::time::format_micros;
-use crate::source::FileLedger;
+use crate::source::{FileLedger, STANDARD_INPUT};
 use crate::warehouse::{CommandContext, FeedReport, FeedTables, Intent, WriteMode, with_tables};
 
 /// Returns how many changes came from `origin`. If they came in several loads, `since` names the first bad one.
@@ -21,7 +21,8 @@ pub fn retract(
     origin: &str,
     since: Option<i64>,
 ) -> Result<(u64, FeedReport)> {
-    let origin = origin.trim_start_matches("./").trim_end_matches('/');
+    let origin =
+        if origin == "-" { STANDARD_INPUT } else { origin.trim_start_matches("./").trim_end_matches('/') };
     let mut retracted = None;
     let mut report =
         with_tables(context, &context.config.select_feed(feed)?, Intent::Continue, |tables, report| {
@@ -94,18 +95,22 @@ impl Retraction {
         if !extract_files.is_empty() {
             found.extracts = Some(Withdrawal::of_files(&journal, tables.feed(), found.delivery())?);
         } else if tables.feed().format() == Format::Extract {
-            let mut times: BTreeSet<_> = changes.values().map(|load| load.earliest_time).collect();
+            let mut first_loads = BTreeMap::new();
+            for (&loaded_at, load) in &changes {
+                first_loads.entry(load.earliest_time).or_insert(Some(loaded_at));
+            }
             // An extract that agreed with the one before it has no change under its own name.
             if loads.is_empty()
                 && !tables.feed().has_scope_or_extract_by()
                 && ledger.files().any(|(name, _)| found.delivery().has_file(name))
             {
-                times.extend(extract_time_in_name(base_name(origin), tables.feed()).transpose()?);
+                let time = extract_time_in_name(base_name(origin), tables.feed()).transpose()?;
+                first_loads.extend(time.map(|time| (time, None)));
             }
-            times.retain(|time| journal.state().extracts.contains_key(time));
-            if !times.is_empty() {
+            first_loads.retain(|time, _| journal.state().extracts.contains_key(time));
+            if !first_loads.is_empty() {
                 found.extracts =
-                    Some(Withdrawal::of_times(&journal, tables.feed(), found.delivery(), &times)?);
+                    Some(Withdrawal::of_times(&journal, tables.feed(), found.delivery(), &first_loads)?);
             }
         }
         match loads.keys().next() {
@@ -128,6 +133,7 @@ fn several_loads(origin: &str, loads: &BTreeMap<i64, u64>) -> Error {
 /// A thinned change counted on the one before it, which might be one of these.
 fn check_not_thinned(journal: &JournalSnapshot, origin: &str, first_load: i64) -> Result<()> {
     if let Some(thinned) = &journal.state().thinned
+        && thinned.has_dropped_any()
         && journal.last_change_id_at(first_load - 1)? < thinned.last_change_id
     {
         return Err(Error::input(format!(

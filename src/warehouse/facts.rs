@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::retry::retry_with_tables;
 use super::{CommandContext, FeedReport, FeedTables, Intent, OpenDimension, WriteMode};
-use crate::config::{Dimension, FeedSelection};
+use crate::config::{Dimension, Feed, FeedSelection, Format};
 use crate::dimension::UpdateMode;
 use crate::error::Result;
 use crate::model::arrays::same_name;
@@ -139,12 +139,30 @@ impl FactTable<'_> {
         let mut paused_until = None;
         let report = self.with_table(context, intent, |tables, report| {
             tables.update_dimensions(context, report, mode, |_| true)?;
+            self.warn_of_ignored_corrections(tables.feed(), report);
             paused_until = tables.dimensions.first().and_then(OpenDimension::paused_until);
             Ok(())
         });
         let has_failed = report.errors().next().is_some();
         self.paused_until = if has_failed { Some(Instant::now() + RETRY_AFTER) } else { paused_until };
         report
+    }
+
+    /// If the feed is ordered by when the facts happened, a correction to an earlier time passes for an older change.
+    fn warn_of_ignored_corrections(&self, feed: &Feed, report: &mut FeedReport) {
+        let Some(time) =
+            feed.time.as_ref().filter(|_| feed.sequence.is_empty() && feed.format() == Format::Rows)
+        else {
+            return;
+        };
+        let late = report.dimensions[0].counts.late;
+        if late > 0 && self.options.looks_up_by(time.as_written()) {
+            report.warn(format!(
+                "{}: rows that were not replaced, since their new `{time}` is before the old one: {late}; \
+                 if those are corrections, the feed's `time` must be a column that says when a row was changed",
+                self.name
+            ));
+        }
     }
 
     /// Takes out the rows that its own journal has erased, which cannot wait for its dimensions.

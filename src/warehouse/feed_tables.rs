@@ -111,7 +111,7 @@ impl<'a> FeedTables<'a> {
         let built: Vec<_> = self.dimensions.iter().filter(will_be_built).collect();
         let warnings = [
             settings::thinned_columns_warning(&self.journal, &built),
-            settings::former_noise_warning(self.feed, &built),
+            settings::former_noise_warning(context, self, &built)?,
         ];
         for warning in warnings.into_iter().flatten() {
             report.warn(warning);

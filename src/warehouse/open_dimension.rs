@@ -28,6 +28,7 @@ pub struct OpenDimension {
 pub struct MergedDimension {
     pub(super) index: usize,
     update: Result<Option<PendingUpdate>>,
+    warnings: Vec<String>,
     pub(super) elapsed: Duration,
 }
 
@@ -91,6 +92,7 @@ impl OpenDimension {
         context: &CommandContext,
         changes: &JournalSnapshot,
         mode: UpdateMode,
+        warnings: &mut Vec<String>,
         merge: impl FnOnce(UpdateOptions) -> Result<T>,
     ) -> Result<T> {
         let on_progress = |done, total| (context.progress)(Stage::Merging, &self.name, done, total);
@@ -101,10 +103,12 @@ impl OpenDimension {
         }
         let open_table = |location: &Location| context.open_dimension(location);
         let dimensions = Dimensions::open_with(context.config, &self.rules, options.budget, open_table)?;
-        fact::with_keys(&self.table, changes, &self.rules, &dimensions, options, merge).map_err(|error| {
-            let is_overtaken = error.kind() == ErrorKind::Damaged && dimensions.is_stale();
-            if is_overtaken { error.of_kind(ErrorKind::Conflict) } else { error }
-        })
+        fact::with_keys(&self.table, changes, &self.rules, &dimensions, options, warnings, merge).map_err(
+            |error| {
+                let is_overtaken = error.kind() == ErrorKind::Damaged && dimensions.is_stale();
+                if is_overtaken { error.of_kind(ErrorKind::Conflict) } else { error }
+            },
+        )
     }
 
     /// Applies the journal's erasures, if the table lacks any.
@@ -123,10 +127,11 @@ impl OpenDimension {
         mode: UpdateMode,
     ) -> MergedDimension {
         let started = Instant::now();
-        let update = self.with_options(context, changes, mode, |options| {
+        let mut warnings = Vec::new();
+        let update = self.with_options(context, changes, mode, &mut warnings, |options| {
             dimension::prepare_update(&self.table, changes, &self.rules, options)
         });
-        MergedDimension { index: self.index, update, elapsed: started.elapsed() }
+        MergedDimension { index: self.index, update, warnings, elapsed: started.elapsed() }
     }
 
     /// Merges and commits `changes` that the journal has committed. A dry run only counts them.
@@ -138,7 +143,9 @@ impl OpenDimension {
         report: &mut FeedReport,
     ) -> Result<()> {
         if context.mode == WriteMode::DryRun {
-            report.dimensions[self.index].counts += self.count(context, changes, mode)?;
+            let mut warnings = Vec::new();
+            report.dimensions[self.index].counts += self.count(context, changes, mode, &mut warnings)?;
+            self.warn(warnings, report);
             self.report_pending(Pending::among(changes, horizon_at(changes, context.now()))?, report);
             return Ok(());
         }
@@ -152,9 +159,10 @@ impl OpenDimension {
         context: &CommandContext,
         changes: &JournalSnapshot,
         mode: UpdateMode,
+        warnings: &mut Vec<String>,
     ) -> Result<Counts> {
         if !context.config.has_facts_on(&self.name) {
-            return self.with_options(context, changes, mode, |options| {
+            return self.with_options(context, changes, mode, warnings, |options| {
                 dimension::count_update(&self.table, changes, &self.rules, options)
             });
         }
@@ -175,6 +183,7 @@ impl OpenDimension {
         self.table.commit(commit)?;
         self.report_pending(pending, report);
         report.dimensions[self.index].counts += counts;
+        self.warn(merged.warnings, report);
         for error in damage {
             report.warn(format!(
                 "{}; it has been replaced, and moves.{} may lack rows",
@@ -224,6 +233,12 @@ impl OpenDimension {
             report.warn(warning);
         }
         Ok(())
+    }
+
+    fn warn(&self, warnings: Vec<String>, report: &mut FeedReport) {
+        for warning in warnings {
+            report.warn(format!("{}: {warning}", self.name));
+        }
     }
 
     fn report_pending(&self, pending: Option<Pending>, report: &mut FeedReport) {

@@ -2,13 +2,14 @@
 
 use itertools::Itertools;
 
-use super::CommandContext;
 use super::open_dimension::OpenDimension;
+use super::{CommandContext, FeedTables};
 use crate::config::{Feed, Format};
 use crate::error::{Error, Result};
 use crate::journal::{Journal, JournalState, Owner};
 use crate::model::arrays::same_name;
-use crate::rules::Layout;
+use crate::model::change::source_fields;
+use crate::rules::{Layout, NoiseColumns};
 
 /// Refuses a journal that another project's feed fills.
 pub fn check_owner(context: &CommandContext, name: &str, journal: &Journal) -> Result<()> {
@@ -78,36 +79,54 @@ pub fn thinned_columns_warning(journal: &Journal, built: &[&OpenDimension]) -> O
 
 /// The same for any reader of a journal in this `state`.
 pub fn lost_columns_warning(state: &JournalState, is_read: impl Fn(&str) -> bool) -> Option<String> {
-    let columns = state.thinned.as_ref()?.lost.iter().filter(|name| is_read(name)).join(", ");
+    let thinned = state.thinned.as_ref().filter(|thinned| thinned.has_dropped_any())?;
+    let columns = thinned.lost.iter().filter(|name| is_read(name)).join(", ");
     if columns.is_empty() {
         return None;
     }
     Some(format!("`retain` has dropped old changes to {columns}, so their early history is not complete"))
 }
 
-/// Names what is no longer `noise` to the dimensions about to be `built`, where the journal has only the extracts' differences.
-pub fn former_noise_warning(feed: &Feed, built: &[&OpenDimension]) -> Option<String> {
-    if feed.format() != Format::Extract {
-        return None;
+/// Names the columns that the dimensions about to be `built` track, and that were noise to all dimensions so far.
+/// Of extracts, the journal has no changes to those.
+pub fn former_noise_warning(
+    context: &CommandContext,
+    tables: &FeedTables,
+    built: &[&OpenDimension],
+) -> Result<Option<String>> {
+    let feed = tables.feed();
+    if feed.format() != Format::Extract || built.is_empty() || context.config.is_joined(tables.name()) {
+        return Ok(None);
     }
-    let mut former_noise = Vec::new();
-    for dimension in built {
-        let old_noise = dimension.table().state().into_iter().flat_map(|state| state.rules.noise.iter());
-        former_noise.extend(old_noise.filter(|name| !dimension.rules().noise.contains(name)).cloned());
-        if let Some(old_columns) = dimension.table().state().and_then(|state| state.rules.columns.as_ref()) {
-            match &dimension.rules().columns {
-                Some(columns) => {
-                    former_noise.extend(columns.iter().filter(|name| !old_columns.has(name)).cloned())
-                }
-                None => former_noise.push("what `columns` left out".into()),
-            }
+    let mut old_rules = Vec::new();
+    for (name, options) in context.config.dimensions_of(tables.name()) {
+        match tables.dimensions.iter().find(|open| open.name() == name) {
+            Some(open) => old_rules.extend(open.table().state().map(|state| state.rules.clone())),
+            None => old_rules.push(options.rules(feed)?),
         }
     }
-    let names = former_noise.into_iter().unique().join(", ");
-    if names.is_empty() {
-        return None;
+    if old_rules.is_empty() {
+        return Ok(None);
     }
-    Some(format!(
-        "extracts journal no change that is only noise, so the history of {names} may not be complete"
-    ))
+    let mut former_noise: Vec<_> = source_fields(tables.journal.schema()).map(|field| field.name()).collect();
+    former_noise.retain(|name| !feed.key.has(name) && !feed.scope.has(name));
+    for rules in &old_rules {
+        let noise = NoiseColumns::of(rules)?;
+        let is_noise = noise.matcher()?;
+        former_noise.retain(|name| is_noise(name));
+    }
+    let mut now_tracked = Vec::new();
+    for dimension in built {
+        let noise = NoiseColumns::of(dimension.rules())?;
+        let is_noise = noise.matcher()?;
+        now_tracked.extend(former_noise.extract_if(.., |name| !is_noise(name)));
+    }
+    if now_tracked.is_empty() {
+        return Ok(None);
+    }
+    Ok(Some(format!(
+        "extracts journal no change that is only noise, so the history of {} may not be complete, \
+         nor its values current until the next extract",
+        now_tracked.iter().join(", ")
+    )))
 }

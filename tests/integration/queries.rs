@@ -346,3 +346,12 @@ pub const SET_OPERATIONS: &[Case] = &[
 fn set_operations_with_all_count_duplicates() {
     check(SET_OPERATIONS);
 }
+
+#[test]
+fn a_column_can_be_cast_and_sorted_by() {
+    let scratch = four_hundred_keys();
+    let project = scratch.project();
+    let sorted =
+        "SELECT id::text, d.valid_from::date FROM dim d WHERE id IN (9, 10) ORDER BY d.valid_from, id";
+    assert_eq!(answer(&project, sorted).unwrap(), "9,2026-01-01;10,2026-01-01");
+}

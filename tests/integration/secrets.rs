@@ -74,3 +74,29 @@ fn a_stored_value_is_not_copied_into_later_commits() {
     let commit = scratch.read(&format!("warehouse/dim/_delta_log/{:020}.json", 1));
     assert!(commit.contains("${PEPPER}") && !commit.contains(SECRET), "{commit}");
 }
+
+#[test]
+fn a_bad_record_is_set_aside_without_the_original_of_a_masked_column() {
+    let feed = "time = 'at'\non_error = 'quarantine'\nderive = { email = 'md5(email)' }";
+    let scratch = Scratch::new(feed, "");
+    scratch.write(
+        "in/1.csv",
+        "id,email,at\n1,a@secret.test,2024-03-01\n2,b@secret.test,never\n3,c@secret.test\n",
+    );
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines("SELECT line FROM rejects.source ORDER BY line"), ["3", "4"]);
+    assert_eq!(scratch.traces_of("secret.test"), [""; 0]);
+}
+
+#[test]
+fn a_column_that_is_excluded_later_is_not_carried_into_new_versions() {
+    for feed in ["format = 'extract'", "format = 'rows'"] {
+        let scratch = Scratch::new(feed, "");
+        scratch.write("in/2024-03-01.csv", "id,plan,ssn\n1,a,123\n");
+        scratch.ok(&["load"]);
+        scratch.edit("scd.toml", "[feeds.source]", "[feeds.source]\nexclude = ['ssn']");
+        scratch.write("in/2024-03-02.csv", "id,plan,ssn\n1,b,456\n");
+        scratch.ok(&["load"]);
+        assert_eq!(scratch.lines("SELECT plan, ssn FROM dim ORDER BY valid_from"), ["a,123", "b,"]);
+    }
+}

@@ -1,9 +1,11 @@
 //! Checks the rows of one block against the header, and reads their cells in their columns' types.
 
+use std::collections::VecDeque;
 use std::ops::ControlFlow;
 
+use super::Header;
 use super::rows::{QuoteFault, Row, for_each_row};
-use super::{Header, trailer};
+use super::trailer::{self, Label, MOST_TRAILERS};
 use crate::error::{Error, Result};
 use crate::format::column::ColumnBuilder;
 use crate::format::context::DecodeContext;
@@ -32,11 +34,16 @@ pub fn parse(
         unread = &text[row.end..];
         ControlFlow::Break(())
     });
-    if let Some((error, line)) = parser.first_subtotal.take() {
-        return Err(error.at(format!("{} {line}", block.unit())));
-    }
+    let mut totals = Vec::new();
     if block.is_last && header.syntax.has_no_values(unread.as_bytes()) {
-        parser.check_last_row(block.unit())?;
+        totals.extend(parser.trailers());
+    }
+    totals.extend(parser.first_subtotal.take());
+    totals.sort_by_key(|(line, _)| *line);
+    totals.dedup_by_key(|(line, _)| *line);
+    if let Some(&(first_line, _)) = totals.first() {
+        let labels: Vec<_> = totals.into_iter().map(|(_, label)| label).collect();
+        return Err(trailer::refusal(&labels, context.decoder).at(format!("{} {first_line}", block.unit())));
     }
     parser.finish()
 }
@@ -54,10 +61,10 @@ struct BlockParser<'a> {
     /// The rows so far, and those of them that were neither blank nor a header.
     rows_met: i64,
     rows_judged: usize,
-    /// The text and line of the last row that `where` has kept.
-    last_kept: Option<(&'a str, i64)>,
-    /// The error for the first of those rows that is a subtotal, and its line.
-    first_subtotal: Option<(Error, i64)>,
+    /// The line and text of the last few rows that `where` has kept.
+    last_kept: VecDeque<(i64, &'a str)>,
+    /// The line and label of the first kept row that is a subtotal.
+    first_subtotal: Option<(i64, Label)>,
     columns: Vec<Column<'a>>,
     lines: Vec<i64>,
     starts: Vec<u32>,
@@ -105,7 +112,7 @@ impl<'a> BlockParser<'a> {
             has_space_after_delimiter: header.has_space_after_delimiter(),
             rows_met: 0,
             rows_judged: 0,
-            last_kept: None,
+            last_kept: VecDeque::with_capacity(MOST_TRAILERS),
             first_subtotal: None,
             columns,
             lines: Vec::new(),
@@ -149,9 +156,14 @@ impl<'a> BlockParser<'a> {
                 }
             }
         }
-        self.last_kept = Some((&self.text[row.start..row.end], line));
-        if let Some(error) = trailer::check_inner_row(row.cells, self.header, self.decoder) {
-            self.first_subtotal.get_or_insert((error, line));
+        if self.last_kept.len() == MOST_TRAILERS {
+            self.last_kept.pop_front();
+        }
+        self.last_kept.push_back((line, &self.text[row.start..row.end]));
+        if self.first_subtotal.is_none()
+            && let Some(label) = trailer::label_of_inner_row(row.cells, self.header, self.decoder)
+        {
+            self.first_subtotal = Some((line, label));
         }
         if !self.fits_header(row.cells) {
             self.bad.truncate(problems_before);
@@ -275,17 +287,16 @@ impl<'a> BlockParser<'a> {
         )
     }
 
-    fn check_last_row(&self, unit: &str) -> Result<()> {
-        let Some((text, line)) = self.last_kept else { return Ok(()) };
-        let mut error = None;
-        for_each_row(text, self.header.syntax, |row| {
-            error = trailer::check_last_row(row.cells, self.header, self.decoder);
-            ControlFlow::Break(())
-        });
-        match error {
-            Some(error) => Err(error.at(format!("{unit} {line}"))),
-            None => Ok(()),
-        }
+    /// The line and label of each total or trailer that the rows end with, last first.
+    fn trailers(&self) -> impl Iterator<Item = (i64, Label)> {
+        self.last_kept.iter().rev().map_while(|&(line, text)| {
+            let mut label = None;
+            for_each_row(text, self.header.syntax, |row| {
+                label = trailer::label_of_last_row(row.cells, self.header, self.decoder);
+                ControlFlow::Break(())
+            });
+            Some((line, label?))
+        })
     }
 
     fn finish(self) -> Result<ParsedBlock> {

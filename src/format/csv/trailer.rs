@@ -1,4 +1,4 @@
-//! Recognises a total or trailer in a file's last row, and a subtotal in any. They would otherwise become keys.
+//! Recognises a total or trailer in a file's last rows, and a subtotal in any. They would otherwise become keys.
 //!
 //! That is a guess, so the row is never dropped on the strength of it. The load stops, and says which
 //! `where` would pass the row over.
@@ -40,30 +40,52 @@ const FILLERS: [&str; 13] = [
 ];
 /// A lone cell of this many words is taken for a note.
 const NOTE_WORDS: usize = 3;
-const SUBTOTAL_PATTERN: &str = "^sub[- ]*total";
 const HINT_START: &str = "pass it over with where = ";
 
-/// The error for a last row that looks like no row, unless the feed's `where` shows that it was thought of.
-pub fn check_last_row(cells: &[&str], header: &Header, decoder: &Decoder) -> Option<Error> {
-    let (name, label) = find_label(cells, header, decoder)?;
-    refusal(name, label, decoder)
+/// How many rows at the end of a file may be totals or trailers.
+pub const MOST_TRAILERS: usize = 8;
+
+/// The cell that gives a row away.
+pub struct Label {
+    column: String,
+    text: String,
+    /// SQL that is false for this row and its like.
+    condition: String,
+}
+
+/// Of a row at the end of a file that looks like no row, unless the feed's `where` shows that it was thought of.
+pub fn label_of_last_row(cells: &[&str], header: &Header, decoder: &Decoder) -> Option<Label> {
+    let (column, text) = find_label(cells, header, decoder)?;
+    if is_settled(text, decoder) {
+        return None;
+    }
+    Some(Label { column: column.into(), text: text.into(), condition: condition_against(column, text) })
 }
 
 /// The same for any other row, which must say that it is a subtotal.
 #[inline]
-pub fn check_inner_row(cells: &[&str], header: &Header, decoder: &Decoder) -> Option<Error> {
-    if !is_subtotal(cells.iter().find(|cell| !cell.is_empty())?) {
-        return None;
-    }
-    let (name, label) = find_label(cells, header, decoder).filter(|(_, label)| is_subtotal(label))?;
-    refusal(name, label, decoder)
+pub fn label_of_inner_row(cells: &[&str], header: &Header, decoder: &Decoder) -> Option<Label> {
+    let first_cell = cells.iter().find(|cell| !cell.is_empty())?;
+    let pattern = subtotal_pattern(first_cell)?;
+    let label = label_of_last_row(cells, header, decoder).filter(|label| label.text == *first_cell)?;
+    Some(Label { condition: unless_matching(&label.column, pattern), ..label })
 }
 
-/// As [`SUBTOTAL_PATTERN`]. It runs for every row.
+/// For `Subtotal north`, `Total north` or `North total`: a regular expression for the labels of that form.
+/// It runs for every row.
 #[inline]
-fn is_subtotal(cell: &str) -> bool {
-    strip_word(cell, "sub")
-        .is_some_and(|rest| strip_word(rest.trim_start_matches(['-', ' ']), "total").is_some())
+fn subtotal_pattern(cell: &str) -> Option<&'static str> {
+    const ENDING: &str = " total";
+    if let Some(rest) = strip_word(cell, "sub")
+        && strip_word(rest.trim_start_matches(['-', ' ']), "total").is_some()
+    {
+        return Some("^sub[- ]*total");
+    }
+    if strip_word(cell, "total ").is_some() {
+        return Some("^total ");
+    }
+    let ending = cell.get(cell.len().checked_sub(ENDING.len())?..)?;
+    if ending.eq_ignore_ascii_case(ENDING) { Some(" total$") } else { None }
 }
 
 #[inline]
@@ -72,45 +94,63 @@ fn strip_word<'a>(text: &'a str, word: &str) -> Option<&'a str> {
     if start.eq_ignore_ascii_case(word) { Some(rest) } else { None }
 }
 
-fn refusal(name: &str, label: &str, decoder: &Decoder) -> Option<Error> {
-    // The row is then one that the feed passes over already.
-    if decoder.filter.as_ref().is_some_and(|filter| filter.is_inverted()) {
-        return None;
-    }
-    let mut keeps_it = "where = \"true\"".to_owned();
-    if let Some(condition) = decoder.filter.as_ref().map(|filter| filter.condition()) {
-        if condition.columns().is_empty() || condition.text().contains(&sql_text(label)) {
-            return None;
-        }
-        let extended = format!("({}) OR {} = {}", condition.text(), sql_name(name), sql_text(label));
-        keeps_it = format!("where = {}", toml_text(&extended));
-    }
-    let shown: String = label.trim().chars().take(80).collect();
-    let error = Error::input(format!("{shown:?} looks like a total or trailer, and not like a row"));
-    Some(
-        error.with_hint(format!(
-            "{}; if it is a row, set {keeps_it}",
-            hint_to_pass_over(name, label, decoder)
-        )),
-    )
+fn is_settled(label: &str, decoder: &Decoder) -> bool {
+    let Some(filter) = &decoder.filter else { return false };
+    let condition = filter.condition();
+    // An inverted filter keeps only the rows that the feed passes over already.
+    filter.is_inverted() || condition.columns().is_empty() || condition.text().contains(&sql_text(label))
 }
 
-/// Says which `where` passes over the rows that have this `cell`, or one with other numbers, in the column `name`.
+/// One error for all the `labels` of a file, so that one `where` settles them.
+pub fn refusal(labels: &[Label], decoder: &Decoder) -> Error {
+    let keeps_them = match &decoder.filter {
+        None => "true".to_owned(),
+        Some(filter) => {
+            let mut matches =
+                labels.iter().map(|label| format!("{} = {}", sql_name(&label.column), sql_text(&label.text)));
+            format!("({}) OR {}", filter.condition().text(), matches.join(" OR "))
+        }
+    };
+    let mut shown = labels.iter().map(|label| label.text.trim().chars().take(80).collect::<String>());
+    let first = shown.next().unwrap_or_default();
+    let mut message = format!("{first:?} looks like a total or trailer, and not like a row");
+    let others = shown.map(|text| format!("{text:?}")).join(", ");
+    if !others.is_empty() {
+        message += &format!(", and so does what follows it: {others}");
+    }
+    let conditions = labels.iter().map(|label| &label.condition);
+    let passes_them_over = hint_with_condition(&conditions.unique().join(" AND "), decoder);
+    Error::input(message)
+        .with_hint(format!("{passes_them_over}; if it is a row, set where = {}", toml_text(&keeps_them)))
+}
+
+/// Says which `where` passes over the rows that have this `cell` in the column `name`.
 pub fn hint_to_pass_over(name: &str, cell: &str, decoder: &Decoder) -> String {
+    hint_with_condition(&condition_against(name, cell), decoder)
+}
+
+/// False for the rows that have this `cell`, or one with other numbers, in the column `name`.
+fn condition_against(name: &str, cell: &str) -> String {
     let column = sql_name(name);
-    let mut condition = if cell.is_empty() {
+    if cell.is_empty() {
         format!("{column} IS NOT NULL")
-    } else if is_subtotal(cell) {
-        format!("coalesce({column}, '') !~* {}", sql_text(SUBTOTAL_PATTERN))
     } else if cell.contains(|c: char| c.is_ascii_digit()) && cell.contains(char::is_alphabetic) {
         format!("coalesce({column}, '') !~ {}", sql_text(&pattern_of(cell)))
     } else {
         format!("coalesce({column}, '') <> {}", sql_text(cell))
-    };
-    if let Some(filter) = &decoder.filter {
-        condition = format!("({}) AND {condition}", filter.condition().text());
     }
-    format!("{HINT_START}{}", toml_text(&condition))
+}
+
+fn unless_matching(name: &str, pattern: &str) -> String {
+    format!("coalesce({}, '') !~* {}", sql_name(name), sql_text(pattern))
+}
+
+fn hint_with_condition(condition: &str, decoder: &Decoder) -> String {
+    let whole = match &decoder.filter {
+        Some(filter) => format!("({}) AND {condition}", filter.condition().text()),
+        None => condition.to_owned(),
+    };
+    format!("{HINT_START}{}", toml_text(&whole))
 }
 
 /// The `where` that the error's hint gives for passing over a row.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayRef, BinaryArray, BooleanArray, Int32Array, Int64Array, RecordBatch, StringArray,
+    new_null_array,
 };
 use arrow::compute::{cast, filter_record_batch};
 use arrow::datatypes::DataType;
@@ -16,7 +17,7 @@ use super::Normalizer;
 use super::timing::Timing;
 use crate::error::{Error, Result};
 use crate::format::records::Problem;
-use crate::model::arrays::{batch_of, from_integers, value_at};
+use crate::model::arrays::{batch_of, find_column, from_integers, value_at};
 use crate::model::change::{self, Op, is_metadata_column};
 use crate::model::gather::repeated;
 use crate::model::order;
@@ -54,6 +55,10 @@ impl Normalizer<'_> {
         let mut excluded = Vec::new();
         for (name, array) in self.named_columns() {
             if self.decoder.excludes(&name) || self.hidden.contains(&name) {
+                // Were it left out, it would count as not sent, and new versions would get its last stored value.
+                if self.decoder.reading.is_regular() && find_column(self.stored, &name).is_some() {
+                    columns.push((name.clone(), new_null_array(&DataType::Null, rows)));
+                }
                 excluded.push(name);
             } else {
                 check_storable_name(&name)?;

@@ -36,6 +36,7 @@ use crate::format::row_schema::SchemaNode;
 use crate::model::arrays::{column_names, field, find_column, same_name};
 use crate::model::change::Op;
 use crate::model::order::BOOTSTRAP;
+use crate::model::types::cast_exactly;
 
 pub fn normalize(records: Records, context: &DecodeContext, origin: &str) -> Result<Normalized> {
     let mut normalizer = Normalizer::new(records, context);
@@ -62,6 +63,8 @@ pub fn normalize(records: Records, context: &DecodeContext, origin: &str) -> Res
 /// One batch of records on its way to becoming changes.
 struct Normalizer<'a> {
     decoder: &'a Decoder,
+    /// The journal's columns so far.
+    stored: &'a Schema,
     loaded_at: i64,
     values: RecordBatch,
     lines: Vec<i64>,
@@ -102,6 +105,7 @@ impl<'a> Normalizer<'a> {
         };
         Self {
             decoder,
+            stored: context.stored,
             loaded_at: context.loaded_at,
             values,
             lines,
@@ -152,12 +156,20 @@ impl<'a> Normalizer<'a> {
                 let problem = self.missing_value(name, missing_key(name, decoder));
                 self.reject_nulls(&array, |op| op != Op::Truncate, &problem);
             }
+            if array.data_type().is_floating() && !self.is_known_as_floating(name) {
+                array = as_integers_if_whole(array)?;
+            }
             if is_truncate.true_count() > 0 {
                 array = nullif(&array, &is_truncate)?;
             }
             self.set_column(name, array)?;
         }
         Ok(())
+    }
+
+    fn is_known_as_floating(&self, name: &str) -> bool {
+        let stored = find_column(self.stored, name).map(|index| self.stored.field(index).data_type());
+        self.decoder.declared(name).is_some() || stored.is_some_and(DataType::is_floating)
     }
 
     fn rows(&self) -> usize {
@@ -248,6 +260,12 @@ impl<'a> Normalizer<'a> {
             }
         }
     }
+}
+
+/// pandas turns whole numbers into doubles as soon as a frame has had a gap in them. A key stays what it was.
+fn as_integers_if_whole(key: ArrayRef) -> Result<ArrayRef> {
+    let (integers, altered_rows) = cast_exactly(&key, &DataType::Int64)?;
+    Ok(if altered_rows.is_empty() { integers } else { key })
 }
 
 fn missing_key(name: &str, decoder: &Decoder) -> Error {

@@ -96,18 +96,12 @@ impl Batch<'_> {
     }
 
     fn warn_of_new_columns(&mut self) {
-        let journal = self.appender.base();
-        let schema = self.appender.schema();
-        let added = source_fields(&schema)
-            .skip(source_fields(journal.schema()).count())
-            .map(|field| field.name())
-            .collect_vec();
-        if journal.exists() && !added.is_empty() {
-            let mut warning = format!("new columns: {}", added.iter().join(", "));
-            let earlier = source_fields(journal.schema()).map(|field| field.name());
-            let missing = earlier.filter(|name| !self.appender.was_delivered(name)).join(", ");
+        let added = self.appender.added_columns();
+        if self.appender.base().exists() && !added.is_empty() {
+            let mut warning = format!("new columns: {}", added.join(", "));
+            let missing = self.appender.missing_columns();
             if !missing.is_empty() {
-                warning += &format!("; missing columns: {missing}");
+                warning += &format!("; missing columns: {}", missing.join(", "));
             }
             self.warnings.push(warning + "; if one is an old column under a new name, say so in `rename`");
         }

@@ -7,12 +7,14 @@
 //! If the extract is late, [`reconcile`] finds what keeps the later ones as they were. It also does all the
 //! comparing for a file with [`several`] extracts. A [`withdrawal`] takes extracts back out.
 
+mod columns;
 mod compared;
 mod implied;
 mod names;
 mod past;
 mod period_names;
 mod reconcile;
+mod renamed;
 mod repeated_key;
 mod respelled;
 mod row_hashes;
@@ -26,9 +28,12 @@ mod withdrawal;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use self::columns::ColumnChanges;
 pub use self::compared::LatestExtract;
 use self::implied::{Insertion, NewRows, Place, add_changes};
-pub use self::names::{extract_of, time_in_name, times_of_changed_rows, whole_extracts};
+pub use self::names::{
+    extract_of, hold_back_unfinished, time_in_name, times_of_changed_rows, whole_extracts,
+};
 use self::past::{Differences, TableAtTime};
 use self::reconcile::DeleteCount;
 use self::repeated_key::{places_of_key, repeated_key};
@@ -156,6 +161,7 @@ impl<'a> Extract<'a> {
         let scope = Scope::new(feed, batch.take_scopes().remove(&self.time).unwrap_or_default());
         let coverage = Coverage::new(scope.clone(), self.time, batch.rejects());
         let changed = batch.appender_mut().flush()?;
+        ColumnChanges::of(batch.appender()).check(name, &changed, batch)?;
         let differences = self.past.compare(&changed, &self.filter, &coverage, &feed.scope)?;
         if let Some(key) = &differences.repeated_key {
             return Err(self.repeated_key(key, &changed, batch)?);

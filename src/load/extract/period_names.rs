@@ -2,7 +2,7 @@
 
 use chrono::{Month, NaiveDate};
 
-use super::names::{YEARS, numbers};
+use super::names::{YEARS, find_in_name, numbers};
 
 /// The first day of that period. A name with any other number has none, and neither has a folder, whose
 /// files may be of many days.
@@ -20,6 +20,26 @@ pub fn start_of_period(file_name: &str) -> Option<NaiveDate> {
         _ => return None,
     };
     NaiveDate::from_ymd_opt(year.parse().ok().filter(|year| YEARS.contains(year))?, month, 1)
+}
+
+/// The first day of the month that a `format` without a day, such as `%b%y`, finds in the name.
+pub fn month_in_format(name: &str, format: &str) -> Option<NaiveDate> {
+    find_in_name(name, &[format], |mut fields| {
+        if fields.day().is_some() {
+            return None;
+        }
+        fields.set_day(1).ok()?;
+        fields.to_naive_date().ok()
+    })
+}
+
+/// As in `Jan26` or `26 January`, where the number may be the day or the year.
+pub fn has_month_and_one_number(name: &str) -> bool {
+    let [number] = numbers(name)[..] else { return false };
+    let Some((before, after)) = name.split_once(number) else { return false };
+    let word_before = words(before).filter(|word| !word.is_empty()).last();
+    let word_after = words(after).find(|word| !word.is_empty());
+    number.len() <= 2 && word_before.into_iter().chain(word_after).any(|word| word.parse::<Month>().is_ok())
 }
 
 fn words(name: &str) -> impl Iterator<Item = &str> {
@@ -41,6 +61,19 @@ fn first_month_of_quarter(name: &str, digits: &str) -> Option<u32> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_month_with_one_short_number_needs_a_format() {
+        for name in ["Prices_Jan26.xlsx", "prices 26 January.csv", "JAN-26.csv"] {
+            assert!(has_month_and_one_number(name), "{name}");
+        }
+        for name in ["january.csv", "may_list_v2.csv", "marketing26.csv", "jan_2026.csv"] {
+            assert!(!has_month_and_one_number(name), "{name}");
+        }
+        let month = |name| month_in_format(name, "%b%y").map(|day| day.to_string());
+        assert_eq!(month("Prices_Feb-26.xlsx").as_deref(), Some("2026-02-01"));
+        assert_eq!(month("Prices_Feb2026.xlsx"), None);
+    }
 
     #[test]
     fn only_a_name_that_leaves_no_doubt_has_a_period() {

@@ -10,6 +10,9 @@ use crate::journal::JournalSnapshot;
 use crate::model::arrays::find_column;
 use crate::model::fingerprint::fingerprints;
 
+/// What [`scope_hashes`] gives every row of a feed that has no `scope`.
+pub const HASH_WITHOUT_SCOPE: u64 = 0;
+
 #[derive(Clone, Default)]
 pub enum Scope {
     #[default]

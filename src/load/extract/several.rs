@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::columns::ColumnChanges;
 use super::implied::{Insertion, NewRows};
 use super::row_hashes::RowHashes;
 use super::scope::Scope;
@@ -40,8 +41,10 @@ pub fn read(column: &str, files: &[SourceFile], batch: &mut Batch) -> Result<Fin
         batch.warn(format!("{name} has no rows, and so holds no extract"));
         return Ok(finished);
     }
+    let rows = all_rows.flush()?;
+    ColumnChanges::of(&all_rows).check(&name, &rows, batch)?;
     let insertion = Insertion::new(&name, NewRows::All, extracts, batch)?;
-    for (time, count) in insertion.run(&all_rows.flush()?, batch)? {
+    for (time, count) in insertion.run(&rows, batch)? {
         check_deletes(&extract_in(&name, time), count, batch).map_err(hint_at_parts)?;
     }
     warn_of_unknown_keys(&name, batch);

@@ -20,6 +20,7 @@ mod scalar_subqueries;
 mod set_operations;
 mod similar_to;
 mod sliding_distinct_sum;
+mod sorted_casts;
 mod text_to_list;
 mod unsigned_differences;
 mod wide_values;
@@ -32,9 +33,9 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan, ScalarUDF};
 use datafusion::optimizer::AnalyzerRule;
+use datafusion::sql::sqlparser::ast::Statement;
 
 pub use aggregates::functions as aggregate_functions;
-pub use far_timestamps::widen_literals as correct_statement;
 pub use unsigned_differences::SignedDifferences;
 
 use crate::error::{Error, ErrorKind};
@@ -48,6 +49,11 @@ pub fn scalar_functions() -> Vec<ScalarUDF> {
     functions.push(similar_to::function());
     functions.extend(text_to_list::functions());
     functions
+}
+
+pub fn correct_statement(statement: &mut Statement) {
+    far_timestamps::widen_literals(statement);
+    sorted_casts::name_casts(statement);
 }
 
 pub fn correct_plan(plan: LogicalPlan, settings: &ConfigOptions) -> Result<LogicalPlan> {

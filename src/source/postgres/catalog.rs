@@ -17,6 +17,7 @@ pub fn catalog_tables(url: &str, folder: &Path) -> Result<Vec<CatalogTable>> {
             columns: row.try_get("columns")?,
             target: row.try_get("target")?,
             target_columns: row.try_get("target_columns")?,
+            cascades: row.try_get("cascades")?,
         });
     }
     let mut tables = Vec::new();
@@ -29,6 +30,7 @@ pub fn catalog_tables(url: &str, folder: &Path) -> Result<Vec<CatalogTable>> {
             key: row.try_get("key")?,
             columns: row.try_get("columns")?,
             timestamps: row.try_get("timestamps")?,
+            dated_by_default: row.try_get("dated_by_default")?,
             unscaled_numbers: row.try_get("unscaled_numbers")?,
             obstacle: row.try_get("obstacle")?,
         });

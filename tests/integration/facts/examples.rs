@@ -244,3 +244,46 @@ fn a_test_case_shows_the_version_that_each_fact_has() {
     }
     scratch.ok(&["test"]);
 }
+
+#[test]
+fn a_fact_can_be_dated_by_its_insert() {
+    let scratch = star("");
+    scratch.edit("scd.toml", "sequence = 'seq'", "time = 'ordered_at'");
+    scratch.edit("scd.toml", "'orders'\ntime = 'ordered_at'", "'orders'\ntime = 'Inserted()'");
+    customers(&scratch, 1, "ann,free,I,2024-05-01\nann,pro,U,2024-05-05\nann,team,U,2024-05-09");
+    orders(&scratch, 1, "a,ann,10,2024-05-05,I,1\nb,ann,10,2024-05-06,U,2\nc,ann,10,2024-05-02,I,3");
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines(KEYS), ["a,2", "b,2", "c,1"]);
+
+    // An update leaves the time alone. A late insert moves it back, and an insert after a delete moves it on.
+    orders(
+        &scratch,
+        2,
+        "a,ann,20,2024-05-10,U,4\nb,ann,10,2024-05-02,I,2\nc,ann,10,2024-05-08,D,5\nc,ann,10,2024-05-09,I,3",
+    );
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines(KEYS), ["a,2", "b,1", "c,3"]);
+    customers(&scratch, 2, "ann,trial,U,2024-05-02");
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines(KEYS), ["a,2", "b,4", "c,3"]);
+    scratch.ok(&["verify"]);
+    let columns = scratch.ok(&["query", "--format", "csv", "SELECT * FROM fact LIMIT 1"]);
+    assert_eq!(columns.lines().next(), Some("id,customer,amount,seq,customer_sk"));
+
+    scratch.edit("scd.toml", "'Inserted()'", "'ordered_at'");
+    assert_has(&scratch.run(&["load"]).stderr, r#"(keys.customer_sk.time: "inserted()" -> "ordered_at")"#);
+    scratch.ok(&["rebuild"]);
+    assert_eq!(scratch.lines(KEYS), ["a,3", "b,2", "c,3"]);
+}
+
+#[test]
+fn the_receipt_of_an_erasure_names_the_facts_that_stay() {
+    let scratch = loaded_star("");
+    let receipt = scratch.ok(&["forget", "customers", "ann", "--dry-run"]);
+    assert_has(&receipt, "the rows of fact and journal.orders that refer to an erased key");
+    let owned = "sequence = 'seq'\nowned_by = { feed = 'customers', key = 'customer' }";
+    scratch.edit("scd.toml", "sequence = 'seq'", owned);
+    let receipt = scratch.ok(&["forget", "customers", "ann", "--yes"]);
+    assert!(!receipt.contains("the rows of fact"), "{receipt}");
+    assert_eq!(scratch.lines(KEYS), ["c,-1"]);
+}

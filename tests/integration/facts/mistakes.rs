@@ -93,3 +93,38 @@ fn questions_about_the_past_are_for_dimensions() {
         assert_has(&scratch.fails(2, command), "is a fact table");
     }
 }
+
+#[test]
+fn facts_that_mostly_find_no_version_are_warned_of() {
+    let scratch = star("");
+    customers(&scratch, 1, "ann,free,I,2024-06-01");
+    orders(
+        &scratch,
+        1,
+        "a,ann,10,2024-05-02,I,1\nb,ann,10,2024-05-03,I,2\nc,ann,10,2024-06-02,I,3\nd,,1,,I,4",
+    );
+    let warning = scratch.run(&["load"]).stderr;
+    assert_has(&warning, "fact: `customer_sk` is -1 in 2 of 3 rows");
+    let option = "first_valid_from = 1900-01-01";
+    assert_has(&warning, option);
+    scratch.edit("scd.toml", "type = 2", &format!("type = 2\n{option}"));
+    assert_eq!(scratch.run(&["rebuild", "dim"]).stderr, "");
+    assert_eq!(scratch.lines(KEYS), ["a,1", "b,1", "c,1", "d,-1"]);
+}
+
+#[test]
+fn a_correction_that_its_own_time_makes_late_is_warned_of() {
+    let scratch = star("");
+    scratch.edit("scd.toml", "sequence = 'seq'", "time = 'ordered_at'");
+    customers(&scratch, 1, "ann,free,I,2024-05-01");
+    orders(&scratch, 1, "a,ann,10,2024-05-09,I,1");
+    assert_eq!(scratch.run(&["load"]).stderr, "");
+    orders(&scratch, 2, "a,ann,20,2024-05-02,U,2");
+    assert_has(&scratch.run(&["load"]).stderr, "since their new `ordered_at` is before the old one: 1");
+}
+
+#[test]
+fn a_fact_keeps_a_steering_column_if_asked() {
+    let scratch = loaded_star("keep = ['op']");
+    assert_eq!(scratch.lines("SELECT DISTINCT op FROM fact"), ["I"]);
+}

@@ -9,12 +9,15 @@ mod rows;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::scope::Scope;
+use super::scope::{HASH_WITHOUT_SCOPE, Scope};
 use super::series::{Coverage, loaded_since};
 use crate::config::Feed;
 use crate::error::{Error, Result};
 use crate::journal::{Delivery, ExtractFile, ExtractsLeft, JournalSnapshot, ScopeAtTime};
 use crate::model::time::format_micros;
+
+/// Starts the origin of a change that stays although its file goes.
+const MOVED_ON: &str = "the extract after ";
 
 pub struct Withdrawal {
     /// The extracts from the first one on that loses anything, in the order of their times.
@@ -46,17 +49,42 @@ struct Loss {
     loaded_at: i64,
 }
 
+impl Loss {
+    /// `last_other_load` is the last in which another file changed the extract of that time.
+    fn of_whole_table(first_load: Option<i64>, last_other_load: Option<i64>) -> Self {
+        let mut loss = Self { scope: Scope::WholeTable, corrected: BTreeSet::new(), loaded_at: i64::MIN };
+        let Some(last_other_load) = last_other_load else { return loss };
+        match first_load {
+            Some(first_load) if last_other_load < first_load => {
+                loss.corrected.insert(HASH_WITHOUT_SCOPE);
+                loss.loaded_at = first_load;
+            }
+            // It changed nothing, or was corrected since.
+            _ => loss.scope = Scope::Values(BTreeSet::new()),
+        }
+        loss
+    }
+}
+
 impl Withdrawal {
-    /// Of the whole extracts at these `times`.
+    /// Of whole extracts. For the time of each, `first_loads` has the delivery's first load that changed anything.
     pub fn of_times(
         journal: &JournalSnapshot,
         feed: &Feed,
         delivery: Delivery,
-        times: &BTreeSet<i64>,
+        first_loads: &BTreeMap<i64, Option<i64>>,
     ) -> Result<Self> {
-        let everything =
-            || Loss { scope: Scope::WholeTable, corrected: BTreeSet::new(), loaded_at: i64::MIN };
-        Self::new(journal, feed, delivery, times.iter().map(|&time| (time, everything())).collect())
+        let other_loads = journal.loads_where(|origin, loaded_at| {
+            !delivery.has_change(origin, loaded_at) && !origin.starts_with(MOVED_ON)
+        })?;
+        let mut losses = BTreeMap::new();
+        for (&time, &first_load) in first_loads {
+            // A load has one extract, and no changes from before its time.
+            let mut others_of_time = other_loads.iter().filter(|(_, load)| load.earliest_time == time);
+            let last_other = others_of_time.next_back().map(|(&loaded_at, _)| loaded_at);
+            losses.insert(time, Loss::of_whole_table(first_load, last_other));
+        }
+        Self::new(journal, feed, delivery, losses)
     }
 
     /// Of what the delivery's files held, in a feed with `scope` or `extract_by`.
@@ -124,7 +152,7 @@ impl Withdrawal {
             last_time,
             key: journal.key().to_vec(),
             scope_columns: feed.scope.to_vec(),
-            origin: format!("the extract after {}", delivery.origin),
+            origin: format!("{MOVED_ON}{}", delivery.origin),
             loaded_at: journal.stats().map(|stats| stats.loaded_at.max).max().unwrap_or_default(),
         })
     }

@@ -1,0 +1,229 @@
+//! Keeps an expression from ordering numbers or dates as text.
+//!
+//! A CSV column is text unless it is declared, and as text "100" is less than "20". Which was meant is not guessed:
+//! where the two orders give different answers, the expression is refused.
+
+use std::cmp::Ordering;
+use std::ops::ControlFlow;
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::datatypes::{DataType, Schema};
+use chrono_tz::Tz;
+use datafusion::sql::sqlparser::ast::{
+    self, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments,
+};
+use itertools::Itertools;
+
+use super::json_sql::parse_expression;
+use super::number::has_leading_zero;
+use super::time::ParsedTime;
+
+/// Two operands that an expression puts in order.
+#[derive(Debug)]
+pub struct Comparison {
+    operands: [Operand; 2],
+    test: Test,
+}
+
+#[derive(Debug, Clone)]
+enum Operand {
+    /// Its index among the expression's inputs.
+    Column(usize),
+    Text(String),
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Test {
+    IsLess,
+    IsLessOrEqual,
+    /// As in `greatest`, where either of two equal values will do.
+    PicksOne,
+}
+
+/// What a text seems to stand for.
+#[derive(Clone, Copy)]
+enum Meaning {
+    Number(f64),
+    Time(i64),
+    /// Such as 03/04/2026, which as text is in the order of neither reading.
+    DateWithYearLast,
+    OnlyText,
+}
+
+/// The comparisons of columns and texts in a `tree` whose columns are named `c0`, `c1` and so on.
+pub fn comparisons_in(tree: &Expr) -> Vec<Comparison> {
+    let mut comparisons = Vec::new();
+    let mut add = |left: &Expr, right: &Expr, test| {
+        if let Some(left) = operand_of(left)
+            && let Some(right) = operand_of(right)
+        {
+            comparisons.push(Comparison { operands: [left, right], test });
+        }
+    };
+    let _ = ast::visit_expressions(tree, |node| {
+        match node {
+            Expr::BinaryOp { left, op: BinaryOperator::Lt, right } => add(left, right, Test::IsLess),
+            Expr::BinaryOp { left, op: BinaryOperator::Gt, right } => add(right, left, Test::IsLess),
+            Expr::BinaryOp { left, op: BinaryOperator::LtEq, right } => add(left, right, Test::IsLessOrEqual),
+            Expr::BinaryOp { left, op: BinaryOperator::GtEq, right } => add(right, left, Test::IsLessOrEqual),
+            Expr::Between { expr, low, high, .. } => {
+                add(low, expr, Test::IsLessOrEqual);
+                add(expr, high, Test::IsLessOrEqual);
+            }
+            Expr::Function(function) => {
+                for (left, right) in ordered_arguments(function).into_iter().tuple_combinations() {
+                    add(left, right, Test::PicksOne);
+                }
+            }
+            _ => {}
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    comparisons.retain(|comparison| comparison.columns().next().is_some());
+    comparisons
+}
+
+/// The first few values that `greatest` or `least` chooses from.
+fn ordered_arguments(function: &ast::Function) -> Vec<&Expr> {
+    let name = function.name.to_string().to_lowercase();
+    let FunctionArguments::List(list) = &function.args else { return Vec::new() };
+    if !["greatest", "least"].contains(&name.as_str()) {
+        return Vec::new();
+    }
+    let arguments = list.args.iter().filter_map(|argument| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(expression)) => Some(expression),
+        _ => None,
+    });
+    // Each is set against each other, so a long list would take far longer than the function itself.
+    arguments.take(8).collect()
+}
+
+fn operand_of(node: &Expr) -> Option<Operand> {
+    match node {
+        Expr::Nested(inner) => operand_of(inner),
+        Expr::Identifier(name) => Some(Operand::Column(name.value.strip_prefix('c')?.parse().ok()?)),
+        Expr::Value(literal) => Some(Operand::Text(literal.value.clone().into_string()?)),
+        _ => None,
+    }
+}
+
+impl Comparison {
+    pub fn columns(&self) -> impl Iterator<Item = usize> {
+        self.operands.iter().filter_map(|operand| match operand {
+            Operand::Column(index) => Some(*index),
+            Operand::Text(_) => None,
+        })
+    }
+
+    /// The type that the columns need, if comparing them as text gives a wrong answer for any of the rows.
+    pub fn needed_type(&self, inputs: &[ArrayRef], rows: usize) -> Option<&'static str> {
+        if self.columns().any(|index| *inputs[index].data_type() != DataType::Utf8) {
+            return None;
+        }
+        let [left, right] = &self.operands;
+        (0..rows).find_map(|row| self.test.needed_type(left.text(inputs, row)?, right.text(inputs, row)?))
+    }
+}
+
+impl Operand {
+    fn text<'a>(&'a self, inputs: &'a [ArrayRef], row: usize) -> Option<&'a str> {
+        match self {
+            Self::Text(text) => Some(text),
+            Self::Column(index) if inputs[*index].is_null(row) => None,
+            Self::Column(index) => Some(inputs[*index].as_string::<i32>().value(row)),
+        }
+    }
+}
+
+impl Test {
+    fn needed_type(self, left: &str, right: &str) -> Option<&'static str> {
+        if left == right {
+            return None;
+        }
+        let has_clock = left.contains(':') || right.contains(':');
+        let time_type = if has_clock { "timestamp" } else { "date" };
+        let differs = |by_value: Ordering| self.differs(left.cmp(right), by_value);
+        match [Meaning::of(left), Meaning::of(right)] {
+            [Meaning::Number(a), Meaning::Number(b)] if differs(a.total_cmp(&b)) => Some("decimal(38,9)"),
+            [Meaning::Time(a), Meaning::Time(b)] if differs(a.cmp(&b)) => Some(time_type),
+            [Meaning::DateWithYearLast, Meaning::DateWithYearLast | Meaning::Time(_)]
+            | [Meaning::Time(_), Meaning::DateWithYearLast] => Some(time_type),
+            _ => None,
+        }
+    }
+
+    fn differs(self, as_text: Ordering, by_value: Ordering) -> bool {
+        match self {
+            Self::IsLess => as_text.is_lt() != by_value.is_lt(),
+            Self::IsLessOrEqual => as_text.is_le() != by_value.is_le(),
+            Self::PicksOne => by_value.is_ne() && as_text != by_value,
+        }
+    }
+}
+
+impl Meaning {
+    fn of(text: &str) -> Self {
+        if !text.starts_with(|first: char| first.is_ascii_digit() || first == '-') {
+            return Self::OnlyText;
+        }
+        if let Ok(number) = text.parse::<f64>() {
+            // A double has too few digits to order longer ones.
+            let is_code = has_leading_zero(text) || text.len() > f64::DIGITS as usize;
+            return if is_code { Self::OnlyText } else { Self::Number(number) };
+        }
+        if has_year_last(text) {
+            return Self::DateWithYearLast;
+        }
+        match ParsedTime::parse(text, None).and_then(|time| time.instant(Tz::UTC)) {
+            Ok(instant) => Self::Time(instant),
+            Err(_) => Self::OnlyText,
+        }
+    }
+}
+
+fn has_year_last(text: &str) -> bool {
+    let date = text.split(' ').next().unwrap_or(text);
+    let Some([first, second, year]) = date.split(['/', '.', '-']).collect_array() else { return false };
+    let is_number =
+        |part: &str, lengths: [usize; 2]| lengths.contains(&part.len()) && part.parse::<u16>().is_ok();
+    is_number(first, [1, 2]) && is_number(second, [1, 2]) && is_number(year, [4, 4])
+}
+
+/// DataFusion reads a column of text as whole numbers to compare it with one, and so would fail on `99.5 < 100`.
+pub fn allow_fractions(mut tree: Expr, inputs: &Schema) -> Expr {
+    use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
+    let is_text_column = |node: &Expr| matches!(operand_of(node), Some(Operand::Column(index)) if *inputs.field(index).data_type() == DataType::Utf8);
+    let _ = ast::visit_expressions_mut(&mut tree, |node| {
+        let column = match node {
+            Expr::BinaryOp { left, op: Eq | NotEq | Lt | LtEq | Gt | GtEq, right }
+                if is_whole_number(right) =>
+            {
+                left
+            }
+            Expr::BinaryOp { left, op: Eq | NotEq | Lt | LtEq | Gt | GtEq, right }
+                if is_whole_number(left) =>
+            {
+                right
+            }
+            Expr::Between { expr, low, high, .. } if is_whole_number(low) && is_whole_number(high) => expr,
+            _ => return ControlFlow::<()>::Continue(()),
+        };
+        if is_text_column(column)
+            && let Ok(cast) = parse_expression(&format!("CAST({column} AS DECIMAL(38, 18))"))
+        {
+            **column = cast;
+        }
+        ControlFlow::Continue(())
+    });
+    tree
+}
+
+fn is_whole_number(node: &Expr) -> bool {
+    match node {
+        Expr::UnaryOp { op: ast::UnaryOperator::Minus, expr } => is_whole_number(expr),
+        Expr::Value(literal) => {
+            matches!(&literal.value, ast::Value::Number(digits, _) if digits.parse::<i64>().is_ok())
+        }
+        _ => false,
+    }
+}
