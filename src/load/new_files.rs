@@ -96,8 +96,12 @@ pub fn find_new_files(
         };
         match same_content.iter().filter(is_same_delivery).min_by_key(|original| original.name != file.name) {
             Some(Original { name, progress: Some(progress) }) => {
-                if times == TimeSource::NameOrLoad {
-                    found.warnings.extend(new_date_warning(name, file, feed));
+                // The ledger stays without its new name, so that it is new once it is touched.
+                if times == TimeSource::NameOrLoad
+                    && let Some(warning) = new_date_warning(name, file, feed)
+                {
+                    found.warnings.push(warning);
+                    continue;
                 }
                 ledger.record(file.name.clone(), progress_of_copy(file, name, progress));
                 found.has_changed_ledger = true;
@@ -190,8 +194,8 @@ fn new_date_warning(old_name: &str, file: &SourceFile, feed: &Feed) -> Option<St
         return None;
     }
     Some(format!(
-        "{} is {old_name} under a new name, so it is not loaded again; to give it the new date, \
-         retract {old_name}, and copy the file to one more name with that date",
+        "{} is {old_name} under a new name, so it is not loaded again; to correct its date, \
+         retract {old_name} and touch the file",
         file.name
     ))
 }

@@ -167,9 +167,9 @@ fn a_misdated_extract_gets_its_date_as_the_warning_says() {
     scratch.write("in/2023-03-02.csv", "id,price\n1,9.50\n2,5\n3,7.25\n");
     scratch.ok(&["load"]);
     std::fs::rename(scratch.path("in/2023-03-02.csv"), scratch.path("in/2024-03-02.csv")).unwrap();
-    assert_has(&scratch.run(&["load"]).stderr, "retract in/2023-03-02.csv, and copy the file");
+    assert_has(&scratch.run(&["load"]).stderr, "retract in/2023-03-02.csv and touch the file");
     scratch.ok(&["retract", "source", "--origin", "in/2023-03-02.csv", "--yes"]);
-    scratch.write("in/2024-03-02 again.csv", scratch.read("in/2024-03-02.csv"));
+    scratch.make_old("in/2024-03-02.csv");
     scratch.ok(&["load"]);
     assert_eq!(scratch.lines(PRICES), ["1,9.50,true", "2,4.00,false", "2,5.00,true", "3,7.25,true"]);
 }
