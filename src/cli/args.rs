@@ -87,6 +87,43 @@ pub enum LogFormat {
 }
 
 #[derive(Debug, clap::Args)]
+pub struct LoadArguments {
+    /// Feeds or dimensions [default: all]
+    #[arg(value_name = "NAME")]
+    pub names: Vec<String>,
+    /// Show what would change, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// The time of an extract whose name gives none [default: now]
+    #[arg(long, value_name = "TIME")]
+    pub as_of: Option<String>,
+    /// Take an extract even if it is empty or deletes more than max_deletes
+    #[arg(long)]
+    pub allow_deletes: bool,
+    /// Take changes that look as if the source's log positions had been reset
+    #[arg(long)]
+    pub trust_order: bool,
+    /// Read the named feeds' PostgreSQL tables again in full, and journal what differs
+    #[arg(long, requires = "names", conflicts_with = "follow")]
+    pub resync: bool,
+    /// Use a journal or a PostgreSQL slot that another project has used so far, as after moving this one
+    #[arg(long)]
+    pub take_over: bool,
+    /// Fail unless one of the feeds reads standard input, which would otherwise be ignored
+    #[arg(long, conflicts_with = "follow")]
+    pub stdin: bool,
+    /// Keep loading until SIGTERM or Ctrl-C
+    #[arg(long, conflicts_with_all = ["dry_run", "as_of"])]
+    pub follow: bool,
+    /// With --follow, how often to look for changes
+    #[arg(long, value_name = "TIME", default_value = "5s", requires = "follow", value_parser = humantime_serde::re::humantime::parse_duration)]
+    pub interval: std::time::Duration,
+    /// Run on the cluster whose scheduler is here, such as df://host:50050
+    #[arg(long, value_name = "URL")]
+    pub cluster: Option<String>,
+}
+
+#[derive(Debug, clap::Args)]
 pub struct StatusOptions {
     /// Exit with 1 if a feed is failing or stale, or a table is behind, blocked or not loaded
     #[arg(long)]
@@ -143,41 +180,7 @@ pub enum Command {
 
     /// Load what is new in the feeds
     #[command(after_help = "Example:\n  scd load customers --dry-run")]
-    Load {
-        /// Feeds or dimensions [default: all]
-        #[arg(value_name = "NAME")]
-        names: Vec<String>,
-        /// Show what would change, and change nothing
-        #[arg(long)]
-        dry_run: bool,
-        /// The time of an extract whose name gives none [default: now]
-        #[arg(long, value_name = "TIME")]
-        as_of: Option<String>,
-        /// Take an extract even if it is empty or deletes more than max_deletes
-        #[arg(long)]
-        allow_deletes: bool,
-        /// Take changes that look as if the source's log positions had been reset
-        #[arg(long)]
-        trust_order: bool,
-        /// Read the named feeds' PostgreSQL tables again in full, and journal what differs
-        #[arg(long, requires = "names", conflicts_with = "follow")]
-        resync: bool,
-        /// Use a journal or a PostgreSQL slot that another project has used so far, as after moving this one
-        #[arg(long)]
-        take_over: bool,
-        /// Fail unless one of the feeds reads standard input, which would otherwise be ignored
-        #[arg(long, conflicts_with = "follow")]
-        stdin: bool,
-        /// Keep loading until SIGTERM or Ctrl-C
-        #[arg(long, conflicts_with_all = ["dry_run", "as_of"])]
-        follow: bool,
-        /// With --follow, how often to look for changes
-        #[arg(long, value_name = "TIME", default_value = "5s", requires = "follow", value_parser = humantime_serde::re::humantime::parse_duration)]
-        interval: std::time::Duration,
-        /// Run on the cluster whose scheduler is here, such as df://host:50050
-        #[arg(long, value_name = "URL")]
-        cluster: Option<String>,
-    },
+    Load(LoadArguments),
 
     /// Run SQL over the dimensions, journals and tables; with no SQL, start a shell
     #[command(
@@ -388,9 +391,9 @@ impl Command {
 
     pub fn cluster_url(&self) -> Option<&str> {
         match self {
-            Self::Load { cluster, .. } | Self::Rebuild { cluster, .. } | Self::Query { cluster, .. } => {
-                cluster.as_deref()
-            }
+            Self::Load(LoadArguments { cluster, .. })
+            | Self::Rebuild { cluster, .. }
+            | Self::Query { cluster, .. } => cluster.as_deref(),
             _ => None,
         }
     }

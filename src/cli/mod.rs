@@ -35,7 +35,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use self::args::{Arguments, Command};
+use self::args::{Arguments, Command, LoadArguments};
 use self::log::{note, report_error};
 use self::output::Output;
 use self::progress::with_progress_bar;
@@ -112,43 +112,35 @@ fn open_project(arguments: &Arguments) -> Result<Project> {
     cluster::with_cluster(project, arguments.command.cluster_url())
 }
 
+fn load(output: &mut Output, mut project: Project, arguments: &LoadArguments) -> Result<u8> {
+    if arguments.take_over {
+        project = project.with_take_over();
+    }
+    if arguments.stdin {
+        project.require_standard_input_feed(&arguments.names)?;
+    }
+    let options = LoadOptions {
+        names: arguments.names.clone(),
+        dry_run: arguments.dry_run,
+        as_of: arguments.as_of.clone(),
+        allow_deletes: arguments.allow_deletes,
+        trust_order: arguments.trust_order,
+        resync: arguments.resync,
+    };
+    if arguments.follow {
+        return follow::run(&project, &options, arguments.interval);
+    }
+    let report = with_progress_bar(project, |project| project.load(&options))?;
+    reports::load(output, &report, arguments.dry_run)
+}
+
 /// Returns the exit code. A command that can fail in part, and still print a result, returns its own.
 fn run_command(arguments: &Arguments, output: &mut Output) -> Result<u8> {
     // Some commands run without a configuration, so it is read only when asked for.
     let project = || open_project(arguments);
     match &arguments.command {
         Command::Init(init) => init::run(output, init, arguments)?,
-        Command::Load {
-            names,
-            dry_run,
-            as_of,
-            allow_deletes,
-            trust_order,
-            resync,
-            take_over,
-            stdin,
-            follow,
-            interval,
-            ..
-        } => {
-            let project = if *take_over { project()?.with_take_over() } else { project()? };
-            if *stdin {
-                project.require_standard_input_feed(names)?;
-            }
-            let options = LoadOptions {
-                names: names.clone(),
-                dry_run: *dry_run,
-                as_of: as_of.clone(),
-                allow_deletes: *allow_deletes,
-                trust_order: *trust_order,
-                resync: *resync,
-            };
-            if *follow {
-                return follow::run(&project, &options, *interval);
-            }
-            let report = with_progress_bar(project, |project| project.load(&options))?;
-            return reports::load(output, &report, *dry_run);
-        }
+        Command::Load(arguments) => return load(output, project()?, arguments),
         Command::Rebuild { names, dry_run, .. } => {
             let report = with_progress_bar(project()?, |project| project.rebuild(names, *dry_run))?;
             return reports::rebuild(output, &report, *dry_run);

@@ -64,14 +64,14 @@ fn with_encoder(values: &ArrayRef, write: impl FnOnce(&mut NullableEncoder) -> R
     write(&mut encoder)
 }
 
-/// Where Kafka Connect's JSON differs from Arrow's, which has hexadecimal bytes and null for NaN.
+/// Writes NaN and the infinities as words, where Arrow would write null.
 #[derive(Debug)]
-struct Spellings;
+pub struct NonFiniteAsWords;
 
-impl EncoderFactory for Spellings {
+impl EncoderFactory for NonFiniteAsWords {
     fn make_default_encoder<'a>(
         &self,
-        field: &'a FieldRef,
+        _: &'a FieldRef,
         array: &'a dyn Array,
         _: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
@@ -84,6 +84,24 @@ impl EncoderFactory for Spellings {
                 let numbers = array.as_primitive::<Float64Type>();
                 Box::new(EncodeWith(|row, out: &mut Vec<u8>| write_float(numbers.value(row), out)))
             }
+            _ => return Ok(None),
+        };
+        Ok(Some(NullableEncoder::new(encoder, array.nulls().cloned())))
+    }
+}
+
+/// Where Kafka Connect's JSON differs from Arrow's, which has hexadecimal bytes and null for NaN.
+#[derive(Debug)]
+struct Spellings;
+
+impl EncoderFactory for Spellings {
+    fn make_default_encoder<'a>(
+        &self,
+        field: &'a FieldRef,
+        array: &'a dyn Array,
+        options: &'a EncoderOptions,
+    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        let encoder: Box<dyn Encoder> = match array.data_type() {
             DataType::Binary
             | DataType::LargeBinary
             | DataType::BinaryView
@@ -98,7 +116,7 @@ impl EncoderFactory for Spellings {
                 let millis = times.as_primitive::<arrow::datatypes::TimestampMillisecondType>().clone();
                 Box::new(EncodeWith(move |row, out: &mut Vec<u8>| write_json(&millis.value(row), out)))
             }
-            _ => return Ok(None),
+            _ => return NonFiniteAsWords.make_default_encoder(field, array, options),
         };
         Ok(Some(NullableEncoder::new(encoder, array.nulls().cloned())))
     }

@@ -50,6 +50,8 @@ mod tombstone;
 mod unwrap;
 mod workbook;
 
+#[cfg(feature = "cli")]
+pub use arrow_json::NonFiniteAsWords;
 pub use context::DecodeContext;
 pub use convert::{parse_instants, parse_value, read_as};
 pub use csv::condition_in_hint;

@@ -3,9 +3,9 @@
 
 use std::fmt::Write;
 
-use arrow::array::{Array, Int64Array, StringArray};
+use arrow::array::{Array, AsArray, Int64Array, StringArray};
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::{DataType, Date32Type, TimeUnit};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
 use super::arrays::integers;
@@ -55,6 +55,11 @@ impl<'a> ColumnFormatter<'a> {
         if let Some(timestamps) = &self.timestamps {
             let text = format_micros(timestamps.micros.value(row));
             out.push_str(if timestamps.has_zone { &text } else { text.trim_end_matches('Z') });
+        } else if let Some(dates) = self.array.as_primitive_opt::<Date32Type>()
+            && dates.value_as_date(row).is_none()
+        {
+            // Arrow cannot print the infinite dates either.
+            out.push_str(if dates.value(row) < 0 { "-infinity" } else { "infinity" });
         } else if let Some(text) = duration_text(self.array, row) {
             out.push_str(&text);
         } else {

@@ -3,23 +3,23 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{SchemaProvider, TableProvider};
 use datafusion::datasource::MemTable;
-use datafusion::prelude::{CsvReadOptions, DataFrame, ParquetReadOptions, SessionContext};
+use datafusion::prelude::SessionContext;
 use deltalake::DeltaTable;
 
 use super::loaded_dimension::{loaded, not_loaded};
+use super::plain_files;
 use super::scan::StoredTable;
 use crate::config::{Config, Template};
 use crate::dimension::{DimensionTable, read_moves};
 use crate::error::{Error, ErrorKind, Result};
 use crate::journal::{Journal, rejects_schema};
-use crate::model::arrays::{column_names, field, find_column, same_name};
+use crate::model::arrays::{column_names, find_column, same_name};
 use crate::model::change::{HIDDEN_PREFIX, OLD_ID, source_fields};
-use crate::model::number::has_leading_zero;
 use crate::model::sql_template::{fill, list, quote, same_key};
 use crate::model::threads::lock;
 use crate::rules::AddedColumns;
@@ -267,56 +267,20 @@ impl Catalog {
         if !is_file && let Some(table) = self.delta(&location)? {
             return Ok(table);
         }
-        let mut url = location.url().as_str();
-        let names = if is_file {
-            url = url.trim_end_matches('/');
-            vec![url.to_owned()]
-        } else {
-            location.list()?.into_iter().map(|file| file.name).collect()
-        };
         let context = (self.new_context)()?;
         context.register_object_store(location.url(), location.store());
-        let has = |extension| names.iter().any(|name| name.ends_with(extension));
-        let frame = if has(".parquet") {
-            block_on(context.read_parquet(url, ParquetReadOptions::default()))
-        } else if has(".csv") {
-            block_on(read_csv(&context, url))
+        let frame = if is_file {
+            plain_files::read_file(&context, &location)?
         } else {
-            return Err(Error::new(
-                ErrorKind::Query,
-                format!("\"{path}\" is no Delta table, and has no .parquet or .csv file"),
-            )
-            .with_hint("a relative path starts at the folder of scd.toml"));
+            plain_files::read_folder(&context, &location)?
         };
-        Ok(frame?.into_view())
+        let Some(frame) = frame else {
+            let message = format!("\"{path}\" is no Delta table, and has no .parquet or .csv file");
+            return Err(Error::new(ErrorKind::Query, message)
+                .with_hint("a relative path starts at the folder of scd.toml"));
+        };
+        Ok(frame.into_view())
     }
-}
-
-/// As DataFusion reads it, except that codes with leading zeros stay text.
-async fn read_csv(context: &SessionContext, url: &str) -> datafusion::error::Result<DataFrame> {
-    const SAMPLE_ROWS: usize = 10_000;
-    let options = CsvReadOptions::new().schema_infer_max_records(SAMPLE_ROWS);
-    let inferred = context.read_csv(url, options.clone()).await?.schema().as_arrow().clone();
-    let as_text = |is_text: &dyn Fn(usize) -> bool| {
-        let fields = inferred.fields().iter().enumerate().map(|(index, inferred)| {
-            if is_text(index) { field(inferred.name(), DataType::Utf8) } else { inferred.as_ref().clone() }
-        });
-        Schema::new(fields.collect::<Vec<_>>())
-    };
-    let texts = as_text(&|_| true);
-    let sample = context
-        .read_csv(url, options.clone().schema(&texts))
-        .await?
-        .limit(0, Some(SAMPLE_ROWS))?
-        .collect()
-        .await?;
-    let has_code = |index: usize| {
-        sample
-            .iter()
-            .any(|batch| batch.column(index).as_string::<i32>().iter().flatten().any(has_leading_zero))
-    };
-    let schema = as_text(&|index| inferred.field(index).data_type().is_numeric() && has_code(index));
-    context.read_csv(url, options.schema(&schema)).await
 }
 
 pub struct SqlSchemaProvider {

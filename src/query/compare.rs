@@ -10,10 +10,10 @@ use itertools::{EitherOrBoth, Itertools};
 use super::Rows;
 use super::loaded_dimension::LoadedDimension;
 use crate::config::Config;
-use crate::dimension::read_range;
+use crate::dimension::{DimensionTable, read_range};
 use crate::error::{Error, Result};
 use crate::format::InputKind;
-use crate::journal::{Appender, Journal};
+use crate::journal::{Appender, Journal, JournalSnapshot};
 use crate::load::{Batch, FileRead, LatestExtract, LoadContext, LoadOptions};
 use crate::model::arrays::{column, column_names, field, find_column, integers, value_at};
 use crate::model::budget::MemoryBudget;
@@ -22,7 +22,7 @@ use crate::model::fingerprint::fingerprints;
 use crate::model::order::is_keyless;
 use crate::model::sorted::{KeyRange, KeySample, KeySelection, SortedBatch, cuts};
 use crate::model::text::ColumnFormatter;
-use crate::rules::{Layout, Role};
+use crate::rules::{AddedColumns, Layout, Role};
 use crate::source::{TableCopy, discover};
 use crate::warehouse::CommandContext;
 
@@ -65,45 +65,81 @@ pub fn compare(config: &Config, budget: MemoryBudget, name: &str, path: Option<&
         layout.key.iter().map(String::as_str).chain(columns).map(|name| layout.schema.index_of(name));
     let shared = Arc::new(layout.schema.project(&indices.collect::<Result<Vec<_>, _>>()?)?);
     let horizon = state.pending.map_or(state.updated_at, |pending| pending.horizon);
-    let mut samples = extract.sample_keys(SAMPLE_ROWS)?;
-    samples.extend(
-        table
-            .files()
-            .iter()
-            .map(|file| KeySample { key: file.stats.keys.min.clone(), rows: file.stats.rows }),
-    );
-    samples.sort();
-
-    let key = state.key;
     let labels = if path.is_some() { &FILE_LABELS } else { &TABLE_LABELS };
-    let schema = result_columns(&shared, key.len(), labels);
-    let differences = KeyRange::between(cuts(&samples, RANGE_ROWS)).into_iter().map({
-        let schema = schema.clone();
-        move |range| {
-            // The files that the extract has spilled to go when the appender does.
-            let _ = &appender;
-            let stored = SortedBatch::sort(read_range(&table, &key, &range)?, &key)?;
-            let flags = added.current_flags(&stored.batch);
-            let deleted = added.deleted_flags(&stored.batch);
-            let mut current = stored.filter(|row| {
-                let is_current = flags.is_none_or(|flags| flags.value(row));
-                let is_deleted = deleted.is_some_and(|deleted| deleted.value(row));
-                is_current && !is_deleted && !is_keyless(stored.keys.value(row))
-            })?;
-            let mut in_file =
-                without_lapsed(extract.read(&layout.input, KeySelection::Range(&range))?, horizon)?;
-            if let Some(latest) = &latest {
-                in_file = latest.own_rows(in_file)?;
-                current = latest.covered_rows(current, &in_file, &range)?;
-            }
-            if can_derive {
-                in_file.batch = layout.derived.apply(in_file.batch)?;
-            }
-            let in_file = in_file.with_columns(&shared)?;
-            differences(&current.with_columns(&shared)?, &in_file, key.len(), &schema, labels)
+    let schema = result_columns(&shared, state.key.len(), labels);
+    let comparison = Comparison {
+        table,
+        key: state.key,
+        added,
+        extract,
+        _appender: appender,
+        latest,
+        layout,
+        can_derive,
+        horizon,
+        shared,
+        result: schema.clone(),
+        labels,
+    };
+    let ranges = comparison.ranges()?;
+    Ok(Rows::new(schema, ranges.into_iter().map(move |range| comparison.differences_in(&range))))
+}
+
+/// The two sides, ready to be compared a range of keys at a time.
+struct Comparison {
+    table: DimensionTable,
+    key: Vec<String>,
+    added: AddedColumns,
+    extract: JournalSnapshot,
+    /// The files that the extract has spilled to go when this does.
+    _appender: Appender,
+    latest: Option<LatestExtract>,
+    layout: Layout,
+    /// Whether the extract has all that the dimension's `derive` reads.
+    can_derive: bool,
+    horizon: i64,
+    /// The key, and then the columns that are compared.
+    shared: SchemaRef,
+    result: SchemaRef,
+    labels: &'static Labels,
+}
+
+impl Comparison {
+    fn ranges(&self) -> Result<Vec<KeyRange>> {
+        let mut samples = self.extract.sample_keys(SAMPLE_ROWS)?;
+        for file in self.table.files() {
+            samples.push(KeySample { key: file.stats.keys.min.clone(), rows: file.stats.rows });
         }
-    });
-    Ok(Rows::new(schema, differences))
+        samples.sort();
+        Ok(KeyRange::between(cuts(&samples, RANGE_ROWS)))
+    }
+
+    fn differences_in(&self, range: &KeyRange) -> Result<RecordBatch> {
+        let mut current = self.current_rows(range)?;
+        let in_file = self.extract.read(&self.layout.input, KeySelection::Range(range))?;
+        let mut in_file = without_lapsed(in_file, self.horizon)?;
+        if let Some(latest) = &self.latest {
+            in_file = latest.own_rows(in_file)?;
+            current = latest.covered_rows(current, &in_file, range)?;
+        }
+        if self.can_derive {
+            in_file.batch = self.layout.derived.apply(in_file.batch)?;
+        }
+        let current = current.with_columns(&self.shared)?;
+        let in_file = in_file.with_columns(&self.shared)?;
+        differences(&current, &in_file, self.key.len(), &self.result, self.labels)
+    }
+
+    fn current_rows(&self, range: &KeyRange) -> Result<SortedBatch> {
+        let stored = SortedBatch::sort(read_range(&self.table, &self.key, range)?, &self.key)?;
+        let flags = self.added.current_flags(&stored.batch);
+        let deleted = self.added.deleted_flags(&stored.batch);
+        stored.filter(|row| {
+            let is_current = flags.is_none_or(|flags| flags.value(row));
+            let is_deleted = deleted.is_some_and(|deleted| deleted.value(row));
+            is_current && !is_deleted && !is_keyless(stored.keys.value(row))
+        })
+    }
 }
 
 fn needs_joined_columns(dimension: &str) -> Error {

@@ -18,6 +18,7 @@ mod noise;
 mod operators;
 mod past;
 mod periods;
+mod plain_files;
 mod rows;
 mod save_table;
 mod scan;

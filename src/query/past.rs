@@ -214,8 +214,8 @@ fn diff_sql(dimension: &LoadedDimension, columns: &[String]) -> String {
     let mut named_key = Vec::new();
     for (index, name) in key.iter().enumerate() {
         let name = quote(name);
-        either_key.push(format!("coalesce(earlier.{name}, later.{name}) AS _key{index}"));
-        named_key.push(format!("_key{index} AS {name}"));
+        either_key.push(format!("coalesce(earlier.{name}, later.{name}) AS _scd_key{index}"));
+        named_key.push(format!("_scd_key{index} AS {name}"));
     }
     let names = (0..columns.len()).map(|index| format!("CAST(${} AS VARCHAR)", index + 3)).join(", ");
     let values = |side| list(columns, ", ", |name| format!("scd_text({side}.{name})"));

@@ -198,3 +198,16 @@ fn a_binary_key_is_given_as_results_show_it() {
     scratch.ok(&["forget", "source", "00ff10ab", "--yes"]);
     assert_eq!(scratch.lines("SELECT city FROM dim"), ["Oslo"]);
 }
+
+#[test]
+fn infinite_dates_and_nested_floats_are_printed_as_words() {
+    let scratch = Scratch::new("time = 'at'", "");
+    let dates =
+        "SELECT arrow_cast(2147483647, 'Date32'), arrow_cast(-2147483647, 'Date32'), DATE '9999-12-31'";
+    assert_eq!(scratch.lines(dates), ["infinity,-infinity,9999-12-31"]);
+    let floats = "SELECT [1.5, 'NaN'::double, '-inf'::double, NULL] AS readings";
+    assert_eq!(
+        scratch.ok(&["query", floats, "--format", "jsonl"]),
+        "{\"readings\":[1.5,\"NaN\",\"-Infinity\",null]}\n"
+    );
+}
