@@ -18,6 +18,7 @@ mod facts;
 mod faults;
 mod files;
 mod folder;
+mod format_2;
 mod growth;
 mod hints;
 mod http;
