@@ -112,7 +112,10 @@ pub fn erase_due_keys<'a>(
     erase_in_journal(context, tables, &erasures, &mut receipt)?;
     report.forgotten += erasures.len() as u64;
     finish_erasure(context, tables, report, &mut receipt)?;
-    receipt.errors.into_iter().next().map_or(Ok(()), Err)
+    match receipt.errors.into_iter().next() {
+        Some(error) => Err(error),
+        None => Ok(()),
+    }
 }
 
 /// The commit that makes an erasure certain.

@@ -19,7 +19,9 @@ pub fn check_options(config: &Config, feed: &str, rules: &Rules, known: &KnownFe
         let Some(members) = known.get(&dimension.feed.to_lowercase()) else { continue };
         let locate = |error: Error| error.at(format!("`{}`", key.option()));
         check_on(key, feed, facts, members).map_err(locate)?;
-        if let Some(time) = key.time.as_ref().filter(|_| dimension.kind == Some(DimensionType::Two)) {
+        if let Some(time) = &key.time
+            && dimension.kind == Some(DimensionType::Two)
+        {
             let axis = members.schema().field_with_name(TIME)?.data_type();
             let source = if time == INSERTED_AT { TIME } else { time };
             let time = field_named(facts.schema(), source)?.clone().with_name(time);

@@ -85,8 +85,9 @@ impl JoinedRows<'_> {
     /// The metadata columns that are not all NULL.
     fn metadata(&self, changes: &[JoinedChange]) -> Result<HashMap<&'static str, ArrayRef>> {
         let joiner = self.joiner;
-        let stays =
-            |change: &JoinedChange| change.replaces.filter(|_| joiner.writing != Writing::Corrections);
+        let stays = |change: &JoinedChange| {
+            if joiner.writing == Writing::Corrections { None } else { change.replaces }
+        };
         let kept_id = |change: &JoinedChange| match joiner.writing {
             Writing::Corrections => change.replaces.map(|old| old.kept_id.unwrap_or(old.change_id)),
             Writing::Everything | Writing::Replacements => change.replaces?.kept_id,

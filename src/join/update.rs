@@ -124,7 +124,9 @@ impl JoinedFeeds {
         };
         joiner.run(None, |ranges| {
             for keys in ranges.iter().map(|range| &range.changes.keys) {
-                key_groups(keys).for_each(|rows| on_difference(keys.value(rows.start).into()));
+                for rows in key_groups(keys) {
+                    on_difference(keys.value(rows.start).into());
+                }
             }
             Ok(())
         })

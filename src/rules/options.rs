@@ -101,7 +101,7 @@ impl Rules {
         let keeps_history = self.kind == DimensionType::Two;
         AddedColumns {
             keeps_history,
-            open_end: self.open_end.filter(|_| keeps_history),
+            open_end: if keeps_history { self.open_end } else { None },
             version: self.version.clone(),
             deleted: self.deleted.clone(),
             ..AddedColumns::named(self.names.clone())

@@ -29,11 +29,10 @@ pub struct StoredVersions {
 
 impl StoredVersions {
     pub fn of(layout: &Layout, batch: &RecordBatch, added: &AddedColumns) -> Result<Self> {
-        let numbers = added
-            .version
-            .as_ref()
-            .filter(|_| added.keeps_history)
-            .and_then(|name| batch.column_by_name(name));
+        let numbers = match &added.version {
+            Some(name) if added.keeps_history => batch.column_by_name(name),
+            _ => None,
+        };
         let mut changed_at = Vec::new();
         for name in layout.names_where(|role| matches!(role, Role::ChangedAt(_))) {
             if let Some(times) = batch.column_by_name(name) {

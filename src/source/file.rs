@@ -208,7 +208,10 @@ impl SourceFile {
     pub fn digest(&self, encoding: Option<&'static Encoding>) -> Result<u64> {
         match self.open(encoding, Arc::new(|_| ()))? {
             Content::Text(text) => digest_of(text),
-            binary => binary.local_file().map_or(Ok(0), LocalFile::digest),
+            binary => match binary.local_file() {
+                Some(file) => file.digest(),
+                None => Ok(0),
+            },
         }
     }
 

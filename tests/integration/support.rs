@@ -100,7 +100,8 @@ impl Scratch {
     }
 
     pub fn copy_of(folder: &str) -> Self {
-        let (scratch, top) = (Self::empty(), repository(folder));
+        let scratch = Self::empty();
+        let top = repository(folder);
         let entries =
             walkdir::WalkDir::new(&top).into_iter().filter_entry(|entry| entry.file_name() != "warehouse");
         for entry in entries.map(Result::unwrap).filter(|entry| entry.file_type().is_file()) {

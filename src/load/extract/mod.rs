@@ -255,7 +255,9 @@ fn record_extract(time: i64, mut scope: Scope, batch: &mut Batch) -> Result<()> 
     let source_columns = source_fields(&appender.schema()).count();
     appender.state_mut().extracts.insert(time, source_columns);
     match scope {
-        Scope::WholeTable => drop(appender.state_mut().extract_scopes.remove(&time)),
+        Scope::WholeTable => {
+            appender.state_mut().extract_scopes.remove(&time);
+        }
         Scope::Values(values) => appender.set_scope_of_extract(time, values)?,
     }
     Ok(())

@@ -155,7 +155,7 @@ fn are_parts(first: &str, second: &str) -> bool {
     let counted = |name| {
         let mut numbers = numbers(name);
         let counter = numbers.pop().filter(|digits| matches!(digits.len(), 4 | 6))?.parse::<u32>().ok()?;
-        (counter < 60).then_some((numbers, counter))
+        if counter < 60 { Some((numbers, counter)) } else { None }
     };
     counted(first).zip(counted(second)).is_some_and(|((a, counter), (b, next))| a == b && counter + 1 == next)
 }
@@ -246,7 +246,7 @@ fn calendar_time(name: &str, numbers: &[&str]) -> Option<ParsedTime> {
         }
         digits += next;
     }
-    let pair_at = |start: usize| digits.get(start..start + 2).map_or(Some(0), |pair| pair.parse().ok());
+    let pair_at = |start: usize| digits.get(start..start + 2).unwrap_or("0").parse().ok();
     let year = digits[..4].parse().ok().filter(|year| YEARS.contains(year))?;
     let date = NaiveDate::from_ymd_opt(year, pair_at(4)?, pair_at(6)?)?;
 
@@ -259,14 +259,18 @@ fn calendar_time(name: &str, numbers: &[&str]) -> Option<ParsedTime> {
         clock = date.and_hms_opt(pair_at(8)?, pair_at(10)?, pair_at(12)?).unwrap_or(clock);
     }
     let is_utc = name.as_bytes().array_windows().any(|[digit, zone]| digit.is_ascii_digit() && *zone == b'Z');
-    Some(ParsedTime { clock, offset: after_t.and_then(offset_in).or(is_utc.then_some(0)) })
+    let offset = match after_t.and_then(offset_in) {
+        None if is_utc => Some(0),
+        offset => offset,
+    };
+    Some(ParsedTime { clock, offset })
 }
 
 /// The seconds of an offset such as `+02-00`.
 fn offset_in(text: &str) -> Option<i32> {
     let digits = numbers(text.split_once('+')?.1).concat();
     let hours: i32 = digits.get(..2)?.parse().ok()?;
-    let minutes: i32 = digits.get(2..4).map_or(Some(0), |minutes| minutes.parse().ok())?;
+    let minutes: i32 = digits.get(2..4).unwrap_or("0").parse().ok()?;
     Some(3600 * hours + 60 * minutes)
 }
 

@@ -214,7 +214,9 @@ impl Star {
         for change in changes {
             match &change.action {
                 Action::Truncate => table.clear(),
-                Action::Delete => drop(table.remove(&change.key)),
+                Action::Delete => {
+                    table.remove(&change.key);
+                }
                 Action::Put(row) => {
                     let living = Living { since: change.day, row: row.clone() };
                     let living = table.entry(change.key.clone()).or_insert(living);

@@ -59,7 +59,8 @@ impl Cluster {
 #[test]
 fn history_is_the_model_s_through_outages_and_kills() {
     for seed in seeds(0..1) {
-        let (cluster, mut scenario) = (Cluster::new(3, 4), Scenario::new(seed));
+        let cluster = Cluster::new(3, 4);
+        let mut scenario = Scenario::new(seed);
         scenario.scratch.edit(
             "scd.toml",
             "path = 'in/'",
@@ -73,7 +74,8 @@ fn history_is_the_model_s_through_outages_and_kills() {
                 .zip(&keys)
                 .map(|((id, line), key)| (*id as i32 % 4, key.as_bytes(), Some(line.as_bytes())));
             cluster.send(codecs.next().unwrap(), messages);
-            let (following, broker) = (scenario.scratch.follow(), scenario.random.i32(1..=3));
+            let following = scenario.scratch.follow();
+            let broker = scenario.random.i32(1..=3);
             let mut pause = || std::thread::sleep(Duration::from_millis(scenario.random.u64(..300)));
             pause();
             cluster.mock.broker_down(broker).unwrap();
@@ -107,7 +109,9 @@ fn following_waits_out_an_outage() {
 fn tombstones_delete_and_the_group_mirrors_the_offsets() {
     let cluster = Cluster::new(1, 2);
     let scratch = Scratch::new(&cluster.options(""), "");
-    (1..=3).for_each(|id| cluster.send_row(id as i32 % 2, id, "a"));
+    for id in 1..=3 {
+        cluster.send_row(id as i32 % 2, id, "a");
+    }
     cluster.send("none", [(1, &b"1"[..], None), (0, br#"{"id": 2}"#, None)]);
     assert_has(&scratch.ok(&["status"]), "5 messages waiting");
     scratch.ok(&["load"]);
@@ -122,7 +126,7 @@ fn tombstones_delete_and_the_group_mirrors_the_offsets() {
     partitions.add_partition_range("t", 0, 1);
     let committed = monitor.committed_offsets(partitions, Duration::from_secs(60)).unwrap();
     assert_eq!(
-        committed.elements().iter().map(|own| own.offset()).collect::<Vec<_>>(),
+        committed.elements().iter().map(|partition| partition.offset()).collect::<Vec<_>>(),
         [2, 3].map(Offset::Offset)
     );
 
@@ -142,7 +146,9 @@ fn move_to(scratch: &Scratch, old: &Cluster, new: &Cluster) {
 fn a_new_partition_is_read_and_a_new_topic_is_noticed() {
     let [first, wider, shorter, other] = [1, 2, 2, 2].map(|partitions| Cluster::new(1, partitions));
     let scratch = Scratch::new(&first.options(""), "");
-    [&first, &wider].into_iter().for_each(|cluster| cluster.send_row(0, 1, "a"));
+    for cluster in [&first, &wider] {
+        cluster.send_row(0, 1, "a");
+    }
     scratch.ok(&["load"]);
     wider.send_row(1, 2, "a");
     move_to(&scratch, &first, &wider);
@@ -152,7 +158,9 @@ fn a_new_partition_is_read_and_a_new_topic_is_noticed() {
     move_to(&scratch, &wider, &shorter);
     assert_has(&scratch.fails(1, &["load"]), "made anew");
     other.clock.set(1_800_000_000);
-    [(0, 1), (0, 3), (1, 4)].into_iter().for_each(|(partition, id)| other.send_row(partition, id, "b"));
+    for (partition, id) in [(0, 1), (0, 3), (1, 4)] {
+        other.send_row(partition, id, "b");
+    }
     move_to(&scratch, &shorter, &other);
     assert_has(&scratch.fails(1, &["load"]), "t/0 no longer has the message that was loaded from offset 0");
     scratch.edit("scd.toml", "kafka =", "epochs = [2027-01-01T00:00:00Z]\nkafka =");
@@ -179,11 +187,15 @@ fn a_follower_that_lags_loses_no_message() {
     let cluster = Cluster::new(1, 1);
     let proxy = LaggingBroker::before(cluster.mock.bootstrap_servers().parse().unwrap(), 3);
     let scratch = Scratch::new(&format!("kafka = {{ brokers = '{}', topic = 't' }}", proxy.address), "");
-    (1..=3).for_each(|id| cluster.send_row(0, id, "a"));
+    for id in 1..=3 {
+        cluster.send_row(0, id, "a");
+    }
     proxy.reported_end.store(5, Ordering::Relaxed);
     scratch.ok(&["load"]);
     assert_has(&scratch.ok(&["status"]), "2 messages waiting");
-    (4..=5).for_each(|id| cluster.send_row(0, id, "a"));
+    for id in 4..=5 {
+        cluster.send_row(0, id, "a");
+    }
     scratch.ok(&["load"]);
     assert_eq!(scratch.lines("SELECT id FROM journal.source ORDER BY id"), ["1", "2", "3", "4", "5"]);
 }
@@ -209,7 +221,9 @@ fn offsets_that_retention_dropped_stop_the_load() {
     cluster.send_row(0, 1, "a");
     scratch.ok(&["load"]);
     // The mock keeps 5 MiB.
-    (0..8).for_each(|_| cluster.send_row(0, 2, &"x".repeat(900_000)));
+    for _ in 0..8 {
+        cluster.send_row(0, 2, &"x".repeat(900_000));
+    }
     assert_has(&scratch.fails(1, &["load"]), "retention has dropped offsets 1 to");
     assert_eq!(scratch.lines(VERSIONS), ["1,a,true"]);
     scratch.edit("scd.toml", "kafka =", "epochs = [2027-01-01T00:00:00Z]\nkafka =");
@@ -261,7 +275,7 @@ fn avro_takes_its_types_from_the_registry() {
     });
 
     let schemas =
-        apache_avro::Schema::parse_list([source, key, envelope].map(|own| own.to_string())).unwrap();
+        apache_avro::Schema::parse_list([source, key, envelope].map(|schema| schema.to_string())).unwrap();
     let object = |fields: Vec<(&str, Value)>| {
         Value::Record(fields.into_iter().map(|(name, value)| (name.into(), value)).collect())
     };
