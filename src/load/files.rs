@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::batch::Batch;
 use super::file_blocks::{FileRead, FinishedFiles};
-use super::new_files::{TimeSource, find_new_files, progress_of_copy};
+use super::new_files::{NewFiles, TimeSource, find_new_files, progress_of_copy};
 use super::{LoadContext, bootstrap, extract, reload};
-use crate::config::{Bootstrap, Format, Postgres, Source};
+use crate::config::{Bootstrap, Feed, Format, Postgres, Source};
 use crate::error::{Error, Result};
 use crate::format::InputKind;
 use crate::source::{
@@ -90,54 +90,19 @@ impl<'a> Backlog<'a> {
             let (ledger, listing) = rayon::join(|| journal.ledger(), list_files);
             Ok((ledger?, listing?))
         })?;
-        let listed = listing.files;
-        let listed = if listed.iter().any(SourceFile::is_standard_input) {
-            in_place_of_standard_input(context, listed)?
-        } else {
-            // An object store has no folders, so a mistyped one looks like an empty one.
-            if let Some(path) = &feed.path
-                && listed.is_empty()
-                && ledger.is_empty()
-                && context.follow.is_none()
-            {
-                report.warn(format!("there are no files at \"{path}\""));
-            }
-            listed
-        };
-        let leftover = reload::find_leftover(&listed, &ledger, feed);
-        let mut new = find_new_files(&listed, &mut ledger, feed, TimeSource::of(feed)?)?;
-        if reload::begin(&new.files, &mut ledger, feed)? {
-            if let Some(name) = leftover {
-                return Err(reload::leftover_error(&name));
-            }
-            new = find_new_files(&listed, &mut ledger, feed, TimeSource::of(feed)?)?;
+        // An object store has no folders, so a mistyped one looks like an empty one.
+        if let Some(path) = &feed.path
+            && listing.files.is_empty()
+            && ledger.is_empty()
+            && context.follow.is_none()
+        {
+            report.warn(format!("there are no files at \"{path}\""));
         }
-        if feed.format() == Format::Extract {
-            new.files = extract::whole_extracts(listed, &new.files);
-            let waiting = extract::hold_back_unfinished(&mut new.files, &listing.unfinished);
-            // Under `--follow` that is usual, and would be said in every round.
-            if context.follow.is_none() {
-                new.warnings.extend(waiting);
-            }
-        }
+        let new = files_to_read(context, feed, listing, &mut ledger)?;
         for warning in new.warnings {
             report.warn(warning);
         }
-
-        let state = tables.journal.state();
-        let mut bootstrap = None;
-        if let Some(options) = &feed.bootstrap
-            && state.is_none_or(|state| !state.is_bootstrapped)
-        {
-            let files = discover(&options.path, &config.folder, &config.stores)?;
-            // One that was retracted stays out until it changes.
-            let was_retracted = state.is_some_and(|state| state.bootstrap_time.is_some());
-            if !was_retracted
-                || !find_new_files(&files, &mut ledger.clone(), feed, TimeSource::Records)?.files.is_empty()
-            {
-                bootstrap = Some((options, files));
-            }
-        }
+        let bootstrap = bootstrap_to_read(context, tables, &ledger)?;
         let all_files = new.files.iter().chain(bootstrap.iter().flat_map(|(_, files)| files));
         let on_read =
             progress_listener(context, tables.name(), all_files.map(|file| file.version.size).sum());
@@ -268,6 +233,58 @@ impl<'a> Backlog<'a> {
             }
         }
     }
+}
+
+fn files_to_read(
+    context: &LoadContext,
+    feed: &Feed,
+    listing: Listing,
+    ledger: &mut FileLedger,
+) -> Result<NewFiles> {
+    let mut listed = listing.files;
+    if listed.iter().any(SourceFile::is_standard_input) {
+        listed = in_place_of_standard_input(context, listed)?;
+    }
+    let leftover = reload::find_leftover(&listed, ledger, feed);
+    let mut new = find_new_files(&listed, ledger, feed, TimeSource::of(feed)?)?;
+    if reload::begin(&new.files, ledger, feed)? {
+        if let Some(name) = leftover {
+            return Err(reload::leftover_error(&name));
+        }
+        new = find_new_files(&listed, ledger, feed, TimeSource::of(feed)?)?;
+    }
+    if feed.format() == Format::Extract {
+        new.files = extract::whole_extracts(listed, &new.files);
+        let waiting = extract::hold_back_unfinished(&mut new.files, &listing.unfinished);
+        // Under `--follow` that is usual, and would be said in every round.
+        if context.follow.is_none() {
+            new.warnings.extend(waiting);
+        }
+    }
+    Ok(new)
+}
+
+fn bootstrap_to_read<'a>(
+    context: &LoadContext,
+    tables: &FeedTables<'a>,
+    ledger: &FileLedger,
+) -> Result<Option<(&'a Bootstrap, Vec<SourceFile>)>> {
+    let feed = tables.feed();
+    let state = tables.journal.state();
+    let Some(options) = &feed.bootstrap else { return Ok(None) };
+    if state.is_some_and(|state| state.is_bootstrapped) {
+        return Ok(None);
+    }
+    let config = context.command.config;
+    let files = discover(&options.path, &config.folder, &config.stores)?;
+    // One that was retracted stays out until it changes.
+    let was_retracted = state.is_some_and(|state| state.bootstrap_time.is_some());
+    if was_retracted
+        && find_new_files(&files, &mut ledger.clone(), feed, TimeSource::Records)?.files.is_empty()
+    {
+        return Ok(None);
+    }
+    Ok(Some((options, files)))
 }
 
 /// What a feed whose `path` is "-" reads in this load.

@@ -190,3 +190,12 @@ def test_the_module_runs_the_binary_which_writes_no_arrow_to_a_terminal(project,
     assert ran.returncode == 2
     assert b"not written to a terminal" in ran.stderr
     assert not (tmp_path / "warehouse").exists()
+
+
+def test_a_load_without_data_serves_the_other_feeds(make_project, tmp_path):
+    (tmp_path / "2024-03-01.csv").write_text("id\n7\n")
+    project = make_project(
+        "format = 'extract'\n[feeds.file]\npath = '*.csv'\nformat = 'rows'\n[dimensions.other]\nfeed = 'file'\ntype = 1"
+    )
+    project.load()
+    assert pa.table(project.query("SELECT id FROM other")).to_pylist() == [{"id": "7"}]
