@@ -43,6 +43,10 @@ impl Converter<'_> {
             _ if source.is_integer() && !target.is_numeric() => {
                 self.parse(&cast(array, &DataType::Utf8)?, to, |digits| Value::Number(digits))
             }
+            // Arrow's cast multiplies, which can turn 0.87 into 0.869989888. The shortest text is what was meant.
+            _ if source.is_floating() && target.is_decimal() => {
+                self.parse(&cast(array, &DataType::Utf8)?, to, |digits| Value::Number(digits))
+            }
             DataType::Date32 | DataType::Timestamp(_, None) if is_instant => self.place_in_zone(array),
             _ => self.cast(array, &target),
         }

@@ -72,12 +72,14 @@ impl Decoder {
         })
     }
 
-    /// The columns of `stored` that `types` has since declared to be text, or to be text no longer.
+    /// The columns of `stored` that `types` has since declared to be text, to be text no longer, or to be
+    /// decimals in place of doubles.
     pub fn outdated_columns(&self, stored: &Schema) -> Vec<String> {
         let is_outdated = |field: &&Field| match self.declared(field.name()) {
             Some(declared) if *field.data_type() == DataType::Utf8 => declared.data_type() != DataType::Utf8,
             Some(ColumnType::Text) => !field.data_type().is_null(),
-            _ => false,
+            Some(declared) => field.data_type().is_floating() && declared.data_type().is_decimal(),
+            None => false,
         };
         source_fields(stored).filter(is_outdated).map(|field| field.name().clone()).collect()
     }
