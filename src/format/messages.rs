@@ -16,7 +16,7 @@ use super::row_schema::ColumnTypes;
 use super::tombstone::Tombstone;
 use crate::error::{Error, Result};
 use crate::model::change::Op;
-use crate::source::{AvroSchema, Datum, Message};
+use crate::source::{Datum, Message, RegisteredSchema};
 
 /// The messages of one block as JSON. The parsers borrow from these texts, so all are made up front.
 pub struct JsonMessages<'a> {
@@ -118,21 +118,35 @@ fn content_of(message: &Message) -> Option<&Datum> {
     value_of(message).or(message.key.as_ref())
 }
 
-/// Each Avro schema that the messages use, once.
+/// Each schema that the messages use, once.
 fn parse_schemas<'a>(
     messages: &'a [Message],
     decoder: &Decoder,
-) -> Vec<(&'a AvroSchema, Result<WriterSchema>)> {
-    let mut schemas: Vec<(&AvroSchema, _)> = Vec::new();
+) -> Vec<(&'a Arc<RegisteredSchema>, Result<WriterSchema>)> {
+    let mut schemas: Vec<(&Arc<RegisteredSchema>, _)> = Vec::new();
     for schema in messages.iter().filter_map(|message| content_of(message)?.schema.as_ref()) {
         if !schemas.iter().any(|(known, _)| Arc::ptr_eq(known, schema)) {
-            schemas.push((schema, WriterSchema::parse(schema, decoder)));
+            schemas.push((schema, parse_schema(schema, decoder)));
         }
     }
     schemas
 }
 
-fn to_json<'a>(datum: &'a Datum, readers: &[(&AvroSchema, Result<AvroReader>)]) -> Result<JsonDatum<'a>> {
+fn parse_schema(schema: &RegisteredSchema, decoder: &Decoder) -> Result<WriterSchema> {
+    if schema.language != "AVRO" {
+        return Err(Error::input(format!("the message's schema is {}, and not Avro", schema.language))
+            .with_hint(
+                "have the producer write Avro, or JSON without a registry; \
+                 to go on without the messages that it has written, set on_error = \"quarantine\"",
+            ));
+    }
+    WriterSchema::parse(&schema.texts, decoder)
+}
+
+fn to_json<'a>(
+    datum: &'a Datum,
+    readers: &[(&Arc<RegisteredSchema>, Result<AvroReader>)],
+) -> Result<JsonDatum<'a>> {
     if let Some(schema) = &datum.schema
         && let Some((_, reader)) = readers.iter().find(|(known, _)| Arc::ptr_eq(known, schema))
     {
@@ -164,7 +178,8 @@ mod tests {
     fn avro_date() -> Datum {
         let schema = r#"{"type":"record","name":"Key","namespace":"my-shop.public","fields":[
             {"name":"day","type":{"type":"int","logicalType":"date"}}]}"#;
-        Datum { bytes: vec![2], schema: Some(vec![schema.to_owned()].into()) }
+        let schema = RegisteredSchema { language: "AVRO".into(), texts: vec![schema.into()] };
+        Datum { bytes: vec![2], schema: Some(schema.into()) }
     }
 
     fn first_value(message: Message) -> String {

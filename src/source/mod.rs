@@ -34,7 +34,7 @@ pub use given_batches::GivenBatches;
 pub use ledger::{ContentId, FileLedger, FileProgress, TextOffset};
 pub use position::SourcePosition;
 pub use postgres::{TableCopy, catalog_tables};
-pub use raw_block::{AvroSchema, Columns, CommitStamp, Datum, Message, Payload, RawBlock, WalChange};
+pub use raw_block::{Columns, CommitStamp, Datum, Message, Payload, RawBlock, RegisteredSchema, WalChange};
 pub use standard_input::{STANDARD_INPUT, is_standard_input_redirected};
 pub use stream::{Access, LiveSource, StartedCopy, Subscriber};
 pub use text::TextReader;

@@ -83,11 +83,15 @@ pub struct Message {
     pub value: Option<Datum>,
 }
 
-/// The key or value of a Kafka message: Avro if it has a schema, and else text.
+/// The key or value of a Kafka message. Without a schema it is text.
 pub struct Datum {
     pub bytes: Vec<u8>,
-    pub schema: Option<AvroSchema>,
+    pub schema: Option<Arc<RegisteredSchema>>,
 }
 
-/// The schemas that a schema refers to, and last the schema itself.
-pub type AvroSchema = Arc<[String]>;
+pub struct RegisteredSchema {
+    /// The registry's name for its language, such as `AVRO` or `PROTOBUF`.
+    pub language: String,
+    /// The schemas that it refers to, and last its own text.
+    pub texts: Vec<String>,
+}

@@ -5,6 +5,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -12,7 +13,7 @@ use url::Url;
 
 use crate::config::Template;
 use crate::error::{Error, Result, with_causes};
-use crate::source::raw_block::{AvroSchema, Datum};
+use crate::source::raw_block::{Datum, RegisteredSchema};
 use crate::storage::block_on;
 
 const MAX_REFERENCES: usize = 100;
@@ -22,7 +23,7 @@ pub struct SchemaRegistry {
     client: reqwest::Client,
     /// A user and password in it are sent as basic authentication.
     url: Url,
-    schemas_by_id: RefCell<HashMap<u32, AvroSchema>>,
+    schemas_by_id: RefCell<HashMap<u32, Arc<RegisteredSchema>>>,
 }
 
 /// The registry's answer to a request for a schema.
@@ -74,14 +75,16 @@ impl SchemaRegistry {
         Ok(Datum { bytes: avro.to_vec(), schema: Some(schema) })
     }
 
-    fn schema(&self, id: u32) -> Result<AvroSchema> {
+    fn schema(&self, id: u32) -> Result<Arc<RegisteredSchema>> {
         if let Some(schema) = self.schemas_by_id.borrow().get(&id) {
             return Ok(schema.clone());
         }
         let registered = self.get(&["schemas", "ids", &id.to_string()])?;
+        // The registry names only the other languages.
+        let language = registered.schema_type.clone().unwrap_or("AVRO".into());
         let mut texts = Vec::new();
         self.add_with_references(registered, &mut Vec::new(), &mut texts)?;
-        let schema = AvroSchema::from(texts);
+        let schema = Arc::new(RegisteredSchema { language, texts });
         self.schemas_by_id.borrow_mut().insert(id, schema.clone());
         Ok(schema)
     }
@@ -93,10 +96,6 @@ impl SchemaRegistry {
         seen: &mut Vec<Reference>,
         texts: &mut Vec<String>,
     ) -> Result<()> {
-        if let Some(other) = registered.schema_type.filter(|kind| kind != "AVRO") {
-            return Err(Error::input(format!("the message's schema is {other}, and not Avro"))
-                .with_hint("have the producer write Avro, or JSON without a registry"));
-        }
         for reference in registered.references {
             if seen.len() == MAX_REFERENCES {
                 return Err(failed(format!("a schema refers to more than {MAX_REFERENCES} others")));
