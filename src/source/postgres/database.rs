@@ -10,6 +10,7 @@ use std::path::Path;
 
 use itertools::Itertools;
 use pgwire_replication::{PgWireError, ReplicationConfig};
+use tokio_postgres::error::SqlState;
 use tokio_postgres::types::{FromSqlOwned, ToSql, Type};
 use tokio_postgres::{Client, CopyOutStream, Row, SimpleQueryMessage};
 
@@ -230,23 +231,39 @@ impl From<tokio_postgres::Error> for Error {
                 .with_hint("check that the server is up, and load again")
                 .caused_by(error);
         };
-        let hint =
-            server_error.hint().unwrap_or("check the feed's `postgres` and `table`, and the user's rights");
+        let usual_hint = if *server_error.code() == SqlState::CHARACTER_NOT_IN_REPERTOIRE {
+            "correct the value in the database, whose encoding may be SQL_ASCII"
+        } else {
+            "check the feed's `postgres` and `table`, and the user's rights"
+        };
+        let hint = server_error.hint().unwrap_or(usual_hint);
         Self::storage(format!("PostgreSQL: {}", server_error.message())).with_hint(hint).caused_by(error)
     }
 }
 
 impl From<PgWireError> for Error {
     fn from(error: PgWireError) -> Self {
-        Self::storage(format!("PostgreSQL: {error}")).with_hint(match &error {
-            PgWireError::Tls(_) => {
-                "check `sslmode` and `sslrootcert` in the URL; channel_binding=require implies sslmode=verify-full"
-            }
-            PgWireError::Io(_) => "check that the server is up, and load again",
-            PgWireError::Server(text) if text.contains("unsupported startup parameter") || text.contains("IDENTIFY_SYSTEM") => {
-                "this pooler cannot pass the log on; give `url` the server's own address, or use PgBouncer 1.23 or later"
-            }
-            _ => "reading the log takes ALTER ROLE ... REPLICATION, two free slots and two WAL senders",
-        }).caused_by(error)
+        Self::storage(format!("PostgreSQL: {error}")).with_hint(replication_hint(&error)).caused_by(error)
+    }
+}
+
+fn replication_hint(error: &PgWireError) -> &'static str {
+    let says_any = |text: &str, parts: [&str; 2]| parts.iter().any(|part| text.contains(part));
+    match error {
+        PgWireError::Tls(_) => {
+            "check `sslmode` and `sslrootcert` in the URL; channel_binding=require implies sslmode=verify-full"
+        }
+        PgWireError::Io(_) => "check that the server is up, and load again",
+        PgWireError::Server(text) if says_any(text, ["unsupported startup parameter", "IDENTIFY_SYSTEM"]) => {
+            "this pooler cannot pass the log on; give `url` the server's own address, or use PgBouncer 1.23 or later"
+        }
+        PgWireError::Server(text) if says_any(text, ["while in recovery", "decoding on standby"]) => {
+            "this standby cannot decode the log; give `url` the primary's address"
+        }
+        PgWireError::Server(text) if text.contains("invalid byte sequence") => {
+            "correct the value in the database, whose encoding may be SQL_ASCII, \
+             and then pass over it in the log with `scd load --resync FEED`, naming each feed of the slot"
+        }
+        _ => "reading the log takes ALTER ROLE ... REPLICATION, two free slots and two WAL senders",
     }
 }

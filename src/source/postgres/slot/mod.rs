@@ -24,7 +24,7 @@ use std::time::{Duration, Instant};
 use pgwire_replication::{Lsn, ReplicationClient, ReplicationConfig};
 
 pub use self::publication::Publication;
-use self::replication::{TemporarySlot, confirmed_lsn, is_missing_publication, start_streaming, wal_end};
+use self::replication::{TemporarySlot, confirmed_lsn, is_unreadable_change, start_streaming, wal_end};
 use self::snapshot::Snapshot;
 use self::status::SlotStatus;
 use self::subscription::Subscription;
@@ -172,7 +172,7 @@ impl Slot {
             }
             // The server would fail at this place in the log for ever.
             Err(error)
-                if is_missing_publication(&error)
+                if is_unreadable_change(&error)
                     && self.subscriptions.pass_over_unreadable_log(self.wal.reached_lsn) =>
             {
                 Ok(Stop::AtCommitPoint)

@@ -19,6 +19,7 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(10);
 
 // PostgreSQL's error codes.
 const UNDEFINED_OBJECT: &str = "42704";
+const CHARACTER_NOT_IN_REPERTOIRE: &str = "22021";
 const OBJECT_IN_USE: &str = "55006";
 
 pub fn check_wal_level(database: &Database) -> Result<()> {
@@ -54,7 +55,8 @@ pub fn confirmed_lsn(database: &Database, slot: &str) -> Result<Option<u64>> {
             "the slot {slot} is lost: the server has removed log that it still needed"
         ))
         .with_hint(format!(
-            "raise max_slot_wal_keep_size, run SELECT pg_drop_replication_slot('{slot}'), and load again"
+            "raise max_slot_wal_keep_size, run SELECT pg_drop_replication_slot('{slot}'), \
+             and then `scd load --resync FEED`, naming each feed of the slot"
         )));
     }
     match row.try_get::<_, Option<i64>>(0)? {
@@ -132,7 +134,7 @@ fn connect_once_released(config: &ReplicationConfig) -> Result<ReplicationClient
         }
         if began.elapsed() >= RELEASE_TIMEOUT {
             return Err(Error::from(error)
-                .with_hint("a slot has one reader at a time; is `scd load --follow` running?"));
+                .with_hint("a slot has one reader at a time; stop the other, such as `scd load --follow`, and load again"));
         }
         std::thread::sleep(Duration::from_millis(50));
     }
@@ -148,9 +150,11 @@ pub fn receive(client: &mut ReplicationClient) -> Result<ReplicationEvent> {
     received?.ok_or_else(stream_stopped)
 }
 
-/// Whether streaming has come to a change from a time when the publication did not exist.
-pub fn is_missing_publication(error: &Error) -> bool {
-    error.message().contains(UNDEFINED_OBJECT)
+/// Whether streaming has come to a change that the server cannot send: one from a time when the publication
+/// did not exist, or one with text that is not UTF-8.
+pub fn is_unreadable_change(error: &Error) -> bool {
+    let codes = [UNDEFINED_OBJECT, CHARACTER_NOT_IN_REPERTOIRE];
+    codes.iter().any(|code| error.message().contains(&format!("SQLSTATE {code}")))
 }
 
 fn has_code(error: &PgWireError, code: &str) -> bool {

@@ -97,7 +97,8 @@ impl Subscription {
             (Some(CopyReason::Requested), _) => return None,
             (Some(CopyReason::FilledAddition(reason)), _) => reason,
             (Some(CopyReason::UnreadableLog), _) => {
-                "its publication did not exist for a time; its changes since then are dated by the copy"
+                "the server cannot send a part of its log, as when its publication did not exist for a time; \
+                 its changes since then are dated by the copy"
             }
             (None, Some(shape)) => shape.find_alteration(&self.table)?,
             (None, None) => "scd 0.1.0 did not watch for changes that the log lacks",
