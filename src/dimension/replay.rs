@@ -35,7 +35,9 @@ impl Replay {
     /// Of a journal as it was found: of the changes that had been loaded by `known_at`, or of all.
     pub fn of_journal(journal: &Journal, rules: &Rules, known_at: Option<i64>) -> Result<Self> {
         if journal.state().is_none() {
-            return Err(Error::input("the feed has no changes yet").with_hint("run `scd load`"));
+            return Err(Error::storage("the journal that the table was built from is gone").with_hint(
+                "put it back; otherwise `scd load` starts a new one, and says how the table can follow that",
+            ));
         }
         if journal.table().was_altered() {
             return Err(Error::storage("another engine has rewritten the journal's files")

@@ -105,7 +105,10 @@ impl<'a> Resolver<'a> {
         let Some(dimension) = dimension else { return Ok(resolver) };
         let needs_rebuild = || {
             Error::usage(format!("`{}` was built under other options than it has now", key.dimension))
-                .with_hint(format!("run `scd rebuild {}`", key.dimension))
+                .with_hint(format!(
+                    "run `scd rebuild {}`; if this table's options have changed too, name both",
+                    key.dimension
+                ))
         };
         for in_dimension in dimension.key_fields() {
             let name = key.on.get(&in_dimension.name().to_lowercase()).ok_or_else(needs_rebuild)?;

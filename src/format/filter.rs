@@ -125,7 +125,7 @@ impl RecordFilter {
             }
             if records.has_header && records.envelope.is_none() {
                 return Err(
-                    error.with_hint("check its spelling; each file must have the columns that `where` reads")
+                    error.with_hint("check its spelling, and put text in 'single quotes'; each file must have the columns that `where` reads")
                 );
             }
         }

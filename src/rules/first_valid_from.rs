@@ -10,8 +10,11 @@ use super::fixed_time::FixedTime;
 use super::layout::Layout;
 use crate::error::{Error, Result};
 use crate::model::arrays::{column_names, find_column, integers, value_at};
+use crate::model::names::UNSAFE_IN_NAMES;
+use crate::model::sql_template::quote;
 use crate::model::text::ColumnFormatter;
 use crate::model::time::parse_instant;
+use crate::model::types::toml_key;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -65,9 +68,8 @@ impl<'a> FirstStarts<'a> {
                     return Ok(None);
                 };
                 let time = parse_instant(&text, None, *zone).map_err(|error| {
-                    Error::input(format!("`first_valid_from`: {text:?} in `{name}` {}", error.message())).with_hint(format!(
-                        "to pass over such values, give the dimension derive = {{ {name} = \"try_cast({name} AS TIMESTAMP(6))\" }} and rebuild it"
-                    ))
+                    Error::input(format!("`first_valid_from`: {text:?} in `{name}` {}", error.message()))
+                        .with_hint(hint_to_pass_over(name))
                 })?;
                 Ok(Some(time))
             }
@@ -95,4 +97,15 @@ impl FirstValidFrom {
         }
         Ok(())
     }
+}
+
+fn hint_to_pass_over(name: &str) -> String {
+    // A derived column cannot have every name that a source's can.
+    let derived = name.replace(UNSAFE_IN_NAMES, "_");
+    let expression = format!("try_cast({} AS TIMESTAMP(6))", quote(name));
+    let mut options = format!("derive = {{ {} = {expression:?} }}", toml_key(&derived));
+    if derived != name {
+        options += &format!(" and first_valid_from = {derived:?}");
+    }
+    format!("to pass over such values, give the dimension {options}, and rebuild it")
 }

@@ -9,6 +9,7 @@ use super::layout::HASH;
 use super::role::Role;
 use crate::error::{Error, Result};
 use crate::model::arrays::{field, same_name};
+use crate::model::types::toml_key;
 
 #[derive(Default)]
 pub struct SchemaBuilder {
@@ -90,8 +91,8 @@ impl SchemaBuilder {
                 && self.fields.iter().filter(|other| same_name(other.name(), name)).count() > 1
             {
                 let message = format!("the source has a column `{name}`, and the dimension adds its own");
-                return Err(Error::usage(message)
-                    .with_hint(format!("give the feed rename = {{ {name} = \"source_{name}\" }}")));
+                let hint = format!("give the feed rename = {{ {} = \"source_{name}\" }}", toml_key(name));
+                return Err(Error::usage(message).with_hint(hint));
             }
         }
         Ok(())

@@ -12,7 +12,7 @@ use crate::format::convert::{Converter, INSTANT};
 use crate::format::scalar::parse_lsn;
 use crate::model::number::{MAX_DIGITS, Number};
 use crate::model::time::ParsedTime;
-use crate::model::types::ColumnType;
+use crate::model::types::{ColumnType, toml_key};
 
 /// A column that is not text stays as it is.
 pub fn parse_sequence_column(converter: &mut Converter, array: &ArrayRef) -> Result<ArrayRef> {
@@ -91,9 +91,10 @@ fn parse_lsns(converter: &mut Converter, texts: &ArrayRef) -> ArrayRef {
 }
 
 fn suggest_ordering_as_text(name: &str, error: &Error) -> Error {
+    let key = toml_key(name);
     let earlier_hint = error.hint().unwrap_or("correct the value");
     error.clone().with_hint(format!(
-        "a sequence is numbers or times. To order this one as text, add types = {{ {name} = \"string\" }}; \
+        "a sequence is numbers or times. To order this one as text, add types = {{ {key} = \"string\" }}; \
          otherwise {earlier_hint}"
     ))
 }
