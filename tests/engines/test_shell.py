@@ -7,8 +7,10 @@ import re
 import select
 import signal
 import struct
+import subprocess
 import termios
 
+import pyarrow
 import pytest
 
 ROWS = 12
@@ -72,3 +74,20 @@ def test_ctrl_c_stops_a_statement_and_not_the_shell(shell):
     shell.type("SELECT 1; SELECT max(value) FROM range(9000000000000000000);\n", until=r"\(1 row\)")
     shell.type(CTRL_C, until="interrupted.*scd> ")
     shell.type("SELECT count(*) FROM dim;\n", until=r"100\n\(1 row\)")
+
+
+def test_the_hints_about_the_shell_s_commands_work(shell):
+    shell.type(".schema\n", until=r"\.tables lists them.*scd> ")
+    shell.type(".format yaml\n", until="choose table, csv, json, jsonl.*scd> ")
+    shell.type(".format jsonl\n", until=r"jsonl\n.*scd> ")
+    shell.type(".tables\n", until='"name":"dim".*scd> ')
+    shell.type(".schema dim\n", until='"plan_name"')
+
+
+def test_arrow_goes_to_a_pipe_and_not_to_a_terminal(project):
+    command = [os.environ["SCD"], "query", "SELECT 1 AS n", "--format", "arrow"]
+    _, terminal = pty.openpty()
+    refused = subprocess.run(command, cwd=project.folder, stdout=terminal, stderr=subprocess.PIPE, check=False)
+    assert b"pipe it to a program" in refused.stderr
+    piped = subprocess.check_output(command, cwd=project.folder)
+    assert pyarrow.ipc.open_stream(piped).read_all().to_pylist() == [{"n": 1}]

@@ -203,3 +203,15 @@ fn a_profile_that_gives_no_credentials_is_an_error_and_no_other_identity_is_trie
     scratch.write(".aws/credentials", "[default]\ns3cret\n");
     assert_has(&user.failure(&[]), "on line 2");
 }
+
+#[test]
+fn the_hints_about_missing_credentials_and_a_bad_profile_work() {
+    let scratch = project();
+    let user = User::new(&scratch, "", "[work]\naws_access_key_id\n");
+    assert_has(&user.failure(&[]), "correct that line");
+    scratch.write(".aws/credentials", keys("work", "worker"));
+    assert_has(&user.failure(&[]), "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY");
+    assert_has(&user.failure(&[("AWS_PROFILE", "wrok")]), "did you mean `work`");
+    assert_has(&user.signer(&[WORK]), "worker");
+    assert_has(&user.signer(&KEYS_IN_ENVIRONMENT), "environment");
+}

@@ -336,7 +336,10 @@ fn a_cluster_without_a_scheduler_or_an_executor_is_named() {
     let url = address();
     let _scheduler = Running(scratch.command(&["cluster", "scheduler", "--listen", &url]).spawn().unwrap());
     wait_until(|| std::net::TcpStream::connect(&url).is_ok(), String::new);
-    assert_has(&scratch.fails(1, &["query", "--cluster", &url, "SELECT 1"]), "it has no executor");
+    let messages = scratch.fails(1, &["query", "--cluster", &url, "SELECT 1"]);
+    assert_has(&messages, "it has no executor");
+    assert_has(&messages, "without --cluster");
+    assert_eq!(scratch.lines("SELECT 1"), ["1"]);
     assert!(scratch.traces_of("in/1.csv").is_empty());
 }
 
@@ -361,4 +364,36 @@ fn facts_follow_a_dimension_that_executors_have_merged() {
     let found = scratch.ok(&["query", "--cluster", &cluster.url, "--format", "csv", facts::KEYS]);
     assert_eq!(found, "id,customer_sk\na,1\nb,2\nc,-1\nd,2\n");
     assert!(cluster.count(0, "Merge") + cluster.count(1, "Merge") > 0);
+}
+
+#[test]
+fn the_hints_about_a_cluster_s_address_and_tables_work() {
+    let scratch = Scratch::new("sequence = 'seq'", "");
+    scratch.write("in/1.csv", rows(0..1, "a", 1));
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let taken = taken.local_addr().unwrap().to_string();
+    assert_has(&scratch.fails(1, &["cluster", "scheduler", "--listen", &taken]), "the ports are free");
+    assert_has(
+        &scratch.fails(1, &["load", "--cluster", &address()]),
+        "check that the scheduler and an executor",
+    );
+
+    let cluster = Cluster::start(&[]);
+    let with_tls = format!("https://{}", cluster.url);
+    assert_has(&scratch.fails(2, &["load", "--cluster", &with_tls]), "write it like df://");
+    scratch.ok(&["load", "--cluster", &format!("df://{}", cluster.url)]);
+    assert_eq!(scratch.lines("SELECT v FROM dim"), ["a"]);
+
+    scratch.edit(
+        "scd.toml",
+        "[dimensions.dim]",
+        "[tables]\nmarked = 'warehouse/dim'\n[dimensions.dim]\ndeletion_vectors = true",
+    );
+    scratch.write("in/2.csv", rows(0..100, "a", 2));
+    scratch.ok(&["load"]);
+    scratch.write("in/3.csv", rows(0..1, "b", 3));
+    scratch.ok(&["load"]);
+    let count = "SELECT count(v) FROM marked";
+    assert_has(&scratch.fails(1, &["query", count, "--cluster", &cluster.url]), "without --cluster");
+    assert_eq!(scratch.lines(count), ["101"]);
 }

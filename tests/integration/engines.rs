@@ -45,6 +45,12 @@ fn what_another_engine_set_is_honoured_or_refused() {
 
 #[test]
 #[ignore = "needs the Python packages that tests/run installs"]
+fn the_hints_about_other_engines_work() {
+    pytest("engines/test_hints.py");
+}
+
+#[test]
+#[ignore = "needs the Python packages that tests/run installs"]
 fn the_change_feed_has_only_what_changed() {
     pytest("engines/test_change_feed.py");
 }

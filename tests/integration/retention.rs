@@ -186,6 +186,11 @@ fn a_retention_that_is_not_understood_deletes_nothing_and_says_so() {
     assert_has(&ran.stderr, "\"1 month\" is no length of time");
     assert_has(&scratch.fails(1, &["maintain"]), "\"1 month\" is no length of time");
     assert!(before.is_subset(&Contents::of(&scratch, DIMENSION).names()));
+
+    assert_has(&scratch.fails(1, &["maintain"]), "set it to one such as \"30 days\"");
+    set_property(&scratch, DIMENSION, FILE_RETENTION, "30 days");
+    scratch.ok(&["maintain"]);
+    assert!(!before.is_subset(&Contents::of(&scratch, DIMENSION).names()));
 }
 
 #[test]

@@ -13,7 +13,7 @@ use crate::support::{Ran, Scratch, assert_has};
 
 const END_MARKER_BYTES: usize = 8;
 
-fn arrow_stream(batches: &[RecordBatch]) -> Vec<u8> {
+pub fn arrow_stream(batches: &[RecordBatch]) -> Vec<u8> {
     let mut writer = StreamWriter::try_new(Vec::new(), batches[0].schema_ref()).unwrap();
     for batch in batches {
         writer.write(batch).unwrap();

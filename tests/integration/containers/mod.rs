@@ -5,8 +5,10 @@ mod avro;
 mod parquet;
 mod workbook;
 
+pub use self::arrow_ipc::arrow_stream;
+pub use self::avro::avro_file;
 #[cfg(feature = "cluster")]
-pub use self::avro::{SHOP_SCHEMA, avro_file, shop};
+pub use self::avro::{SHOP_SCHEMA, shop};
 pub use self::parquet::parquet_of_json;
 pub use self::workbook::workbook;
 use crate::support::{Scratch, assert_has};

@@ -1,6 +1,11 @@
 //! Each hint about a file's content works: with the option that it spells out, the load succeeds.
 
+mod change;
+mod containers;
+mod library;
+mod limits;
 mod remedies;
+mod stores;
 
 use crate::containers::{parquet_of_json, workbook};
 use crate::support::{Scratch, assert_has};
@@ -40,8 +45,16 @@ impl Case {
     /// For a `hint` that says in words what the `option` does.
     #[track_caller]
     fn follow_with(self, hint: &str, option: &str) -> Self {
-        assert_has(&self.0.run(&["load"]).stderr, hint);
-        self.with_option(toml::from_str(option).unwrap())
+        self.hints(hint).with_option(toml::from_str(option).unwrap())
+    }
+
+    /// Has a load fail with `hint`.
+    #[track_caller]
+    fn hints(self, hint: &str) -> Self {
+        let ran = self.0.run(&["load"]);
+        assert_ne!(ran.code, 0);
+        assert_has(&ran.stderr, hint);
+        self
     }
 
     fn with_option(self, option: toml::Table) -> Self {
@@ -298,4 +311,14 @@ fn noise_that_the_option_columns_names() {
     scratch.edit("scd.toml", ", 'last_seen']", "]\nnoise = ['last_seen']");
     scratch.ok(&["rebuild"]);
     assert_eq!(scratch.lines("SELECT town FROM dim"), ["Oslo"]);
+}
+
+#[test]
+fn a_configuration_that_is_not_utf8() {
+    let case = Case::new(EXTRACT).with_file("a.csv", "id\n1\n");
+    let config = case.0.read("scd.toml");
+    case.0.write("scd.toml", [b"# K\xF6ln\n", config.as_bytes()].concat());
+    let case = case.hints("save it as UTF-8");
+    case.0.write("scd.toml", format!("# Köln\n{config}"));
+    case.gives("id", &["1"]);
 }

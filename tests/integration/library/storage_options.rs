@@ -100,4 +100,6 @@ fn a_misspelt_one_is_refused_without_its_value() {
     let error = with_one_row().project().with_storage_options([("aws_secret_key", "s3cret")]).err().unwrap();
     assert_eq!(error.kind(), ErrorKind::Usage);
     assert_eq!(error.message(), "there is no storage option `aws_secret_key`");
+    assert_has(error.hint().unwrap(), "name it like its environment variable");
+    assert!(with_one_row().project().with_storage_options([("aws_secret_access_key", "s3cret")]).is_ok());
 }

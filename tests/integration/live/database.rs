@@ -8,12 +8,20 @@ use crate::support::wait_until;
 pub struct Database {
     /// Also for its slot, since those are named across the whole server.
     pub name: String,
+    pub port: u16,
     client: Client,
     runtime: Runtime,
 }
 
+fn port_in(variable: &str) -> u16 {
+    std::env::var(variable).expect("tests/run starts PostgreSQL").parse().unwrap()
+}
+
 pub fn url(port_variable: &str, database: &str) -> String {
-    let port: u16 = std::env::var(port_variable).expect("tests/run starts PostgreSQL").parse().unwrap();
+    url_at(port_in(port_variable), database)
+}
+
+fn url_at(port: u16, database: &str) -> String {
     format!("postgres://test:not-a-secret@127.0.0.1:{port}/{database}")
 }
 
@@ -31,15 +39,19 @@ impl Database {
     }
 
     pub fn connect_to(port_variable: &str, name: &str) -> Self {
+        Self::connect_at(port_in(port_variable), name)
+    }
+
+    pub fn connect_at(port: u16, name: &str) -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let (client, connection) =
-            runtime.block_on(tokio_postgres::connect(&url(port_variable, name), NoTls)).unwrap();
+            runtime.block_on(tokio_postgres::connect(&url_at(port, name), NoTls)).unwrap();
         runtime.spawn(connection);
-        Self { name: name.into(), client, runtime }
+        Self { name: name.into(), port, client, runtime }
     }
 
     pub fn url(&self) -> String {
-        url("SCD_TEST_POSTGRES", &self.name)
+        url_at(self.port, &self.name)
     }
 
     /// The rows of the statements, each as its values with commas between them.

@@ -384,3 +384,69 @@ fn the_hints_about_a_topic_s_options_work() {
         assert_eq!(scratch.lines(VERSIONS), ["1,a,true"]);
     }
 }
+
+#[test]
+fn the_hints_about_a_topic_that_is_not_named_or_not_reached_work() {
+    let cluster = Cluster::new(1, 1);
+    cluster.send_row(0, 1, "a");
+    let right = cluster.options(", properties = { socket.timeout.ms = 30000 }") + "\nformat = 'rows'";
+    // It takes connections, and never answers.
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let unreached =
+        right.replace(&cluster.mock.bootstrap_servers(), &silent.local_addr().unwrap().to_string());
+    for (wrong, hint) in [
+        (right.replace("topic = 't', ", ""), "write kafka = { brokers = "),
+        (right.replace("'rows'", "'extract'"), "use format = \"rows\""),
+        (unreached.replace("30000", "1100"), "check `brokers`"),
+    ] {
+        let scratch = Scratch::new(&wrong, "");
+        assert_has(&scratch.run(&["load"]).stderr, hint);
+        scratch.edit("scd.toml", &wrong, &right);
+        scratch.ok(&["load"]);
+        assert_eq!(scratch.lines(VERSIONS), ["1,a,true"]);
+    }
+}
+
+/// With the schema 1 as `registered`, and a schema 2 for rows in Avro.
+fn registry_option(registered: serde_json::Value) -> String {
+    let registry = serve(move |request| match request.path.as_str() {
+        "/schemas/ids/1" => Response::ok(registered.to_string()),
+        _ => Response::ok(avro_schema(["string", "string"]).to_string()),
+    });
+    format!(", schema_registry = 'http://{registry}'")
+}
+
+fn avro_schema([id_type, v_type]: [&str; 2]) -> serde_json::Value {
+    let fields = json!([{ "name": "id", "type": id_type }, { "name": "v", "type": v_type }]);
+    json!({ "schema": json!({ "type": "record", "name": "Row", "fields": fields }).to_string() })
+}
+
+#[test]
+fn a_producer_changes_from_protobuf_to_avro() {
+    let cluster = Cluster::new(1, 1);
+    let registry = registry_option(json!({ "schemaType": "PROTOBUF", "schema": "message Row {}" }));
+    let scratch = Scratch::new(&cluster.options(&registry), "");
+    cluster.send("none", [(0, &b"1"[..], Some(&b"\0\0\0\0\x01\0\x0a\x011"[..]))]);
+    let messages = scratch.fails(1, &["load"]);
+    assert_has(&messages, "have the producer write Avro");
+
+    // The topic keeps the earlier message.
+    cluster.send("none", [(0, &b"1"[..], Some(&b"\0\0\0\0\x02\x021\x02a"[..]))]);
+    assert_has(&messages, "on_error = \"quarantine\"");
+    scratch.edit("scd.toml", "kafka =", "on_error = 'quarantine'\nkafka =");
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines(VERSIONS), ["1,a,true"]);
+    assert_eq!(scratch.lines("SELECT origin, line FROM rejects.source"), ["t/0,0"]);
+}
+
+#[test]
+fn another_registry_than_the_producer_s() {
+    let cluster = Cluster::new(1, 1);
+    cluster.send("none", [(0, &b"1"[..], Some(&b"\0\0\0\0\x01\x021\x02a"[..]))]);
+    let other = registry_option(avro_schema(["double", "double"]));
+    let scratch = Scratch::new(&cluster.options(&other), "");
+    assert_has(&scratch.fails(1, &["load"]), "the one that the producer uses");
+    scratch.edit("scd.toml", &other, &registry_option(avro_schema(["string", "string"])));
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines(VERSIONS), ["1,a,true"]);
+}

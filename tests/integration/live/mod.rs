@@ -3,6 +3,7 @@
 mod connections;
 mod database;
 mod delta;
+mod failover;
 mod foreign_keys;
 mod kafka;
 mod lagging_broker;
@@ -10,6 +11,8 @@ mod ownership;
 mod polling;
 mod postgres_options;
 mod recopy;
+mod server;
+mod server_hints;
 mod slot;
 mod star;
 

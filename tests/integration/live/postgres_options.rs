@@ -1,7 +1,7 @@
 //! A feed's options on each way of reading PostgreSQL, and the hints about them.
 
 use super::database::Database;
-use super::slot::{VERSIONS, options};
+use super::slot::{VERSIONS, follow_hint, options};
 use crate::support::{Scratch, assert_has};
 
 const TABLE: &str =
@@ -145,4 +145,55 @@ fn a_table_is_not_compared_as_of_a_time_before_its_last_extract() {
     assert_has(&scratch.fails(2, &["load", "--as-of", "2024-03-01"]), "give a later time, or none");
     scratch.ok(&["load"]);
     assert_eq!(scratch.lines(CURRENT), ["1,b"]);
+}
+
+#[test]
+#[ignore = "needs the PostgreSQL server that tests/run starts"]
+fn the_hints_about_the_ways_to_read_a_table_work() {
+    let database = Database::new(TABLE);
+    let [from_log, polled, compared] = each_way(&database);
+    let url = format!("url = '{}', ", database.url());
+    for (right, part, wrong_part, hint) in [
+        (&polled, &*url, "", "write url = "),
+        (&polled, "test:not-a-secret@", "", "write it like postgres://user:password@"),
+        (&polled, "table = 't'", "", "write table = "),
+        (&polled, "table = 't'", "table = 't'\nformat = 'debezium'", "remove `format`"),
+        (&polled, "poll = 'n'", "poll = 'v'", "poll a timestamp, or a number"),
+        (&polled, "poll = 'n'", "poll = 'nr'", "choose from id, v, n, at"),
+        (&compared, "format = 'extract'", "", "or set format = \"extract\""),
+        (&compared, "table = 't'", "table = 't'\nextract_by = 'at'", "remove it"),
+        (&from_log, "slot =", "poll = 'n', slot =", "keep one of the two ways"),
+        (&from_log, ", publication = 'All'", "", "make one with CREATE PUBLICATION"),
+        (&from_log, "table = 't'", "table = 't'\nformat = 'debezium'", "remove `format`"),
+        (&from_log, "table = 't'", "table = 't'\nkey = ['nr']", "choose from id, v, n, at"),
+    ] {
+        let wrong = right.replace(part, wrong_part);
+        let scratch = Scratch::new(&wrong, "");
+        assert_has(&scratch.fails(2, &["load"]), hint);
+        scratch.edit("scd.toml", &wrong, right);
+        scratch.ok(&["load"]);
+        assert_eq!(scratch.lines(CURRENT), ["1,a"], "{wrong}");
+        if *right == from_log {
+            database.drop_slot();
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs the PostgreSQL server that tests/run starts"]
+fn the_hints_of_init_about_a_database_work() {
+    let database = Database::new("CREATE TABLE t (id int, v text); INSERT INTO t VALUES (1, 'a')");
+    let scratch = Scratch::empty();
+    assert_has(&scratch.fails(2, &["init", &database.url(), "--key", "id"]), "leave out --key and --time");
+    assert_has(&scratch.fails(1, &["init", &database.url()]), "shows how to name a key yourself");
+
+    let by_hand = Scratch::new(&options(&database, "t"), "");
+    follow_hint(&by_hand, &database, "CREATE PUBLICATION");
+    follow_hint(&by_hand, &database, "ALTER TABLE public.t REPLICA IDENTITY FULL");
+    by_hand.ok(&["load"]);
+    assert_eq!(by_hand.lines(CURRENT), ["1,a"]);
+
+    database.run("ALTER TABLE t ADD PRIMARY KEY (id)");
+    scratch.ok(&["init", &database.url()]);
+    assert_has(&scratch.read("scd.toml"), "key = [\"id\"]");
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use fastrand::Rng;
 
-use super::database::{Database, url};
+use super::database::Database;
 use crate::model::seeds;
 use crate::support::{Scratch, assert_has, assert_snapshot};
 
@@ -316,9 +316,6 @@ fn each_fault_of_the_set_up_names_its_fix() {
         messages.contains("password authentication failed") && !messages.contains("hunter2"),
         "{messages}"
     );
-    let other =
-        options(&database, "t").replace(&database.url(), &url("SCD_TEST_POSTGRES_WITHOUT_LOG", "postgres"));
-    assert_has(&Scratch::new(&other, "").fails(1, &["load"]), "ALTER SYSTEM SET wal_level = logical");
 }
 
 #[test]
