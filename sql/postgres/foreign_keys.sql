@@ -12,7 +12,8 @@ SELECT
         JOIN pg_attribute ON attrelid = target.oid AND attnum = part.number
         ORDER BY part.place
     ) AS target_columns,
-    constraints.confdeltype = 'c' AS cascades
+    constraints.confdeltype = 'c' AS cascades,
+    constraints.confdeltype IN ('n', 'd') AS outlives_target
 FROM pg_constraint AS constraints
 JOIN pg_class AS class ON class.oid = constraints.conrelid
 JOIN pg_namespace AS space ON space.oid = class.relnamespace

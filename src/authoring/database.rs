@@ -4,7 +4,7 @@ use std::path::Path;
 
 use itertools::Itertools;
 
-use super::foreign_keys::{References, stored_names};
+use super::foreign_keys::{References, sounds_like_secret, stored_names};
 use super::init::Proposal;
 use super::propose::renames;
 use super::toml_writer::{TomlWriter, array, inline_table, string};
@@ -53,9 +53,10 @@ fn write_preamble(toml: &mut TomlWriter, tables: &[CatalogTable], left_out: &[St
     toml.comment("Before the first `scd load`, set DATABASE_URL and run:");
     toml.comment("  CREATE PUBLICATION scd FOR TABLE");
     for (index, table) in tables.iter().enumerate() {
-        let end = if index + 1 == tables.len() { ';' } else { ',' };
+        let end = if index + 1 == tables.len() { "" } else { "," };
         toml.comment(&format!("      {}{end}", table.sql_name));
     }
+    toml.comment("  WITH (publish_via_partition_root = true);");
     toml.set("warehouse", &string("warehouse"));
     toml.blank_line();
     toml.table(&["defaults", "feed"]);
@@ -94,6 +95,11 @@ fn write_feed(toml: &mut TomlWriter, table: &CatalogTable, feed_name: &str) {
     toml.set("key", &array(&key));
     if !renames.is_empty() {
         toml.set("rename", &inline_table(&renames));
+    }
+    let mut secrets = stored_names(table, &table.columns);
+    secrets.retain(|column| sounds_like_secret(column) && !key.contains(column));
+    if !secrets.is_empty() {
+        toml.option("These sound like secrets, and are stored nowhere.", "exclude", &array(&secrets));
     }
     if !table.unscaled_numbers.is_empty() {
         let types = table.unscaled_numbers.iter().map(|column| (stored_name(column), "decimal(38,9)"));

@@ -20,6 +20,10 @@ struct Reference<'a> {
     /// Whether its rows seem to describe what they refer to, as an address does a customer.
     is_from_detail: bool,
     cascades: bool,
+    outlives_target: bool,
+    /// The columns that a join should bring from either side, if it should not bring all.
+    from_tracked: Option<Vec<String>>,
+    to_tracked: Option<Vec<String>>,
 }
 
 impl Reference<'_> {
@@ -57,6 +61,9 @@ impl<'a> References<'a> {
                     is_to_primary_key: foreign_key.target_columns == tables[target].key,
                     is_from_detail: foreign_key.columns == table.key || is_detail(table, tables),
                     cascades: foreign_key.cascades,
+                    outlives_target: foreign_key.outlives_target,
+                    from_tracked: columns_to_join(table, &foreign_key.columns),
+                    to_tracked: columns_to_join(&tables[target], &foreign_key.target_columns),
                 });
             }
         }
@@ -67,10 +74,26 @@ impl<'a> References<'a> {
         self.0.iter().filter(move |reference| reference.from_feed == feed)
     }
 
-    /// Comes last in the feed's section. Of several owners it takes one that deletes its rows in the database too.
+    fn possible_owners(&self, feed: &str) -> impl Iterator<Item = &Reference<'a>> {
+        self.of_feed(feed).filter(|owner| {
+            owner.is_to_primary_key && owner.to_feed != owner.from_feed && !owner.outlives_target
+        })
+    }
+
+    /// A table of people, or else one that such a table owns, or else one whose deletes cascade.
+    fn owner_of(&self, feed: &str) -> Option<&Reference<'a>> {
+        let is_person = |owner: &&Reference| sounds_like_people(owner.to_feed);
+        let belongs_to_person =
+            |owner: &&Reference| self.possible_owners(owner.to_feed).any(|next| is_person(&next));
+        self.possible_owners(feed)
+            .find(is_person)
+            .or_else(|| self.possible_owners(feed).find(belongs_to_person))
+            .or_else(|| self.possible_owners(feed).find(|owner| owner.cascades))
+    }
+
+    /// Comes last in the feed's section.
     pub fn propose_owner(&self, toml: &mut TomlWriter, feed: &str) {
-        let owners = self.of_feed(feed).filter(|owner| owner.is_to_primary_key && owner.to_feed != feed);
-        let Some(owner) = owners.min_by_key(|owner| !owner.cascades) else { return };
+        let Some(owner) = self.owner_of(feed) else { return };
         toml.comment(&format!(
             "To have `scd forget {}` erase the rows that refer to its key:",
             owner.to_feed
@@ -86,7 +109,12 @@ impl<'a> References<'a> {
     pub fn propose_joins(&self, toml: &mut TomlWriter, feed: &str) {
         let mut joins = Vec::new();
         for reference in self.of_feed(feed) {
-            joins.push(join_entry(reference.to_feed, &reference.on(), &reference.role));
+            joins.push(join_entry(
+                reference.to_feed,
+                &reference.on(),
+                &reference.role,
+                reference.to_tracked.as_deref(),
+            ));
         }
         let is_of_detail = |reference: &&Reference| {
             reference.to_feed == feed && reference.from_feed != feed && reference.is_from_detail
@@ -96,6 +124,7 @@ impl<'a> References<'a> {
                 detail.from_feed,
                 &detail.reverse_on(),
                 &format!("{}_{}", detail.role, detail.from_feed),
+                detail.from_tracked.as_deref(),
             );
             joins.push(format!("{entry}  # if several match, add a `where`"));
         }
@@ -141,8 +170,40 @@ impl<'a> References<'a> {
     }
 }
 
-fn join_entry(feed: &str, on: &str, role: &str) -> String {
-    format!(" {{ feed = {}, on = {on}, prefix = {} }},", string(feed), string(&format!("{role}_")))
+fn join_entry(feed: &str, on: &str, role: &str, columns: Option<&[String]>) -> String {
+    let columns = columns.map(|columns| format!(", columns = {}", array(columns))).unwrap_or_default();
+    format!(" {{ feed = {}, on = {on}, prefix = {}{columns} }},", string(feed), string(&format!("{role}_")))
+}
+
+/// `None` if the table has no noise, which under a prefix would open versions.
+fn columns_to_join(table: &CatalogTable, on: &[String]) -> Option<Vec<String>> {
+    let on = stored_names(table, on);
+    let mut columns = stored_names(table, &table.columns);
+    if !columns.iter().any(|name| sounds_like_noise(name)) {
+        return None;
+    }
+    columns.retain(|name| !on.contains(name) && !sounds_like_noise(name) && !sounds_like_secret(name));
+    Some(columns)
+}
+
+fn sounds_like_people(table: &str) -> bool {
+    const PEOPLE: [&str; 10] = [
+        "user", "customer", "account", "person", "people", "employee", "member", "client", "contact",
+        "patient",
+    ];
+    words(table).last().is_some_and(|word| PEOPLE.contains(&word.trim_end_matches('s')))
+}
+
+/// Such as `password_hash` or `reset_token`, and not `password_changed_at`.
+pub fn sounds_like_secret(column: &str) -> bool {
+    let words = words(column);
+    let words: Vec<_> = words.iter().map(String::as_str).collect();
+    matches!(
+        words[..],
+        [.., "password" | "passwd" | "secret" | "token"]
+            | [.., "password" | "secret" | "token", "hash" | "digest" | "salt"]
+            | [.., "api" | "secret" | "private", "key"]
+    )
 }
 
 /// Whether the `time` column only says when its row was written.

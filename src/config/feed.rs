@@ -70,6 +70,9 @@ pub struct Feed {
     /// The old names in the `rename` of `[defaults.feed]`, which may be meant for other feeds.
     #[serde(skip)]
     pub default_renames: Vec<String>,
+    /// The columns that `owned_by`, and the options of dimensions and fact tables, depend on.
+    #[serde(skip)]
+    pub read_by_tables: Vec<String>,
     /// These options as `scd.toml` has them, with the defaults laid under them.
     #[serde(skip)]
     pub written: toml::Table,

@@ -7,6 +7,7 @@ mod fact;
 mod feed;
 mod join;
 mod locations;
+mod references;
 mod selection;
 mod source;
 
@@ -111,6 +112,7 @@ impl Config {
         config.add_facts(document.facts)?;
         config.check()?;
         config.complete_joins()?;
+        config.complete_references();
         Ok(config)
     }
 

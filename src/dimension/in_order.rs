@@ -14,7 +14,7 @@ use crate::model::arrays::{column, integers, value_at};
 use crate::model::change::{
     CHANGE_ID, ChangeColumns, END, END_NOT_SENT, OWN_TIME, Op, SEQUENCE, TIME, Truncate,
 };
-use crate::model::order::{counts_anew, is_keyless, latest_time};
+use crate::model::order::{Note, counts_anew, is_keyless, is_time, latest_time, split_note};
 use crate::model::sorted::{KeyRange, KeySelection, SortedBatch, key_groups, key_set};
 use crate::rules::{Layout, may_lack_values};
 
@@ -40,7 +40,12 @@ impl<'a> MergedUpTo<'a> {
     }
 
     pub fn of_segment(segment: &'a Segment) -> Self {
-        Self { sequence: &segment.stats().sequences.max, time: segment.stats().times.max }
+        let stats = segment.stats();
+        let sequence = &stats.sequences.max;
+        // A polled row may take effect at its load, whatever its place in the order.
+        let is_polled = is_time(sequence) && matches!(split_note(sequence).1, Some(Note::Committed(_)));
+        let time = if is_polled { stats.times.max.max(stats.loaded_at.max) } else { stats.times.max };
+        Self { sequence, time }
     }
 
     pub fn of_changes(changes: &'a JournalSnapshot) -> Option<Self> {

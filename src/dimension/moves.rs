@@ -6,6 +6,7 @@ use arrow::array::{BooleanArray, Int64Array, RecordBatch};
 use arrow::compute::{concat_batches, filter_record_batch};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 
+use super::plan::MergePlan;
 use super::{DimensionState, DimensionTable};
 use crate::error::Result;
 use crate::journal::ForgottenKeys;
@@ -13,7 +14,7 @@ use crate::model::arrays::{batch_of, column, column_names, field, from_integers,
 use crate::model::change::LOADED_AT;
 use crate::model::order::encode_keys;
 use crate::model::types::timestamp;
-use crate::rules::{AddedColumns, Layout, NEW_ID, OLD_ID};
+use crate::rules::{AddedColumns, NEW_ID, OLD_ID};
 use crate::storage::{FileRef, Uploads, sidecar};
 
 fn moves_schema(dimension: &Schema, key: &[String], added: &AddedColumns) -> Result<SchemaRef> {
@@ -53,18 +54,26 @@ pub fn read_moves(table: &DimensionTable, state: &DimensionState) -> Result<Reco
 pub fn append_moves(
     uploads: &Uploads,
     files: &mut Vec<FileRef>,
-    layout: &Layout,
+    plan: &MergePlan,
     parts: &[&RecordBatch],
     now: i64,
 ) -> Result<()> {
     let Some(first) = parts.first() else { return Ok(()) };
+    let layout = &plan.layout;
     let (_, mut columns, rows) = concat_batches(first.schema_ref(), parts.iter().copied())?.into_parts();
     columns.push(from_integers(Int64Array::from_value(now, rows), &timestamp())?);
-    sidecar::append_rows(
-        uploads,
-        files,
-        &RecordBatch::try_new(moves_schema(&layout.schema, &layout.key, &layout.added)?, columns)?,
-    )
+    let mut moves = RecordBatch::try_new(moves_schema(&layout.schema, &layout.key, &layout.added)?, columns)?;
+    // A replay after an erasure finds that the erased keys have lost their ids.
+    if plan.replays_all {
+        moves = without_forgotten(&moves, &layout.key, &plan.journal.forgotten_keys()?)?;
+    }
+    sidecar::append_rows(uploads, files, &moves)
+}
+
+fn without_forgotten(moves: &RecordBatch, key: &[String], forgotten: &ForgottenKeys) -> Result<RecordBatch> {
+    let keys = encode_keys(moves, key)?;
+    let stays: BooleanArray = keys.iter().map(|key| key.map(|key| forgotten.reach(key).is_none())).collect();
+    Ok(filter_record_batch(moves, &stays)?)
 }
 
 /// Writes the moves anew, under these `names` and without those of the `forgotten` keys, and returns their files.
@@ -80,9 +89,7 @@ pub fn rewrite(
     column_names[state.key.len()] = names.valid_from.clone();
     column_names[state.key.len() + 1] = names.valid_to.clone();
     let moves = batch_of(column_names.into_iter().zip(stored.into_parts().1))?;
-    let keys = encode_keys(&moves, &state.key)?;
-    let stays: BooleanArray = keys.iter().map(|key| key.map(|key| forgotten.reach(key).is_none())).collect();
     let mut files = Vec::new();
-    sidecar::append_rows(uploads, &mut files, &filter_record_batch(&moves, &stays)?)?;
+    sidecar::append_rows(uploads, &mut files, &without_forgotten(&moves, &state.key, forgotten)?)?;
     Ok(files)
 }

@@ -18,6 +18,7 @@ use super::state::{DimensionFile, FileKind};
 use super::stored::{RowAddress, RowFile, RowFinder, read_at};
 use crate::error::{Error, Result};
 use crate::model::arrays::batch_of;
+use crate::model::change::ChangeColumns;
 use crate::model::ipc::IpcBatch;
 use crate::model::order::is_keyless;
 use crate::model::sorted::{KeySelection, SortedBatch, key_set, rows_of_key, seek};
@@ -158,15 +159,27 @@ impl ShardMerge<'_> {
         replayed_keys: &BinaryArray,
     ) -> Result<Vec<SortedBatch>> {
         let MergePlan { layout, merged, .. } = self.plan;
-        if !layout.needs_ended_lives() || merged.changes.is_empty() {
+        if merged.changes.is_empty() || self.plan.replays_all {
+            return Ok(Vec::new());
+        }
+        let needs_all_keys = layout.needs_ended_lives();
+        let columns = ChangeColumns::of(&changes.batch)?;
+        let concerned =
+            (0..changes.len()).filter(|&row| needs_all_keys || columns.keeps_values_of_deleted_row(row));
+        let concerned = concerned.map(|row| changes.keys.value(row)).dedup().collect_vec();
+        if concerned.is_empty() {
             return Ok(Vec::new());
         }
         let ends = layout.added.ends(&stored.batch)?;
+        let deleted = layout.added.deleted_flags(&stored.batch);
+        let is_current = |row: usize| {
+            ends.as_ref().is_none_or(|ends| ends.is_null(row))
+                && deleted.is_none_or(|deleted| !deleted.value(row))
+        };
         let mut stored_row = 0;
         let mut keys = Vec::new();
-        for key in changes.keys.iter().flatten().dedup() {
+        for key in concerned {
             stored_row = seek(&stored.keys, stored_row, key);
-            let is_current = |row: usize| ends.as_ref().is_none_or(|ends| ends.is_null(row));
             let has_current_row = rows_of_key(&stored.keys, stored_row, key).any(is_current);
             if !has_current_row && !is_keyless(key) && !KeySelection::Keys(replayed_keys).contains(key) {
                 keys.push(key);

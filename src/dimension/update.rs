@@ -130,7 +130,7 @@ fn write_update(plan: &MergePlan, old_rows: OldRowsFrom, options: UpdateOptions)
     state.id_log = id_log::extended(plan, &results, &state, &uploads)?;
     state.moves = kept_moves(plan, is_erasure, &uploads, &mut damage)?;
     let new_moves: Vec<_> = results.iter().filter_map(|result| Some(&result.moves.as_ref()?.0)).collect();
-    moves::append_moves(&uploads, &mut state.moves, &plan.layout, &new_moves, options.now)?;
+    moves::append_moves(&uploads, &mut state.moves, plan, &new_moves, options.now)?;
 
     let mut commit = Commit::new(operation(plan, options.mode), plan.layout.schema.clone(), state, uploads);
     let replaced: HashSet<_> = results.iter().flat_map(|result| &result.replaced).collect();

@@ -128,6 +128,7 @@ pub fn owned_keys(
     }
     let mut columns = owner_columns.clone();
     columns.retain(|name| !journal.key().iter().any(|key| key == name));
+    let has_owner_in_key = columns.is_empty();
     let keys = unsearched(journal, searched_until).search(&columns, |_, rows| {
         let owners = owner.keys_in(&rows.batch, &owner_columns)?;
         let is_forgotten =
@@ -151,6 +152,16 @@ pub fn owned_keys(
         match owner.forgotten.reach(latest_owner) {
             // What an owner gets in a later life is not erased with the earlier one.
             Some(Reach::Until(delete)) if can_compare_times && !was_owned_by(delete.time) => {}
+            // Its key comes back along with its owner's, as that of a user's profile does.
+            Some(Reach::Until(delete)) if can_compare_times && has_owner_in_key => {
+                let erased = changes.iter().filter(|change| change.time <= delete.time);
+                let until = ErasedUntil {
+                    sequence: erased.map(|change| change.sequence).max().unwrap_or_default().into(),
+                    time: delete.time,
+                    last_change_id: journal.state().last_change_id,
+                };
+                owned.erasures.push(Erasure { key, reach: Reach::Until(until) });
+            }
             Some(_) => owned.erasures.push(Erasure { key, reach: Reach::ForGood }),
             None => owned.passed_on.push(key),
         }

@@ -20,6 +20,8 @@ use crate::model::arrays::same_name;
 use crate::model::order::{OrderedBytes, describe};
 use crate::warehouse::{CommandContext, FactTables, FeedReport, FeedTables, Intent, WriteMode, with_tables};
 
+const RELATED_KEYS: &str = "that an erased one was changed from or to";
+
 /// Erases one key for good. `encode_key` gives it, in the types of the journal.
 pub fn forget(
     context: &CommandContext,
@@ -33,6 +35,12 @@ pub fn forget(
         if !is_journaled {
             let erasure = Erasure { key: encode_key(&tables.journal)?, reach: Reach::ForGood };
             erase_in_journal(context, tables, &[erasure], &mut receipt)?;
+            if receipt.tables.iter().all(|erased| erased.rows == 0) {
+                receipt.note_unreached(format!(
+                    "the key under any other spelling: journal.{} does not have this one",
+                    tables.name()
+                ));
+            }
             is_journaled = true;
         }
         finish_erasure(context, tables, report, &mut receipt)
@@ -112,6 +120,9 @@ pub fn erase_due_keys<'a>(
     erase_in_journal(context, tables, &erasures, &mut receipt)?;
     report.forgotten += erasures.len() as u64;
     finish_erasure(context, tables, report, &mut receipt)?;
+    for place in receipt.unreached.iter().filter(|place| place.contains(RELATED_KEYS)) {
+        report.warn(format!("`scd forget` can erase {place}"));
+    }
     match receipt.errors.into_iter().next() {
         Some(error) => Err(error),
         None => Ok(()),
@@ -141,9 +152,7 @@ fn erase_in_journal(
     let related_keys = plan.successors.iter().map(|successor| &successor.key).chain(&plan.former_keys);
     let related_keys = related_keys.map(|key| describe(key)).unique().join("; ");
     if !related_keys.is_empty() {
-        receipt.note_unreached(format!(
-            "the keys of {name} that an erased one was changed from or to: {related_keys}"
-        ));
+        receipt.note_unreached(format!("the keys of {name} {RELATED_KEYS}: {related_keys}"));
     }
     Ok(())
 }

@@ -190,10 +190,12 @@ impl<'a> Resolver<'a> {
         let SurrogateKey { column, dimension, .. } = self.key;
         let mut warning = format!(
             "`{column}` is -1 in {unmatched} of {named} rows, which find no version of {dimension}; \
-             check that both write the key alike"
+             check that it is up to date, and that both write the key alike"
         );
-        if self.time.is_some() {
-            warning += ", and if its history begins after them, give it first_valid_from = 1900-01-01";
+        if self.time.is_some()
+            && self.dimension.is_some_and(|index| index.state().rules.first_valid_from.is_none())
+        {
+            warning += "; if its history begins after them, give it first_valid_from = 1900-01-01";
         }
         Some(warning)
     }

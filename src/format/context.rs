@@ -42,6 +42,10 @@ impl DecodeContext<'_> {
             // Any value fits in text, so a column that nothing uses cannot make a record bad.
             return Some(ColumnType::Text);
         }
+        if self.decoder.derives(name) {
+            // What is stored is the result, whose type says nothing of the input.
+            return None;
+        }
         self.stored_type(name).filter(|stored| !is_native_to_json(stored))
     }
 

@@ -81,6 +81,8 @@ pub struct Decoder {
     pub(super) sheet: Option<String>,
     /// Every name that the feed's options read. One may be a path, or a member around an unwrapped row.
     pub(super) read_names: Vec<String>,
+    pub(super) read_by_tables: Vec<String>,
+    pub(super) is_polled: bool,
     pub(super) scope: Names,
     pub(super) extract_by: Option<String>,
     /// Whether a date in the names of a file's folders is the time of its rows.
@@ -111,6 +113,12 @@ pub(super) struct Rename {
 pub(super) struct DerivedColumn {
     pub name: String,
     pub expression: Expression,
+}
+
+impl DerivedColumn {
+    pub fn reads_itself(&self) -> bool {
+        self.expression.columns().iter().any(|input| same_name(input, &self.name))
+    }
 }
 
 pub(super) struct Expectation {
@@ -152,6 +160,8 @@ impl Decoder {
             unwrap: feed.unwrap.clone(),
             sheet: feed.sheet.clone(),
             read_names: Vec::new(),
+            read_by_tables: feed.read_by_tables.clone(),
+            is_polled: feed.postgres.as_ref().is_some_and(|options| options.poll.is_some()),
             scope: feed.scope.clone(),
             extract_by: feed.extract_by.clone(),
             is_dated_by_name: feed.extract_by.is_none()
@@ -253,10 +263,8 @@ impl Decoder {
     /// Whether a record as it was written may hold what is to be stored nowhere. A `derive` that replaces a
     /// column may well be a mask.
     pub(super) fn withholds_records(&self) -> bool {
-        let replaces_column = |derived: &DerivedColumn| {
-            let inputs = derived.expression.columns();
-            inputs.is_empty() || inputs.iter().any(|input| same_name(input, &derived.name))
-        };
+        let replaces_column =
+            |derived: &DerivedColumn| derived.reads_itself() || derived.expression.columns().is_empty();
         !self.exclude.names.is_empty() || self.derive.iter().any(replaces_column)
     }
 

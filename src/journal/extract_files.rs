@@ -18,6 +18,14 @@ pub struct ExtractFile {
     pub(super) sidecar: String,
 }
 
+/// In any other feed, the journal's changes show each delivery of an extract, unless it changed nothing.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RepeatedExtract {
+    pub time: i64,
+    pub origin: String,
+    pub loaded_at: i64,
+}
+
 /// The time of an extract, and the hash of one scope in it.
 pub type ScopeAtTime = (i64, u64);
 

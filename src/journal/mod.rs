@@ -38,7 +38,7 @@ pub use self::columns::place_of;
 #[cfg(feature = "cluster")]
 pub use self::columns::{AdmittedBlock, BlockPlacement};
 pub use self::erase::ErasurePlan;
-pub use self::extract_files::{ExtractFile, ScopeAtTime};
+pub use self::extract_files::{ExtractFile, RepeatedExtract, ScopeAtTime};
 pub use self::failures::Failure;
 #[cfg(feature = "cluster")]
 pub use self::files::{Run, write_file};

@@ -123,6 +123,7 @@ impl Journal {
             }
         }
         state.extract_files.retain(|file| !delivery.has_change(&file.origin, file.loaded_at));
+        state.repeated_extracts.retain(|file| !delivery.has_change(&file.origin, file.loaded_at));
         state.last_change_id = new_ids.0.into_inner();
         state.is_bootstrapped &= has_bootstrap.into_inner();
         state.truncates = truncates_left.into_inner().unwrap_or_else(PoisonError::into_inner);

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::archive::Archive;
-use super::extract_files::ExtractFile;
+use super::extract_files::{ExtractFile, RepeatedExtract};
 use super::joined::JoinedState;
 use super::key_sizes::{LargeKey, is_uneven, large_keys};
 use super::owner::Owner;
@@ -59,7 +59,10 @@ pub struct JournalState {
     /// With `scope` or `extract_by`: the files that held the extracts, in the order of their loads.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub extract_files: Vec<ExtractFile>,
-    /// Where the log's state lacks the earlier entries of those four lists.
+    /// The files that had a whole extract of a known time, and changed nothing.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub repeated_extracts: Vec<RepeatedExtract>,
+    /// Where the log's state lacks the earlier entries of the truncates, extracts, scopes and extract files.
     #[serde(skip_serializing_if = "Archive::is_empty")]
     pub archived_truncates: Archive,
     #[serde(skip_serializing_if = "Archive::is_empty")]

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::arrays::{column, field, integers};
 use super::gather::repeated;
-use super::order::{OrderedBytes, commit_of};
+use super::order::{OrderedBytes, commit_of, is_number};
 use super::types::timestamp;
 use crate::error::Result;
 
@@ -223,6 +223,16 @@ impl ChangeColumns {
 
     pub fn old_key(&self, row: usize) -> Option<&[u8]> {
         if self.old_keys.is_valid(row) { Some(self.old_keys.value(row)) } else { None }
+    }
+
+    /// Whether it is an update in a log that leaves values out, such as TOASTed ones. If it follows a delete, that
+    /// was a soft one, and the row still has those values. `delete_when` may have made a delete of this one too.
+    #[inline]
+    pub fn keeps_values_of_deleted_row(&self, row: usize) -> bool {
+        self.unsent.is_valid(row)
+            && self.unsent.value(row) != EVERY_NULL
+            && matches!(self.op(row), Op::Update | Op::Delete)
+            && is_number(self.sequences.value(row))
     }
 
     /// The key changes that need values from their old key.

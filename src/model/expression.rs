@@ -169,7 +169,7 @@ impl Expression {
     fn check_order_of_text(&self, inputs: &[ArrayRef], rows: usize) -> Result<()> {
         for comparison in &self.comparisons {
             let Some(needed) = comparison.needed_type(inputs, rows) else { continue };
-            let names: Vec<_> = comparison.columns().map(|index| &self.columns[index]).collect();
+            let names: Vec<_> = comparison.columns().dedup().map(|index| &self.columns[index]).collect();
             let listed = names.iter().map(|name| format!("`{name}`")).join(" and ");
             let types = names.iter().map(|name| format!("{} = \"{needed}\"", toml_key(name))).join(", ");
             return Err(Error::usage(format!(
@@ -178,7 +178,8 @@ impl Expression {
                 self.text()
             ))
             .with_hint(format!(
-                "give the feed types = {{ {types} }}; if the order of text is meant, write ::text after the column"
+                "give the feed types = {{ {types} }}, or cast a column that `derive` replaces; \
+                 if the order of text is meant, write ::text after the column"
             )));
         }
         Ok(())
@@ -224,13 +225,13 @@ impl Expression {
     fn invalid(&self, reason: impl std::fmt::Display) -> Error {
         Error::usage(self.describe("cannot be evaluated", reason)).with_hint(
             "write a SQL expression, with text in 'single quotes' and unusual names in \"double quotes\". \
-             A CSV column is text unless `types` says otherwise",
+             A CSV column is text unless `types` says otherwise, and needs a cast if `derive` replaces it",
         )
     }
 
     fn failed(&self, reason: impl std::fmt::Display) -> Error {
         Error::input(self.describe("failed", reason))
-            .with_hint("correct the value, or make the expression allow for it")
+            .with_hint("correct the value, or make the expression allow for it; a CSV column of numbers or dates needs an entry in `types`")
     }
 
     fn describe(&self, what_happened: &str, reason: impl std::fmt::Display) -> String {

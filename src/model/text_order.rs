@@ -18,6 +18,8 @@ use super::json_sql::parse_expression;
 use super::number::has_leading_zero;
 use super::time::ParsedTime;
 
+const NUMBER_TYPE: &str = "decimal(38,9)";
+
 /// Two operands that an expression puts in order.
 #[derive(Debug)]
 pub struct Comparison {
@@ -38,6 +40,8 @@ enum Test {
     IsLessOrEqual,
     /// As in `greatest`, where either of two equal values will do.
     PicksOne,
+    /// Both operands are one column, which is compared with a number.
+    ReadsAsNumber,
 }
 
 /// What a text seems to stand for.
@@ -61,6 +65,9 @@ pub fn comparisons_in(tree: &Expr) -> Vec<Comparison> {
         }
     };
     let _ = ast::visit_expressions(tree, |node| {
+        if let Some(column) = compared_with_whole_number(node) {
+            add(column, column, Test::ReadsAsNumber);
+        }
         match node {
             Expr::BinaryOp { left, op: BinaryOperator::Lt, right } => add(left, right, Test::IsLess),
             Expr::BinaryOp { left, op: BinaryOperator::Gt, right } => add(right, left, Test::IsLess),
@@ -71,7 +78,9 @@ pub fn comparisons_in(tree: &Expr) -> Vec<Comparison> {
                 add(expr, high, Test::IsLessOrEqual);
             }
             Expr::Function(function) => {
-                for (left, right) in ordered_arguments(function).into_iter().tuple_combinations() {
+                // Each is set against each other, so a long list would take far longer than the function itself.
+                let choices = arguments_of(function, &["greatest", "least"]).into_iter().take(8);
+                for (left, right) in choices.tuple_combinations() {
                     add(left, right, Test::PicksOne);
                 }
             }
@@ -83,24 +92,24 @@ pub fn comparisons_in(tree: &Expr) -> Vec<Comparison> {
     comparisons
 }
 
-/// The first few values that `greatest` or `least` chooses from.
-fn ordered_arguments(function: &ast::Function) -> Vec<&Expr> {
+/// Empty unless the function has one of these `names`.
+fn arguments_of<'a>(function: &'a ast::Function, names: &[&str]) -> Vec<&'a Expr> {
     let name = function.name.to_string().to_lowercase();
     let FunctionArguments::List(list) = &function.args else { return Vec::new() };
-    if !["greatest", "least"].contains(&name.as_str()) {
+    if !names.contains(&name.as_str()) {
         return Vec::new();
     }
     let arguments = list.args.iter().filter_map(|argument| match argument {
         FunctionArg::Unnamed(FunctionArgExpr::Expr(expression)) => Some(expression),
         _ => None,
     });
-    // Each is set against each other, so a long list would take far longer than the function itself.
-    arguments.take(8).collect()
+    arguments.collect()
 }
 
 fn operand_of(node: &Expr) -> Option<Operand> {
     match node {
-        Expr::Nested(inner) => operand_of(inner),
+        Expr::Nested(inner) | Expr::Trim { expr: inner, .. } => operand_of(inner),
+        Expr::Function(function) => operand_of(arguments_of(function, &["coalesce", "nullif"]).first()?),
         Expr::Identifier(name) => Some(Operand::Column(name.value.strip_prefix('c')?.parse().ok()?)),
         Expr::Value(literal) => Some(Operand::Text(literal.value.clone().into_string()?)),
         _ => None,
@@ -137,6 +146,9 @@ impl Operand {
 
 impl Test {
     fn needed_type(self, left: &str, right: &str) -> Option<&'static str> {
+        if matches!(self, Self::ReadsAsNumber) && may_have_separators(left) {
+            return Some(NUMBER_TYPE);
+        }
         if left == right {
             return None;
         }
@@ -144,7 +156,7 @@ impl Test {
         let time_type = if has_clock { "timestamp" } else { "date" };
         let differs = |by_value: Ordering| self.differs(left.cmp(right), by_value);
         match [Meaning::of(left), Meaning::of(right)] {
-            [Meaning::Number(a), Meaning::Number(b)] if differs(a.total_cmp(&b)) => Some("decimal(38,9)"),
+            [Meaning::Number(a), Meaning::Number(b)] if differs(a.total_cmp(&b)) => Some(NUMBER_TYPE),
             [Meaning::Time(a), Meaning::Time(b)] if differs(a.cmp(&b)) => Some(time_type),
             [Meaning::DateWithYearLast, Meaning::DateWithYearLast | Meaning::Time(_)]
             | [Meaning::Time(_), Meaning::DateWithYearLast] => Some(time_type),
@@ -156,6 +168,7 @@ impl Test {
         match self {
             Self::IsLess => as_text.is_lt() != by_value.is_lt(),
             Self::IsLessOrEqual => as_text.is_le() != by_value.is_le(),
+            Self::ReadsAsNumber => false,
             Self::PicksOne => by_value.is_ne() && as_text != by_value,
         }
     }
@@ -163,6 +176,7 @@ impl Test {
 
 impl Meaning {
     fn of(text: &str) -> Self {
+        let text = text.trim();
         if !text.starts_with(|first: char| first.is_ascii_digit() || first == '-') {
             return Self::OnlyText;
         }
@@ -170,6 +184,9 @@ impl Meaning {
             // A double has too few digits to order longer ones.
             let is_code = has_leading_zero(text) || text.len() > f64::DIGITS as usize;
             return if is_code { Self::OnlyText } else { Self::Number(number) };
+        }
+        if let Some(number) = number_with_comma(text) {
+            return Self::Number(number);
         }
         if has_year_last(text) {
             return Self::DateWithYearLast;
@@ -179,6 +196,27 @@ impl Meaning {
             Err(_) => Self::OnlyText,
         }
     }
+}
+
+/// Such as `1,5`, `1.234,5` or `1,234.5`. A wrong reading of `1,234` costs no more than a needless refusal.
+fn number_with_comma(text: &str) -> Option<f64> {
+    let (_, after_comma) = text.rsplit_once(',')?;
+    let groups_thousands = after_comma.contains('.') || (after_comma.len() == 3 && !text.contains('.'));
+    let plain =
+        if groups_thousands { text.replace(',', "") } else { text.replace('.', "").replace(',', ".") };
+    plain.parse().ok()
+}
+
+/// Whether only the feed's `csv` options can say which number it is, as with `1,5` or `1.200`.
+fn may_have_separators(text: &str) -> bool {
+    let digits = text.trim().trim_start_matches('-');
+    let may_group_thousands = digits.split_once('.').is_some_and(|(whole, rest)| {
+        (1..=3).contains(&whole.len())
+            && !whole.starts_with('0')
+            && rest.len() == 3
+            && digits.parse::<f64>().is_ok()
+    });
+    may_group_thousands || number_with_comma(digits).is_some()
 }
 
 fn has_year_last(text: &str) -> bool {
@@ -191,31 +229,41 @@ fn has_year_last(text: &str) -> bool {
 
 /// DataFusion reads a column of text as whole numbers to compare it with one, and so would fail on `99.5 < 100`.
 pub fn allow_fractions(mut tree: Expr, inputs: &Schema) -> Expr {
-    use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
-    let is_text_column = |node: &Expr| matches!(operand_of(node), Some(Operand::Column(index)) if *inputs.field(index).data_type() == DataType::Utf8);
     let _ = ast::visit_expressions_mut(&mut tree, |node| {
-        let column = match node {
-            Expr::BinaryOp { left, op: Eq | NotEq | Lt | LtEq | Gt | GtEq, right }
-                if is_whole_number(right) =>
-            {
-                left
-            }
-            Expr::BinaryOp { left, op: Eq | NotEq | Lt | LtEq | Gt | GtEq, right }
-                if is_whole_number(left) =>
-            {
-                right
-            }
-            Expr::Between { expr, low, high, .. } if is_whole_number(low) && is_whole_number(high) => expr,
-            _ => return ControlFlow::<()>::Continue(()),
-        };
-        if is_text_column(column)
-            && let Ok(cast) = parse_expression(&format!("CAST({column} AS DECIMAL(38, 18))"))
+        if let Some(column) = compared_with_whole_number(node).cloned()
+            && let Some(Operand::Column(index)) = operand_of(&column)
+            && *inputs.field(index).data_type() == DataType::Utf8
+            && let Ok(cast) = parse_expression(&format!("CAST(nullif({column}, '') AS DECIMAL(38, 18))"))
         {
-            **column = cast;
+            match node {
+                Expr::BinaryOp { left: operand, .. } | Expr::Between { expr: operand, .. }
+                    if **operand == column =>
+                {
+                    **operand = cast
+                }
+                Expr::BinaryOp { right, .. } => **right = cast,
+                _ => {}
+            }
         }
-        ControlFlow::Continue(())
+        ControlFlow::<()>::Continue(())
     });
     tree
+}
+
+/// The column, if the `node` compares one with a whole number.
+fn compared_with_whole_number(node: &Expr) -> Option<&Expr> {
+    use BinaryOperator::{Eq, Gt, GtEq, Lt, LtEq, NotEq};
+    let operand = match node {
+        Expr::BinaryOp { left, op: Eq | NotEq | Lt | LtEq | Gt | GtEq, right } if is_whole_number(right) => {
+            left
+        }
+        Expr::BinaryOp { left, op: Eq | NotEq | Lt | LtEq | Gt | GtEq, right } if is_whole_number(left) => {
+            right
+        }
+        Expr::Between { expr, low, high, .. } if is_whole_number(low) && is_whole_number(high) => expr,
+        _ => return None,
+    };
+    if matches!(**operand, Expr::Identifier(_)) { Some(operand) } else { None }
 }
 
 fn is_whole_number(node: &Expr) -> bool {

@@ -59,7 +59,16 @@ impl Project {
             let Some(state) = journal.state() else {
                 return Err(Error::input(format!("`{feed}` has no journal yet")).with_hint("run `scd load`"));
             };
-            query::parse_key(feed, journal.schema(), &state.key, key, zone)
+            let encode = |key: &[String]| query::parse_key(feed, journal.schema(), &state.key, key, zone);
+            let is_known = |key: &[u8]| Ok::<_, Error>(!journal.snapshot().places_of(key)?.is_empty());
+            let as_given = encode(key)?;
+            for in_other_case in [str::to_lowercase, str::to_uppercase] {
+                let respelled = encode(&with_uuids(key, in_other_case))?;
+                if respelled != as_given && is_known(&respelled)? && !is_known(&as_given)? {
+                    return Ok(respelled);
+                }
+            }
+            Ok(as_given)
         })?;
         erase::update_facts(&self.context(dry_run), &mut receipt);
         Ok(receipt)
@@ -92,4 +101,13 @@ impl Project {
         }
         Ok((count, LoadReport { feeds }))
     }
+}
+
+/// A UUID is the same in either letter case, though it is stored as text.
+fn with_uuids(key: &[String], in_other_case: fn(&str) -> String) -> Vec<String> {
+    let respell = |part: &String| match uuid::Uuid::try_parse(part) {
+        Ok(_) => in_other_case(part),
+        Err(_) => part.clone(),
+    };
+    key.iter().map(respell).collect()
 }

@@ -68,7 +68,9 @@ impl UnsentValues {
         parsed_lists.insert(EVERY_NULL, oldest_first.iter().flatten().copied().collect());
         let mut masks: Vec<Option<BooleanBufferBuilder>> = schema.fields().iter().map(|_| None).collect();
 
-        for row in candidates.set_indices().filter(|&row| metadata.op(row).has_values()) {
+        let needs_values =
+            |&row: &usize| metadata.op(row).has_values() || metadata.keeps_values_of_deleted_row(row);
+        for row in candidates.set_indices().filter(needs_values) {
             let list = if lists.is_valid(row) { lists.value(row) } else { "[]" };
             let listed = match parsed_lists.entry(list) {
                 Entry::Occupied(entry) => entry.into_mut(),
@@ -150,10 +152,13 @@ fn states_before(groups: &KeyGroups) -> Vec<RowRef> {
             Some(&row) if !groups.stored.is_deleted(row) => RowRef::Stored(row),
             _ => RowRef::Null,
         };
+        let mut last_row = state;
         for step in groups.steps(key) {
             if let Some(row) = step.row {
-                before[row as usize] = state;
+                let looks_past_delete = groups.changes.keeps_values_of_deleted_row(row as usize);
+                before[row as usize] = if looks_past_delete { last_row } else { state };
             }
+            last_row = step.row.map_or(RowRef::Null, RowRef::State);
             state = step.state().map_or(RowRef::Null, |row| RowRef::State(row as u32));
         }
     }

@@ -24,4 +24,6 @@ pub struct ForeignKey {
     pub target_columns: Vec<String>,
     /// Whether a row is deleted along with the one that it refers to.
     pub cascades: bool,
+    /// Whether it stays instead, as with `ON DELETE SET NULL`.
+    pub outlives_target: bool,
 }

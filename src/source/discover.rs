@@ -66,7 +66,15 @@ fn is_passed_over(name: &str) -> bool {
 
 fn is_unfinished(name: &str) -> bool {
     let name = name.to_lowercase();
-    name == UNFINISHED_FOLDER || UNFINISHED.iter().any(|end| name.ends_with(end))
+    name == UNFINISHED_FOLDER || is_hidden_download(&name) || UNFINISHED.iter().any(|end| name.ends_with(end))
+}
+
+/// As rsync's `.part-1.csv.Ab3xYz`, or Flink's `.part-1.inprogress.5f2c`.
+fn is_hidden_download(name: &str) -> bool {
+    let Some((own_name, suffix)) = name.strip_prefix('.').and_then(|rest| rest.rsplit_once('.')) else {
+        return false;
+    };
+    (own_name.contains('.') && suffix.len() == 6) || own_name.ends_with(".inprogress")
 }
 
 /// `relative` is empty if `root` names the file itself.

@@ -97,8 +97,15 @@ impl LagUnit {
 
 /// Of a live source. Which files are new is for `load` to say.
 pub fn lag(config: &Config, feed: &Feed, position: Option<SourcePosition>) -> Result<Lag> {
-    let subscriber =
-        Subscriber { name: "", feed, position, starts_afresh: false, resyncs: false, has_changes: false };
+    let subscriber = Subscriber {
+        name: "",
+        feed,
+        position,
+        starts_afresh: false,
+        resyncs: false,
+        has_changes: false,
+        columns: Vec::new(),
+    };
     let (amount, unit) = match feed.source()? {
         Source::Files(_) => (None, LagUnit::Files),
         Source::Kafka(options) => (Some(kafka::Topic::open(options, &subscriber)?.lag()?), LagUnit::Messages),

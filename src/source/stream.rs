@@ -21,6 +21,8 @@ pub struct Subscriber<'a> {
     pub resyncs: bool,
     /// Whether its journal has keys that a new copy of the source must replace.
     pub has_changes: bool,
+    /// The columns of its journal.
+    pub columns: Vec<String>,
 }
 
 impl Subscriber<'_> {

@@ -43,5 +43,6 @@ mod storage;
 mod stories;
 mod support;
 mod text_order;
+mod totals;
 mod upkeep;
 mod vendor_files;

@@ -100,3 +100,59 @@ fn a_column_that_is_excluded_later_is_not_carried_into_new_versions() {
         assert_eq!(scratch.lines("SELECT plan, ssn FROM dim ORDER BY valid_from"), ["a,123", "b,"]);
     }
 }
+
+#[test]
+fn a_column_that_is_excluded_later_is_not_carried_on_where_it_is_not_sent() {
+    for (feed, rows) in [
+        ("format = 'extract'", "id,plan,town\n1,b,Oslo\n"),
+        ("partial = true", "id,plan,town,ssn\n1,b,,456\n"),
+    ] {
+        let scratch = Scratch::new(feed, "");
+        scratch.write("in/2024-03-01.csv", "id,plan,town,ssn\n1,a,Oslo,123\n");
+        scratch.ok(&["load"]);
+        scratch.edit("scd.toml", "[feeds.source]", "[feeds.source]\nexclude = ['ss*']");
+        scratch.write("in/2024-03-02.csv", rows);
+        scratch.ok(&["load"]);
+        assert_eq!(
+            scratch.lines("SELECT plan, town, ssn FROM dim ORDER BY valid_from"),
+            ["a,Oslo,123", "b,Oslo,"]
+        );
+    }
+}
+
+#[test]
+fn a_mask_gives_the_same_value_in_each_load_of_json() {
+    let scratch =
+        Scratch::new("format = 'extract'\nderive = { phone = 'sha256(phone)', email = 'sha256(email)' }", "");
+    for day in 1..=2 {
+        scratch.write(
+            &format!("in/2024-03-0{day}.jsonl"),
+            r#"{"id":1,"phone":"100020003000","email":"a@b.test"}"#,
+        );
+        scratch.ok(&["load"]);
+    }
+    assert_eq!(scratch.lines("SELECT phone = sha256('100020003000') FROM dim"), ["true"]);
+}
+
+#[test]
+fn a_masked_column_is_not_stored_under_a_new_name() {
+    let mask = "derive = { email = 'md5(email)' }";
+    for (feed, dimension) in [(mask, ""), ("", mask)] {
+        let scratch = Scratch::new(feed, dimension);
+        scratch.write("in/2024-03-01.csv", "id,email\n1,a@b.test\n");
+        scratch.ok(&["load"]);
+        scratch.write("in/2024-03-02.csv", "id,mail\n1,c@d.test\n");
+        let message = scratch.fails(2, &["load"]);
+        assert_has(&message, r#"rename = { mail = "email" }"#);
+        assert_has(&message, r#"types = { mail = "string" }"#);
+        let config = scratch.read("scd.toml");
+        scratch.edit("scd.toml", "[feeds.source]", "[feeds.source]\ntypes = { mail = 'string' }");
+        scratch.ok(&["load", "--dry-run"]);
+        scratch.write(
+            "scd.toml",
+            config.replace("[feeds.source]", "[feeds.source]\nrename = { mail = 'email' }"),
+        );
+        scratch.ok(&["load"]);
+        assert_eq!(scratch.lines("SELECT email = md5('c@d.test') FROM dim WHERE is_current"), ["true"]);
+    }
+}

@@ -72,8 +72,25 @@ fn text_with_a_fraction_compares_with_a_whole_number() {
     let scratch = Scratch::new(&format!("{EXTRACT}\n{condition}"), "");
     scratch.write("in/a.csv", "id,spend\n1,99.5\n2,100.25\n3,-3.0\n4,200.5\n5,\n");
     assert_eq!(ids_after_load(&scratch), ["1", "4"]);
-    for no_number in ["\"\"", "many", "."] {
+    scratch.write("in/a.csv", "id,spend\n1,\"\"\n4,2\n");
+    assert_eq!(ids_after_load(&scratch), ["4"]);
+    for no_number in ["many", "."] {
         scratch.write("in/a.csv", format!("id,spend\n1,{no_number}\n4,2\n"));
         assert_has(&scratch.fails(1, &["load"]), "line 2");
+    }
+}
+
+#[test]
+fn separators_in_a_number_need_a_type() {
+    let types = r#"types = { p = "decimal(38,9)" }"#;
+    for number in ["1.200", "10,5"] {
+        let feed = format!("{EXTRACT}\ncsv.decimal = ','\nwhere = 'p > 10'");
+        let scratch = refused_until_declared(&feed, "", &format!("id;p\n1;{number}\n2;9\n"), types);
+        assert_eq!(ids_after_load(&scratch), ["1"]);
+    }
+    for condition in ["a > b", "trim(a) > trim(b)", "coalesce(a, '0') > b"] {
+        let scratch = Scratch::new(&format!("{EXTRACT}\nwhere = \"{condition}\""), "");
+        scratch.write("in/a.csv", "id;a;b\n1;100,5;20,5\n");
+        assert_has(&scratch.fails(2, &["load"]), "as text");
     }
 }

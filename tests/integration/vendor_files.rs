@@ -99,40 +99,6 @@ fn a_month_with_two_digits_is_not_guessed_at() {
 }
 
 #[test]
-fn one_hint_settles_all_the_totals_of_a_file() {
-    let scratch = Scratch::new(EXTRACT, "");
-    scratch.write(
-        "in/a.csv",
-        "id,town,rent\n1,Oslo,4\nSubtotal north,,4\n2,Bern,5\nTotal,,9\n\nRents are without tax,,\nEOF 2,,\n",
-    );
-    let message = scratch.fails(1, &["load"]);
-    assert_has(&message, "line 3: \"Subtotal north\" looks like a total");
-    assert_has(&message, r#""Total", "Rents are without tax", "EOF 2""#);
-    let (_, hint) = message.split_once("pass it over with ").unwrap();
-    let (option, _) = hint.split_once("; if it is a row").unwrap();
-    scratch.edit("scd.toml", EXTRACT, &format!("{EXTRACT}\n{option}"));
-    scratch.ok(&["load"]);
-    assert_eq!(scratch.lines("SELECT id FROM dim ORDER BY id"), ["1", "2"]);
-}
-
-#[test]
-fn subtotals_that_are_named_for_their_group() {
-    for rows in ["North Total,,4\n2,Bern,5\nSouth Total,,5\n", "Total north,,4\n2,Bern,5\nTotal south,,5\n"] {
-        let scratch = Scratch::new(EXTRACT, "");
-        scratch.write("in/a.csv", format!("id,town,rent\n1,Oslo,4\n{rows}3,Riga,1\n"));
-        let message = scratch.fails(1, &["load"]);
-        let (_, hint) = message.split_once("pass it over with ").unwrap();
-        let (option, _) = hint.split_once("; if it is a row").unwrap();
-        scratch.edit("scd.toml", EXTRACT, &format!("{EXTRACT}\n{option}"));
-        scratch.ok(&["load"]);
-        assert_eq!(scratch.lines("SELECT id FROM dim ORDER BY id"), ["1", "2", "3"]);
-    }
-    let firms = Scratch::new(EXTRACT, "");
-    firms.write("in/a.csv", "id,town,rent\nTotal Wine,Bethesda,\nCafe Total,Oslo,4\n3,Riga,1\n");
-    firms.ok(&["load"]);
-}
-
-#[test]
 fn a_column_that_goes_is_warned_of_once() {
     let scratch = with_prices(EXTRACT);
     let warnings_of = |day: u8, content: &str| {
@@ -146,7 +112,7 @@ fn a_column_that_goes_is_warned_of_once() {
 
 #[test]
 fn an_extract_waits_for_a_part_that_is_being_written() {
-    for unfinished in ["b.csv.tmp", "_temporary/0/b.csv"] {
+    for unfinished in ["b.csv.tmp", "_temporary/0/b.csv", ".b.csv.Ab3xYz"] {
         let scratch = with_prices(EXTRACT);
         scratch.write("in/2024-03-02/a.csv", "id,price\n1,9.50\n2,5\n");
         scratch.write(&format!("in/2024-03-02/{unfinished}"), "id,price\n3,7.25\n");
@@ -195,6 +161,7 @@ fn an_extract_and_its_correction_are_retracted_apart() {
     let of_original = history_of(&[original, next], &[]);
     assert_eq!(history_of(&[original, correction, next], &[correction.0]), of_original);
     assert_eq!(history_of(&[original, same_again, next], &[same_again.0]), of_original);
+    assert_eq!(history_of(&[original, same_again, next], &[original.0]), of_original);
     assert_eq!(
         history_of(&[original, next, correction], &[original.0]),
         history_of(&[correction, next], &[])
@@ -212,4 +179,15 @@ fn a_new_dimension_is_told_what_extracts_have_not_journaled() {
     scratch.ok(&["load"]);
     scratch.write("scd.toml", scratch.read("scd.toml") + "[dimensions.whole]\n");
     assert_has(&scratch.run(&["load", "whole"]).stderr, "the history of city may not be complete");
+}
+
+#[test]
+fn a_key_that_a_retracted_file_took_from_another_region_goes_back() {
+    let scratch = Scratch::new("format = 'extract'\nscope = ['region']", "");
+    for (name, rows) in [("north", "1,n\n2,n"), ("south", "1,s\n3,s")] {
+        scratch.write(&format!("in/{name}_2024-03-01.csv"), format!("id,region\n{rows}\n"));
+        scratch.ok(&["load"]);
+    }
+    scratch.ok(&["retract", "source", "--origin", "in/south_2024-03-01.csv", "--yes"]);
+    assert_eq!(scratch.lines("SELECT id, region, is_current FROM dim ORDER BY id"), ["1,n,true", "2,n,true"]);
 }

@@ -287,16 +287,25 @@ impl<'a> BlockParser<'a> {
         )
     }
 
-    /// The line and label of each total or trailer that the rows end with, last first.
-    fn trailers(&self) -> impl Iterator<Item = (i64, Label)> {
-        self.last_kept.iter().rev().map_while(|&(line, text)| {
+    /// The line and label of each total or trailer that the rows end with.
+    fn trailers(&self) -> Vec<(i64, Label)> {
+        let mut trailers: Vec<(i64, Label)> = Vec::new();
+        for &(line, text) in &self.last_kept {
+            let follows_total = trailers.iter().any(|(_, label)| label.is_grand_total());
             let mut label = None;
             for_each_row(text, self.header.syntax, |row| {
                 label = trailer::label_of_last_row(row.cells, self.header, self.decoder);
+                if label.is_none() && follows_total {
+                    label = trailer::label_of_row_after_total(row.cells, self.header, self.decoder);
+                }
                 ControlFlow::Break(())
             });
-            Some((line, label?))
-        })
+            match label {
+                Some(label) => trailers.push((line, label)),
+                None => trailers.clear(),
+            }
+        }
+        trailers
     }
 
     fn finish(self) -> Result<ParsedBlock> {

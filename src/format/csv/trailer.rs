@@ -40,6 +40,9 @@ const FILLERS: [&str; 13] = [
 ];
 /// A lone cell of this many words is taken for a note.
 const NOTE_WORDS: usize = 3;
+const SUBTOTAL_PATTERN: &str = "^sub[- ]*total";
+/// A first or last word that is `total` or `subtotal`, also in the plural or with another language's ending.
+const TOTAL_PATTERN: &str = "^(sub[- ]*)?total[est]?($|[^a-z])|[^a-z](sub)?total:?$";
 const HINT_START: &str = "pass it over with where = ";
 
 /// How many rows at the end of a file may be totals or trailers.
@@ -62,30 +65,74 @@ pub fn label_of_last_row(cells: &[&str], header: &Header, decoder: &Decoder) -> 
     Some(Label { column: column.into(), text: text.into(), condition: condition_against(column, text) })
 }
 
-/// The same for any other row, which must say that it is a subtotal.
+/// The same for any other row, which must say that it is a sum, and be a subtotal or have gaps.
 #[inline]
 pub fn label_of_inner_row(cells: &[&str], header: &Header, decoder: &Decoder) -> Option<Label> {
     let first_cell = cells.iter().find(|cell| !cell.is_empty())?;
-    let pattern = subtotal_pattern(first_cell)?;
+    if !speaks_of_total(first_cell) {
+        return None;
+    }
     let label = label_of_last_row(cells, header, decoder).filter(|label| label.text == *first_cell)?;
-    Some(Label { condition: unless_matching(&label.column, pattern), ..label })
+    let column = sql_name(&label.column);
+    let condition = match empty_column(cells, header, decoder) {
+        // A product may well be called "Total Care", and its row has no such gap.
+        Some(empty) => format!(
+            "(coalesce({column}, '') !~* {} OR coalesce({}, '') <> '')",
+            sql_text(TOTAL_PATTERN),
+            sql_name(empty)
+        ),
+        None if is_subtotal(first_cell) => {
+            format!("coalesce({column}, '') !~* {}", sql_text(SUBTOTAL_PATTERN))
+        }
+        None => return None,
+    };
+    Some(Label { condition, ..label })
 }
 
-/// For `Subtotal north`, `Total north` or `North total`: a regular expression for the labels of that form.
-/// It runs for every row.
+/// The label of a row with gaps after a grand total, such as `Source: SAP,,` or `Average,,1.5`.
+pub fn label_of_row_after_total(cells: &[&str], header: &Header, decoder: &Decoder) -> Option<Label> {
+    empty_column(cells, header, decoder)?;
+    let (column, text) = named_cells(cells, header).find(|(_, cell)| !cell.trim().is_empty())?;
+    if is_settled(text, decoder) || decoder.excludes(column) {
+        return None;
+    }
+    Some(Label { column: column.into(), text: text.into(), condition: condition_against(column, text) })
+}
+
+impl Label {
+    /// Such as `Total` or `Grand total`, and not `Hardware total`.
+    pub fn is_grand_total(&self) -> bool {
+        words(&self.text).iter().all(|word| is_known(word)) && !is_subtotal(&self.text)
+    }
+}
+
+fn named_cells<'a>(cells: &[&'a str], header: &'a Header) -> impl Iterator<Item = (&'a str, &'a str)> {
+    let all_cells = cells.iter().copied().chain(std::iter::repeat(""));
+    header.names().iter().map(String::as_str).zip(all_cells).filter(|(name, _)| !name.is_empty())
+}
+
+/// One in which the row has no value: of the key if there is such a one, since no real row lacks that.
+fn empty_column<'a>(cells: &[&'a str], header: &'a Header, decoder: &Decoder) -> Option<&'a str> {
+    let empty = named_cells(cells, header).filter(|(_, cell)| cell.is_empty()).map(|(name, _)| name);
+    empty.min_by_key(|name| !decoder.is_key_input(name))
+}
+
+/// Whether it begins or ends with such a word. It runs for every row.
 #[inline]
-fn subtotal_pattern(cell: &str) -> Option<&'static str> {
-    const ENDING: &str = " total";
-    if let Some(rest) = strip_word(cell, "sub")
-        && strip_word(rest.trim_start_matches(['-', ' ']), "total").is_some()
-    {
-        return Some("^sub[- ]*total");
-    }
-    if strip_word(cell, "total ").is_some() {
-        return Some("^total ");
-    }
-    let ending = cell.get(cell.len().checked_sub(ENDING.len())?..)?;
-    if ending.eq_ignore_ascii_case(ENDING) { Some(" total$") } else { None }
+fn speaks_of_total(cell: &str) -> bool {
+    const WORD: &str = "total";
+    let cell = cell.strip_suffix(':').unwrap_or(cell);
+    let ending = cell.get(cell.len().saturating_sub(WORD.len())..);
+    strip_word(cell, WORD).is_some()
+        || is_subtotal(cell)
+        || ending.is_some_and(|end| end.eq_ignore_ascii_case(WORD))
+}
+
+/// As [`SUBTOTAL_PATTERN`].
+#[inline]
+fn is_subtotal(cell: &str) -> bool {
+    strip_word(cell, "sub")
+        .is_some_and(|rest| strip_word(rest.trim_start_matches(['-', ' ']), "total").is_some())
 }
 
 #[inline]
@@ -141,10 +188,6 @@ fn condition_against(name: &str, cell: &str) -> String {
     }
 }
 
-fn unless_matching(name: &str, pattern: &str) -> String {
-    format!("coalesce({}, '') !~* {}", sql_name(name), sql_text(pattern))
-}
-
 fn hint_with_condition(condition: &str, decoder: &Decoder) -> String {
     let whole = match &decoder.filter {
         Some(filter) => format!("({}) AND {condition}", filter.condition().text()),
@@ -161,8 +204,7 @@ pub fn condition_in_hint(error: &Error) -> Option<String> {
 
 /// The cell that gives the row away, and the name of its column.
 fn find_label<'a>(cells: &[&'a str], header: &'a Header, decoder: &Decoder) -> Option<(&'a str, &'a str)> {
-    let named = header.names().iter().map(String::as_str).zip(cells.iter().copied());
-    let filled: Vec<_> = named.filter(|(name, cell)| !name.is_empty() && !cell.trim().is_empty()).collect();
+    let filled: Vec<_> = named_cells(cells, header).filter(|(_, cell)| !cell.trim().is_empty()).collect();
     let shape = RowShape {
         columns: header.named_columns(),
         filled_cells: filled.len(),

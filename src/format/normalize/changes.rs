@@ -17,8 +17,8 @@ use super::Normalizer;
 use super::timing::Timing;
 use crate::error::{Error, Result};
 use crate::format::records::Problem;
-use crate::model::arrays::{batch_of, find_column, from_integers, value_at};
-use crate::model::change::{self, Op, is_metadata_column};
+use crate::model::arrays::{batch_of, from_integers, same_name, value_at};
+use crate::model::change::{self, Op, is_metadata_column, source_fields, with_unsent};
 use crate::model::gather::repeated;
 use crate::model::order;
 use crate::model::text::show;
@@ -55,10 +55,6 @@ impl Normalizer<'_> {
         let mut excluded = Vec::new();
         for (name, array) in self.named_columns() {
             if self.decoder.excludes(&name) || self.hidden.contains(&name) {
-                // Were it left out, it would count as not sent, and new versions would get its last stored value.
-                if self.decoder.reading.is_regular() && find_column(self.stored, &name).is_some() {
-                    columns.push((name.clone(), new_null_array(&DataType::Null, rows)));
-                }
                 excluded.push(name);
             } else {
                 check_storable_name(&name)?;
@@ -67,7 +63,16 @@ impl Normalizer<'_> {
         }
         let bad = self.take_bad_rows(&key, &columns)?;
 
-        let unsent = if self.decoder.partial { self.nulls_as_unsent(&columns) } else { self.unsent };
+        let blanked = self.stored_columns_now_excluded();
+        let unsent = if !self.decoder.partial {
+            without_names(self.unsent, &blanked)?
+        } else if blanked.is_empty() {
+            self.nulls_as_unsent(&columns)
+        } else {
+            self.nulls_listed_as_unsent(&columns)
+        };
+        // Were they left out, they would count as not sent, and new versions would get their last stored values.
+        columns.extend(blanked.into_iter().map(|name| (name, new_null_array(&DataType::Null, rows))));
         // The rows without an operation are filtered out below, so any will do for them.
         let ops: Vec<_> = self.ops.iter().map(|op| op.unwrap_or(Op::Update)).collect();
         let loaded_at = from_integers(vec![self.loaded_at].into(), &timestamp())?;
@@ -142,6 +147,27 @@ impl Normalizer<'_> {
         (0..self.rows()).map(|row| lacks_values(row).then_some(change::EVERY_NULL)).collect()
     }
 
+    /// The same by their names, so that other NULLs can count as values.
+    fn nulls_listed_as_unsent(&self, columns: &[(String, ArrayRef)]) -> StringArray {
+        let mut lists = StringArray::new_null(self.rows());
+        for (name, array) in columns {
+            if let Some(nulls) = array.logical_nulls() {
+                lists = with_unsent(&lists, std::slice::from_ref(name), |row| {
+                    nulls.is_null(row) && self.ops[row].is_some_and(Op::has_values)
+                });
+            }
+        }
+        lists
+    }
+
+    fn stored_columns_now_excluded(&self) -> Vec<String> {
+        if !self.decoder.reading.is_regular() || self.decoder.exclude.names.is_empty() {
+            return Vec::new();
+        }
+        let stored = source_fields(self.stored).map(|field| field.name().clone());
+        stored.filter(|name| self.decoder.excludes(name)).collect()
+    }
+
     /// Marks each bad row to be left out, and describes the first thing wrong with it.
     fn take_bad_rows(&mut self, key: &[ArrayRef], columns: &[(String, ArrayRef)]) -> Result<Vec<BadRow>> {
         let mut problems = std::mem::take(&mut self.bad);
@@ -184,6 +210,20 @@ fn name_other_bad_columns(first: &mut Problem, others: &[(usize, Problem)]) {
         first.error =
             first.error.clone().with_hint(format!("{hint}. The record also has a bad value in {names}"));
     }
+}
+
+/// The `lists` of unsent columns without these `names`.
+fn without_names(lists: StringArray, names: &[String]) -> Result<StringArray> {
+    if names.is_empty() {
+        return Ok(lists);
+    }
+    let mut shortened = Vec::with_capacity(lists.len());
+    for list in &lists {
+        let mut unsent: Vec<String> = serde_json::from_str(list.unwrap_or("[]"))?;
+        unsent.retain(|column| !names.iter().any(|name| same_name(name, column)));
+        shortened.push(if unsent.is_empty() { None } else { Some(serde_json::to_string(&unsent)?) });
+    }
+    Ok(shortened.into())
 }
 
 fn check_storable_name(name: &str) -> Result<()> {

@@ -9,6 +9,7 @@ mod ends;
 mod expectations;
 mod expressions;
 mod history;
+mod lost_columns;
 mod sequence_column;
 mod timing;
 
@@ -40,6 +41,7 @@ use crate::model::types::cast_exactly;
 
 pub fn normalize(records: Records, context: &DecodeContext, origin: &str) -> Result<Normalized> {
     let mut normalizer = Normalizer::new(records, context);
+    normalizer.check_for_lost_columns()?;
     normalizer.apply_types()?;
     normalizer.derive_columns()?;
     normalizer.apply_conditions()?;

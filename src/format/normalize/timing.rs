@@ -170,8 +170,12 @@ impl<'a> Normalizer<'a> {
         let mut columns = Vec::new();
         for name in decoder.sequence.iter() {
             let column = self.column(name);
-            let error = Error::input("the sequence is NULL or missing")
-                .with_hint("every change needs its place in the order; check `sequence`");
+            let hint = if decoder.is_polled {
+                "polling needs a value in every row, so fill that column in the database"
+            } else {
+                "every change needs its place in the order; check `sequence`"
+            };
+            let error = Error::input("the sequence is NULL or missing").with_hint(hint);
             self.require_ordering_value(name, &column, error);
             columns.push(column);
         }
@@ -248,6 +252,9 @@ impl<'a> Normalizer<'a> {
         let commit_times =
             self.envelope.as_ref().filter(|_| is_dated_by_column).map(|envelope| &envelope.times);
 
+        let is_polled_by_time =
+            self.decoder.is_polled && matches!(sequence_columns, [only] if only.data_type().is_temporal());
+
         order::encode_rows(self.rows(), |out, row| {
             let log_position = match log_positions {
                 Some(positions) if positions.is_valid(row) => Some(positions.value(row)),
@@ -272,6 +279,10 @@ impl<'a> Normalizer<'a> {
             if !columns.is_empty() {
                 for column in &columns {
                     column.push(out, row);
+                }
+                if is_polled_by_time {
+                    // A row that changes and keeps its time did so by now, and must not replace its last version.
+                    Note::Committed(self.loaded_at).push(out);
                 }
             } else if let Some(position) = log_position {
                 out.extend_from_slice(position);

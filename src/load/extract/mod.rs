@@ -52,7 +52,7 @@ use super::file_blocks::{FileRead, FinishedFiles};
 use crate::config::{Postgres, Share};
 use crate::error::{Error, Result};
 use crate::format::{Block, InputKind};
-use crate::journal::JournalSnapshot;
+use crate::journal::{JournalSnapshot, RepeatedExtract};
 use crate::model::change::{Op, source_fields};
 use crate::model::order::describe;
 use crate::model::time::format_micros;
@@ -182,7 +182,21 @@ impl<'a> Extract<'a> {
             Insertion::new(name, NewRows::Differences, extracts, batch)?.run(&changes, batch)?;
         }
         warn_of_unknown_keys(name, batch);
+        self.record_if_repeated(batch);
         record_extract(self.time, scope, batch)
+    }
+
+    /// Such a file keeps its extract's rows in force when the one before it is retracted.
+    fn record_if_repeated(&self, batch: &mut Batch) {
+        let is_repeated = batch.appender().state().extracts.contains_key(&self.time)
+            && batch.appender().added_changes() == 0;
+        if is_repeated && batch.feed().scope.is_empty() {
+            let file =
+                RepeatedExtract { time: self.time, origin: self.name.into(), loaded_at: batch.loaded_at() };
+            let files = &mut batch.appender_mut().state_mut().repeated_extracts;
+            files.retain(|earlier| earlier.time != file.time || earlier.origin != file.origin);
+            files.push(file);
+        }
     }
 
     fn repeated_key(&self, key: &[u8], changed: &JournalSnapshot, batch: &Batch) -> Result<Error> {

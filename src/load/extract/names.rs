@@ -2,11 +2,10 @@
 
 use std::collections::HashSet;
 
-use chrono::format::{Parsed, StrftimeItems, parse_and_remainder};
 use chrono::{Datelike, NaiveDate};
 use itertools::Itertools;
 
-use super::period_names::{has_month_and_one_number, month_in_format, start_of_period};
+use super::period_names::{hints_at_period, month_and_number, month_in_format, start_of_period};
 use crate::config::Feed;
 use crate::error::{Error, Result};
 use crate::load::batch::Batch;
@@ -130,11 +129,12 @@ fn time_of(name: &str, batch: &Batch) -> Result<i64> {
         return Ok(time);
     }
     let Some(time) = time_in_name(name, batch.feed()).transpose()? else {
-        if has_month_and_one_number(name) {
+        // A feed has one format, so a hint at another would only move the error to its cells.
+        if month_and_number(name).is_some() && batch.feed().csv.date_format.is_none() {
             return Err(Error::input(format!("the number beside the month in {name} may be a day or a year"))
                 .with_hint("name it like prices_2026-01.csv, say that it is the year with csv = { date_format = \"%b%y\" }, or give its time with --as-of"));
         }
-        if looks_dated(name) {
+        if looks_dated(name) || hints_at_period(name) {
             return Err(Error::input(format!("the name of {name} seems to hold a date, but not one that says its year, month and day beyond doubt"))
                 .with_hint("name it like customers_2026-03-01.csv, give the order in csv = { date_format = \"%d.%m.%Y\" }, or give its time with --as-of"));
         }
@@ -174,35 +174,21 @@ fn looks_dated(name: &str) -> bool {
         || numbers.array_windows().any(|three: &[_; 3]| three.iter().all(|digits| digits.len() == 2))
 }
 
-/// A date with its month in letters, or in the feed's own `format`.
+/// A date with its month in letters, or in the feed's own `format`. Separators do not matter.
 fn spelled_date(name: &str, format: Option<&str>) -> Option<ParsedTime> {
-    let formats: Vec<_> = format.into_iter().chain(["%d %B %Y", "%B %d %Y"]).collect();
-    let date = find_in_name(name, &formats, |fields| fields.to_naive_date().ok())?;
-    Some(ParsedTime { clock: date.into(), offset: None })
-}
-
-/// The first part of `name` that has one of the `formats`, and whose fields make a date. Separators do not matter.
-pub(super) fn find_in_name(
-    name: &str,
-    formats: &[&str],
-    date_of: impl Fn(Parsed) -> Option<NaiveDate>,
-) -> Option<NaiveDate> {
     let spaced = |text: &str| text.replace(|c: char| !c.is_alphanumeric() && c != '%', " ");
-    let without_time = |format: &str| spaced(format.split(" %H").next().unwrap_or(format)).replace('%', " %");
-    let formats: Vec<_> = formats.iter().map(|format| without_time(format)).collect();
     let name = spaced(name);
+    let feeds_format =
+        format.map(|format| spaced(format.split(" %H").next().unwrap_or(format)).replace('%', " %"));
     for (start, _) in name.char_indices() {
         if name[..start].ends_with(|c: char| c.is_ascii_digit()) {
             continue;
         }
-        for format in &formats {
-            let mut fields = Parsed::new();
-            if let Ok(rest) = parse_and_remainder(&mut fields, &name[start..], StrftimeItems::new(format))
-                && !(format.ends_with("%y") && rest.starts_with(|c: char| c.is_ascii_digit()))
-                && let Some(date) = date_of(fields)
+        for format in feeds_format.as_deref().into_iter().chain(["%d %B %Y", "%B %d %Y"]) {
+            if let Ok((date, _)) = NaiveDate::parse_and_remainder(&name[start..], format)
                 && YEARS.contains(&date.year())
             {
-                return Some(date);
+                return Some(ParsedTime { clock: date.into(), offset: None });
             }
         }
     }

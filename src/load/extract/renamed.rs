@@ -92,6 +92,10 @@ fn rows_for_keys_of(wanted: &SortedBatch, rows: &SortedBatch) -> Result<SortedBa
 
 /// Which of the `old_columns` agrees with the most `values`, if that is over half of those that are not NULL.
 fn most_alike(values: &ArrayRef, old_columns: &[OldColumn]) -> Result<Option<usize>> {
+    // Two columns of one value, such as flags that are never set, agree by chance.
+    if values.len() > 2 && hashes_of(values)?.iter().all_equal() {
+        return Ok(None);
+    }
     let mut hashes_by_type = HashMap::new();
     let mut best = None;
     let mut most_equal = (values.len() - values.logical_null_count()) / 2;

@@ -15,6 +15,7 @@ use super::feed_loader::FeedLoader;
 use super::recopy::read_differences;
 use crate::error::{ErrorKind, Result};
 use crate::format::{Block, InputKind};
+use crate::model::arrays::column_names;
 use crate::source::{self, Access, LiveSource, StartedCopy, Subscriber};
 use crate::warehouse::WriteMode;
 
@@ -112,6 +113,10 @@ impl<'a> LiveInput<'a> {
                 starts_afresh: subscription.starts_afresh(),
                 resyncs: context.resyncs(name)?,
                 has_changes,
+                columns: feed
+                    .tables()
+                    .map(|tables| column_names(tables.journal.schema()))
+                    .unwrap_or_default(),
             });
         }
         let access = Access {

@@ -19,7 +19,7 @@ pub enum Note {
     Started { sent: Option<i64> },
     /// The position is in the binlog of the MySQL server with this id.
     Server(i64),
-    /// The time of the commit, where the change's own is from a column.
+    /// The time of the commit, where the change's own is from a column. For a polled row, that of its load.
     Committed(i64),
 }
 

@@ -17,6 +17,7 @@ pub fn catalog_tables(url: &str, folder: &Path) -> Result<Vec<CatalogTable>> {
             columns: row.try_get("columns")?,
             target: row.try_get("target")?,
             target_columns: row.try_get("target_columns")?,
+            outlives_target: row.try_get("outlives_target")?,
             cascades: row.try_get("cascades")?,
         });
     }

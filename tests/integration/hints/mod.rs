@@ -101,7 +101,7 @@ fn totals_and_trailers() {
 #[test]
 fn a_trailer_s_condition_holds_for_other_counts_and_adds_to_the_feed_s_own() {
     Case::new("format = 'extract'\nwhere = \"town IS DISTINCT FROM 'Bern'\"")
-        .with_file("2024-03-01.csv", "id,town\n1,Oslo\n2,Bern\nTotal,\nT0002\n")
+        .with_file("2024-03-01.csv", "id,town\n1,Oslo\n2,Bern\nT0002\nTotal,\n")
         .follow("the row has 1 cell, and the header has 2", "where")
         .follow("\"Total\" looks like", "where")
         .with_file("2024-03-02.csv", "id,town\n1,Oslo\nTotal gas,Riga\n3,Bern\nT0013\n")

@@ -35,11 +35,16 @@ fn a_proposed_join_follows_both_tables_of_a_slot() {
 #[ignore = "needs the PostgreSQL server that tests/run starts"]
 fn a_proposed_star_follows_transactions_and_erasures() {
     let database = Database::new(
-        "CREATE TABLE customers (id int PRIMARY KEY, plan text);
+        "CREATE TABLE customers (id int PRIMARY KEY, plan text, last_login_at timestamptz, password_hash text);
+         CREATE TABLE shops (id int PRIMARY KEY) PARTITION BY HASH (id);
+         CREATE TABLE all_shops PARTITION OF shops FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+         CREATE TABLE cards (id int PRIMARY KEY, shop_id int REFERENCES shops, customer_id int REFERENCES customers);
+         CREATE TABLE invoices (id int PRIMARY KEY, customer_id int REFERENCES customers ON DELETE SET NULL);
          CREATE TABLE addresses (id int PRIMARY KEY, customer_id int REFERENCES customers, city text);
          CREATE TABLE orders (id int PRIMARY KEY, customer_id int REFERENCES customers ON DELETE CASCADE,
              ordered_at timestamptz DEFAULT now());
-         INSERT INTO customers VALUES (7, 'free'); INSERT INTO addresses VALUES (1, 7, 'Oslo');
+         INSERT INTO customers VALUES (7, 'free', NULL, 'very-secret'); INSERT INTO shops VALUES (1);
+         INSERT INTO cards VALUES (1, 1, 7); INSERT INTO invoices VALUES (1, 7); INSERT INTO addresses VALUES (1, 7, 'Oslo');
          INSERT INTO orders VALUES (1, 7)",
     );
     let mut scratch = Scratch::empty();
@@ -56,9 +61,14 @@ fn a_proposed_star_follows_transactions_and_erasures() {
                JOIN dim_customers d ON d.scd_id = f.customer_sk ORDER BY f.id";
     assert_eq!(scratch.lines(sql), ["1,free,Oslo", "2,pro,Oslo"]);
     scratch.ok(&["verify"]);
+    assert_eq!(scratch.traces_of("very-secret"), [""; 0]);
+    database.run("UPDATE customers SET last_login_at = now()");
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines("SELECT count(*) FROM dim_cards"), ["3"]);
 
     scratch.ok(&["forget", "customers", "7", "--yes"]);
-    for table in ["fact_orders", "dim_addresses"] {
+    assert_eq!(scratch.lines("SELECT id FROM dim_invoices WHERE is_current"), ["1"]);
+    for table in ["fact_orders", "dim_addresses", "dim_cards"] {
         assert_eq!(scratch.lines(&format!("SELECT count(*) FROM {table}")), ["0"]);
     }
     database.drop_slot();

@@ -1,5 +1,6 @@
 //! Kafka, PostgreSQL and Delta as sources, and `--follow`.
 
+mod applications;
 mod connections;
 mod database;
 mod delta;

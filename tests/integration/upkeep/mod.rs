@@ -1,6 +1,7 @@
 //! Operating a warehouse: checks, upkeep, corrections and erasure.
 
 mod forget;
+mod owners;
 mod sequences;
 
 use crate::support::{Scratch, assert_has, assert_snapshot};

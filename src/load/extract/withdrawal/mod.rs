@@ -43,7 +43,7 @@ struct RemainingExtract {
 /// What goes from the extract of one time.
 struct Loss {
     scope: Scope,
-    /// Those of the scopes that were corrections. What an earlier file said of them holds again.
+    /// The scopes that an earlier file had too. What that said of them holds again.
     corrected: BTreeSet<u64>,
     /// When the first of it was loaded.
     loaded_at: i64,
@@ -80,8 +80,12 @@ impl Withdrawal {
         let mut losses = BTreeMap::new();
         for (&time, &first_load) in first_loads {
             // A load has one extract, and no changes from before its time.
-            let mut others_of_time = other_loads.iter().filter(|(_, load)| load.earliest_time == time);
-            let last_other = others_of_time.next_back().map(|(&loaded_at, _)| loaded_at);
+            let with_changes = other_loads.iter().filter(|(_, load)| load.earliest_time == time);
+            let repeats = journal.state().repeated_extracts.iter();
+            let repeats = repeats
+                .filter(|file| file.time == time && !delivery.has_change(&file.origin, file.loaded_at));
+            let last_other =
+                with_changes.map(|(&loaded_at, _)| loaded_at).chain(repeats.map(|file| file.loaded_at)).max();
             losses.insert(time, Loss::of_whole_table(first_load, last_other));
         }
         Self::new(journal, feed, delivery, losses)
@@ -98,11 +102,12 @@ impl Withdrawal {
                 first_deliveries.entry(scope).or_insert(file);
             }
         }
+        let times: BTreeSet<_> = first_deliveries.keys().map(|&(time, _)| time).collect();
         let mut last_other_deliveries: BTreeMap<ScopeAtTime, &ExtractFile> = BTreeMap::new();
         for file in staying {
-            for scope in journal.scopes_in_file(file)? {
-                if first_deliveries.contains_key(&scope) {
-                    last_other_deliveries.insert(scope, file);
+            for (time, scope) in journal.scopes_in_file(file)? {
+                if times.contains(&time) {
+                    last_other_deliveries.insert((time, scope), file);
                 }
             }
         }
@@ -127,6 +132,14 @@ impl Withdrawal {
                 None => {}
             }
             loss.scope.insert(scope);
+        }
+        // A key that the delivery took from another scope goes back there, if that scope's file had it before.
+        for (&(time, scope), other) in &last_other_deliveries {
+            if let Some(loss) = losses.get_mut(&time)
+                && other.loaded_at < loss.loaded_at
+            {
+                loss.corrected.insert(scope);
+            }
         }
         Self::new(journal, feed, delivery, losses)
     }

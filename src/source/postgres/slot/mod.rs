@@ -190,7 +190,7 @@ fn subscribe(
 ) -> Result<Subscription> {
     let table = publication.table_of(database, subscriber.feed)?;
     let position = status.resume_position(database, subscriber, &table)?;
-    let mut subscription = Subscription::new(table, subscriber.has_changes, position);
+    let mut subscription = Subscription::new(table, subscriber, position);
     if subscriber.resyncs {
         subscription.request_copy();
     }

@@ -8,6 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::publication::PublishedTable;
 use crate::error::Result;
+use crate::model::arrays::same_name;
 use crate::model::sql_template::quote;
 use crate::source::position::TableShape;
 use crate::source::postgres::database::Database;
@@ -61,6 +62,7 @@ impl TableShape {
         &self,
         database: &Database,
         table: &PublishedTable,
+        journal_columns: &[String],
     ) -> Result<Option<String>> {
         for partition in &table.partitions {
             if !self.partitions.contains_key(&partition.oid) && partition.may_have_rows(database)? {
@@ -69,6 +71,9 @@ impl TableShape {
         }
         for column in table.columns.iter().filter(|column| !self.columns.contains(&hash(&column.definition)))
         {
+            if journal_columns.iter().any(|name| same_name(name, &column.name)) {
+                return Ok(Some(format!("its new column `{}` has the name of an earlier one", column.name)));
+            }
             let sql =
                 format!("SELECT EXISTS ({} AND num_nonnulls({}) > 0)", table.query, quote(&column.name));
             if database.value(&sql, &[])? {

@@ -8,11 +8,13 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::source::position::{SlotPosition, TableShape};
 use crate::source::postgres::database::Database;
 use crate::source::raw_block::{Columns, Payload, RawBlock, WalChange};
+use crate::source::stream::Subscriber;
 
 pub struct Subscription {
     /// As of the start of the round.
     pub table: PublishedTable,
     pub journal_has_changes: bool,
+    journal_columns: Vec<String>,
     /// It takes the transactions that commit from here on. `None` until its table has been copied.
     start_lsn: Option<u64>,
     /// The table that the journal's rows are those of. A journal of 0.1.0 does not say.
@@ -36,10 +38,11 @@ enum CopyReason {
 }
 
 impl Subscription {
-    pub fn new(table: PublishedTable, journal_has_changes: bool, position: Option<&SlotPosition>) -> Self {
+    pub fn new(table: PublishedTable, subscriber: &Subscriber, position: Option<&SlotPosition>) -> Self {
         Self {
             table,
-            journal_has_changes,
+            journal_has_changes: subscriber.has_changes,
+            journal_columns: subscriber.columns.clone(),
             start_lsn: position.map(|position| position.lsn),
             shape: position.and_then(|position| position.shape.clone()),
             copy: None,
@@ -73,7 +76,9 @@ impl Subscription {
         if let Some(shape) = &self.shape
             && !self.needs_copy()
         {
-            self.copy = shape.find_filled_addition(database, &self.table)?.map(CopyReason::FilledAddition);
+            self.copy = shape
+                .find_filled_addition(database, &self.table, &self.journal_columns)?
+                .map(CopyReason::FilledAddition);
         }
         Ok(())
     }

@@ -1,0 +1,79 @@
+//! The step of normalizing that notices a column which the options name, and which the source seems to have renamed.
+//!
+//! The options would silently stop applying: an excluded or masked column would be stored under its new name, and
+//! `delete_when` would delete nothing.
+
+use itertools::Itertools;
+
+use super::Normalizer;
+use crate::error::{Error, Result};
+use crate::format::members::root_of;
+use crate::model::arrays::{column_names, find_column};
+use crate::model::names::is_glob;
+use crate::model::types::{toml_key, type_name};
+
+impl Normalizer<'_> {
+    /// Refuses records that have a new column, and lack one that the options depend on.
+    pub(super) fn check_for_lost_columns(&self) -> Result<()> {
+        let reading = &self.decoder.reading;
+        // A few JSON records may well lack one field and bring another.
+        let has_all_columns = reading.is_regular() && (self.absent_means_unsent || !reading.is_changes());
+        if self.stored.fields().is_empty() || !has_all_columns {
+            return Ok(());
+        }
+        let mut new_columns = column_names(self.values.schema_ref());
+        new_columns.retain(|name| self.is_unforeseen(name));
+        let Some(first_new) = new_columns.first() else { return Ok(()) };
+        let Some(lost) = self.columns_depended_on().into_iter().find(|name| self.lacks(name)) else {
+            return Ok(());
+        };
+        let mut declarations = new_columns.iter().map(|name| {
+            let data_type = self.column(name).data_type().clone();
+            let declared = if data_type.is_nested() { "string".into() } else { type_name(&data_type) };
+            format!("{} = \"{declared}\"", toml_key(name))
+        });
+        Err(Error::usage(format!(
+            "scd.toml names the column `{lost}`, which is missing, and there are new columns: {}",
+            new_columns.join(", ")
+        ))
+        .with_hint(format!(
+            "if it was renamed, say so, as in rename = {{ {} = {} }}; if not, declare them with types = {{ {} }}",
+            toml_key(first_new),
+            serde_json::Value::from(lost),
+            declarations.join(", ")
+        )))
+    }
+
+    fn is_stored(&self, name: &str) -> bool {
+        find_column(self.stored, name).is_some()
+    }
+
+    fn lacks(&self, name: &str) -> bool {
+        find_column(self.values.schema_ref(), name).is_none()
+    }
+
+    fn is_unforeseen(&self, name: &String) -> bool {
+        let decoder = self.decoder;
+        let is_in_options =
+            decoder.declared(name).is_some() || decoder.excludes(name) || decoder.derives(name);
+        !self.is_stored(name) && !is_in_options && !self.hidden.contains(name) && !decoder.reads(name)
+    }
+
+    fn columns_depended_on(&self) -> Vec<String> {
+        let decoder = self.decoder;
+        let excluded =
+            decoder.exclude.names.iter().filter(|name| !is_glob(name)).map(|name| decoder.name_of(name));
+        // One that is declared may be yet to come.
+        let mut names = excluded.filter(|name| decoder.declared(name).is_none()).collect_vec();
+        let masked = decoder.derive.iter().filter(|derived| derived.reads_itself());
+        names.extend(masked.map(|derived| derived.name.clone()));
+        // Where a missing field means NULL, records may well lack one such as `deleted_at`.
+        if self.absent_means_unsent {
+            let read = decoder.read_names.iter().chain(&decoder.read_by_tables).map(|name| root_of(name));
+            names.extend(
+                read.filter(|name| self.is_stored(name) && !decoder.derives(name)).map(str::to_owned),
+            );
+        }
+        names
+    }
+}
