@@ -135,15 +135,17 @@ fn clashing_keys(rows: &SortedBatch, shape: Shape) -> Result<Vec<Vec<u8>>> {
     let order = if shape == Shape::History { Some(ChangeOrder::of(&rows.batch)?) } else { None };
     let mut keys = Vec::new();
     for key_rows in key_groups(&rows.keys).filter(|key_rows| key_rows.len() > 1) {
-        // Each version of a history is followed by a delete at its end, unless the next one overlaps it.
-        let overlaps = |order: &ChangeOrder| {
-            order
-                .sorted(key_rows.clone())
-                .array_windows()
-                .any(|[a, b]| a.op.has_values() && b.op.has_values())
+        let key = rows.keys.value(key_rows.start);
+        let clashes = match &order {
+            // Each version of a history is followed by a delete at its end, unless the next one overlaps it.
+            Some(order) => {
+                let changes = order.sorted(key_rows);
+                changes.array_windows().any(|[change, next]| change.op.has_values() && next.op.has_values())
+            }
+            None => true,
         };
-        if order.as_ref().is_none_or(overlaps) {
-            keys.push(rows.keys.value(key_rows.start).to_vec());
+        if clashes {
+            keys.push(key.to_vec());
         }
     }
     Ok(keys)

@@ -150,12 +150,8 @@ pub fn decode_all(
             .zip(&outcomes)
             .map(|(destination, outcome)| Lane::new(destination, outcome))
             .collect();
-        let wave = decode_wave(
-            source,
-            &lanes,
-            Demand { held_bytes: held_bytes(destinations), spills, is_hopeless: false },
-            memory,
-        );
+        let demand = Demand { held_bytes: held_bytes(destinations), spills, is_hopeless: false };
+        let wave = decode_wave(source, &lanes, demand, memory);
         for (index, changes) in wave.decoded {
             if outcomes[index].is_ok() {
                 outcomes[index] = changes.and_then(|changes| destinations[index].accept(changes));

@@ -84,7 +84,11 @@ impl<'a> Dependents<'a> {
         for report in reports.iter() {
             let earlier = awaiting_retry.iter().filter(|earlier| earlier.name == report.name);
             let error = earlier.chain([report]).find_map(|report| report.error.clone());
-            self.feeds.insert(report.name.clone(), error.map_or(FeedState::Loaded, FeedState::Failed));
+            let state = match error {
+                Some(error) => FeedState::Failed(error),
+                None => FeedState::Loaded,
+            };
+            self.feeds.insert(report.name.clone(), state);
         }
         let mut outcomes = Vec::new();
         for dimension in &mut self.joined {

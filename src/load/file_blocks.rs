@@ -67,15 +67,14 @@ impl<'a> FileBlocks<'a> {
         loop {
             if let Some((file, mut splitter)) = self.open.take() {
                 let container = splitter.container();
-                let next = if self.container.replace(container).is_some_and(|last| last != container) {
-                    Some(NextBlock::Barrier)
-                } else {
-                    let block = splitter.next_block().map_err(|error| as_input_error(error, &file))?;
-                    block.map(|block| NextBlock::Block { destination: 0, block: Ok(block) })
-                };
-                if let Some(next) = next {
+                let last_container = self.container.replace(container);
+                if last_container.is_some_and(|last| last != container) {
                     self.open = Some((file, splitter));
-                    return Ok(next);
+                    return Ok(NextBlock::Barrier);
+                }
+                if let Some(block) = splitter.next_block().map_err(|error| as_input_error(error, &file))? {
+                    self.open = Some((file, splitter));
+                    return Ok(NextBlock::Block { destination: 0, block: Ok(block) });
                 }
                 let progress = splitter.finish().map_err(|error| as_input_error(error, &file))?;
                 self.finished.files.push((file.name.clone(), progress));
@@ -85,8 +84,10 @@ impl<'a> FileBlocks<'a> {
             }
             fetch_ahead(self.files.make_contiguous())?;
             let Some(file) = self.files.pop_front() else { return Ok(NextBlock::End) };
-            let extent =
-                self.ledger.map_or(FileExtent::Whole, |ledger| FileExtent::Appended(ledger.get(&file.name)));
+            let extent = match self.ledger {
+                Some(ledger) => FileExtent::Appended(ledger.get(&file.name)),
+                None => FileExtent::Whole,
+            };
             let splitter = FileSplitter::open(&file, extent, self.decoder, self.on_read.clone());
             let splitter = splitter.map_err(|error| as_input_error(error, &file))?;
             if let Some(line) = splitter.torn_line() {

@@ -1,5 +1,6 @@
 //! A feed's input that is no stream: its bootstrap, its new files, or a database's table as an extract.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -52,9 +53,10 @@ impl<'a> FileInput<'a> {
                 if context.follow.is_some() && tables.feed().format() == Format::Extract {
                     let listing: Vec<_> =
                         backlog.files.iter().map(|file| (file.name.clone(), file.version.clone())).collect();
-                    if std::mem::replace(&mut self.last_listing, listing.clone()) != listing {
+                    if listing != self.last_listing {
                         backlog.files.clear();
                     }
+                    self.last_listing = listing;
                 }
                 self.has_used_standard_input |= backlog.files.iter().any(SourceFile::is_standard_input);
                 self.backlog.insert(backlog)
@@ -218,15 +220,14 @@ impl<'a> Backlog<'a> {
 
     fn record(&mut self, finished: FinishedFiles) {
         self.has_changed_ledger = false;
-        let names: std::collections::HashSet<_> =
-            finished.files.iter().map(|(name, _)| name.clone()).collect();
+        let names: HashSet<_> = finished.files.iter().map(|(name, _)| name.clone()).collect();
         for (name, progress) in finished.files {
             self.ledger.record(name, progress);
         }
         for (copy, original) in self.copies.extract_if(.., |(_, original)| names.contains(original)) {
             // If the original has grown meanwhile, the next load looks at the copy again.
-            if let Some(progress) =
-                self.ledger.get(&original).filter(|progress| progress.version.size == copy.version.size)
+            if let Some(progress) = self.ledger.get(&original)
+                && progress.version.size == copy.version.size
             {
                 let progress = progress_of_copy(&copy, &original, progress);
                 self.ledger.record(copy.name, progress);

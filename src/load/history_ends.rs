@@ -62,10 +62,15 @@ struct Survey {
     units: Vec<EndUnit>,
     /// How many versions end where the next one starts.
     adjoining: usize,
-    /// How many end one unit before that, and the key of the first.
-    gaps: BTreeMap<EndUnit, (usize, String)>,
+    /// Those that end one unit before that.
+    gaps: BTreeMap<EndUnit, Gaps>,
     /// The key of a version that ends in the last second of a day.
     ends_before_midnight: Option<String>,
+}
+
+struct Gaps {
+    count: usize,
+    first_key: String,
 }
 
 impl Survey {
@@ -113,7 +118,9 @@ impl Survey {
                 } else if let Some(&unit) =
                     candidates.iter().find(|unit| unit.after(end, self.zone) == next.time)
                 {
-                    self.gaps.entry(unit).or_insert_with(|| (0, describe(key))).0 += 1;
+                    let gaps =
+                        self.gaps.entry(unit).or_insert_with(|| Gaps { count: 0, first_key: describe(key) });
+                    gaps.count += 1;
                 }
             }
         }
@@ -130,24 +137,24 @@ impl Survey {
         }
     }
 
-    fn commonest_gap(&self) -> Option<(EndUnit, &(usize, String))> {
-        self.gaps.iter().max_by_key(|(_, (count, _))| *count).map(|(unit, gaps)| (*unit, gaps))
+    fn commonest_gap(&self) -> Option<(&EndUnit, &Gaps)> {
+        self.gaps.iter().max_by_key(|(_, gaps)| gaps.count)
     }
 
     /// The gap between versions, or where no key has two, the precision of the ends.
     fn unit(&self) -> EndUnit {
         match self.commonest_gap() {
-            Some((unit, _)) => unit,
+            Some((unit, _)) => *unit,
             None => self.units.first().copied().unwrap_or(EndUnit::Microsecond),
         }
     }
 
     fn sign_of_inclusive_ends(&self) -> Option<String> {
-        if let Some((_, (count, key))) = self.commonest_gap()
+        if let Some((_, Gaps { count, first_key })) = self.commonest_gap()
             && *count > self.adjoining
         {
             return Some(format!(
-                "{count} of its versions end just before the next starts, as one of key {key} does"
+                "{count} of its versions end just before the next starts, as one of key {first_key} does"
             ));
         }
         if self.adjoining != 0 {

@@ -24,10 +24,13 @@ pub enum TimeSource {
 
 impl TimeSource {
     pub fn of(feed: &Feed) -> Result<Self> {
-        let is_from_records = match Feed::expression("time", feed.time.as_ref())? {
-            _ if feed.format() == Format::Extract => feed.extract_by.is_some(),
-            Some(time) => time.check_repeatable().is_ok(),
-            None => feed.format() != Format::Dms && !feed.is_dated_by_name(),
+        let time = Feed::expression("time", feed.time.as_ref())?;
+        let is_from_records = if feed.format() == Format::Extract {
+            feed.extract_by.is_some()
+        } else if let Some(time) = time {
+            time.check_repeatable().is_ok()
+        } else {
+            feed.format() != Format::Dms && !feed.is_dated_by_name()
         };
         Ok(if is_from_records { Self::Records } else { Self::NameOrLoad })
     }
@@ -177,14 +180,15 @@ fn is_same_dated_file(original: &Original, file: &SourceFile, listed: &HashSet<&
         return true;
     }
     let old_path = below_feed(&original.name, file);
-    match (time_of(old_path, feed), time_of(&file.relative, feed)) {
-        // The parts of one extract may be equal, as empty ones are, and each must still be read.
-        (Some(old), Some(new)) => {
-            old == new && (is_gone || extract_of(old_path) != extract_of(&file.relative))
-        }
-        (None, None) => is_gone && original.name.rsplit('/').next() == file.name.rsplit('/').next(),
-        _ => false,
+    let old_time = time_of(old_path, feed);
+    if old_time != time_of(&file.relative, feed) {
+        return false;
     }
+    if old_time.is_none() {
+        return is_gone && original.name.rsplit('/').next() == file.name.rsplit('/').next();
+    }
+    // The parts of one extract may be equal, as empty ones are, and each must still be read.
+    is_gone || extract_of(old_path) != extract_of(&file.relative)
 }
 
 /// For a `file` that is not new, if its name gives another time than the `old_name` that it was loaded by.

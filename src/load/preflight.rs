@@ -169,11 +169,13 @@ impl<'a, 's> Preflight<'a, 's> {
         self.extents.insert(feed.into(), extent);
         match self.changes_with_input(feed, extent) {
             Ok(Some(changes)) if changes.state().last_change_id > 0 => {
-                self.known.insert(feed.into(), changes)
+                self.known.insert(feed.into(), changes);
             }
             // Its input may have what its journal lacks.
-            _ => self.known.remove(feed),
-        };
+            _ => {
+                self.known.remove(feed);
+            }
+        }
     }
 
     /// `None` if the input cannot be read, or not twice.

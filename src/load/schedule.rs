@@ -53,7 +53,8 @@ pub fn follow<'a>(
         loop {
             let began = Instant::now();
             let is_last = context.is_stopping();
-            if !is_last && failures.retry_at.take_if(|time| *time <= began).is_some() {
+            if !is_last && failures.retry_at.is_some_and(|time| time <= began) {
+                failures.retry_at = None;
                 group.close();
             }
             let mut reports = limit.run(|| group.load_round(context));
@@ -122,8 +123,9 @@ fn on_threads<'a>(
     }
     let memory = context.command.budget.memory;
     let groups = group_by_source(config, selections);
-    let at_once =
-        groups.len().min(LEAST_AT_ONCE.max(rayon::current_num_threads())).min(memory / LEAST_MEMORY).max(1);
+    let most_for_cores = LEAST_AT_ONCE.max(rayon::current_num_threads());
+    let most_for_memory = memory / LEAST_MEMORY;
+    let at_once = groups.len().min(most_for_cores).min(most_for_memory).max(1);
     let limit = ConcurrencyLimit { free: at_once.into(), freed: Condvar::new() };
     let mut context = context.clone();
     context.command.budget = MemoryBudget { memory: memory / at_once };
@@ -203,8 +205,10 @@ struct Permit<'a>(&'a ConcurrencyLimit);
 
 impl ConcurrencyLimit {
     fn run<T>(&self, job: impl FnOnce() -> T) -> T {
-        let free = lock(&self.free);
-        *self.freed.wait_while(free, |free| *free == 0).unwrap_or_else(PoisonError::into_inner) -= 1;
+        let free = self.freed.wait_while(lock(&self.free), |free| *free == 0);
+        let mut free = free.unwrap_or_else(PoisonError::into_inner);
+        *free -= 1;
+        drop(free);
         let _permit = Permit(self);
         job()
     }

@@ -77,7 +77,7 @@ impl Normalizer<'_> {
         let ops: Vec<_> = self.ops.iter().map(|op| op.unwrap_or(Op::Update)).collect();
         let loaded_at = from_integers(vec![self.loaded_at].into(), &timestamp())?;
         // The journal replaces a zero with its number of columns.
-        let known = (self.absent_means_unsent || self.decoder.partial).then_some(0);
+        let known = if self.absent_means_unsent || self.decoder.partial { Some(0) } else { None };
         let metadata: [(&str, ArrayRef); 10] = [
             (change::OP, Op::to_array(&ops)?),
             (change::TIME, timing.times),
@@ -103,7 +103,9 @@ impl Normalizer<'_> {
             (change::END, self.lapse_times),
         ];
         for (name, array) in optional {
-            columns.extend(array.map(|array| (name.into(), array)));
+            if let Some(array) = array {
+                columns.push((name.into(), array));
+            }
         }
         for (name, array) in self.envelope.into_iter().flat_map(|envelope| envelope.order_columns) {
             columns.push((name.into(), array));
@@ -135,7 +137,8 @@ impl Normalizer<'_> {
                 && self.ops[row - 1] == Some(Op::Delete)
                 && sequences.value(row - 1) == sequences.value(row)
         };
-        Ok((0..self.rows()).map(|row| follows_its_delete(row).then(|| keys.value(row - 1))).collect())
+        let old_key_of = |row| if follows_its_delete(row) { Some(keys.value(row - 1)) } else { None };
+        Ok((0..self.rows()).map(old_key_of).collect())
     }
 
     /// In a `partial` feed, every NULL is a value that was not sent.
@@ -144,7 +147,7 @@ impl Normalizer<'_> {
         let lacks_values = |row: usize| {
             null_buffers.iter().any(|nulls| nulls.is_null(row)) && self.ops[row].is_some_and(Op::has_values)
         };
-        (0..self.rows()).map(|row| lacks_values(row).then_some(change::EVERY_NULL)).collect()
+        (0..self.rows()).map(|row| if lacks_values(row) { Some(change::EVERY_NULL) } else { None }).collect()
     }
 
     /// The same by their names, so that other NULLs can count as values.
@@ -200,11 +203,13 @@ impl Normalizer<'_> {
 
 /// Otherwise it would take one failed load to learn of each.
 fn name_other_bad_columns(first: &mut Problem, others: &[(usize, Problem)]) {
-    let with_values = others.iter().map(|(_, problem)| problem).filter(|problem| problem.value.is_some());
-    let names = with_values
-        .filter(|problem| problem.column != first.column)
-        .filter_map(|problem| problem.column.as_ref());
-    let names = names.unique().map(|name| format!("`{name}`")).join(", ");
+    let mut names = Vec::new();
+    for (_, problem) in others {
+        if problem.value.is_some() && problem.column != first.column {
+            names.extend(&problem.column);
+        }
+    }
+    let names = names.into_iter().unique().map(|name| format!("`{name}`")).join(", ");
     if !names.is_empty() {
         let hint = first.error.hint().unwrap_or("correct the record and load again");
         first.error =

@@ -82,17 +82,16 @@ impl Normalizer<'_> {
     pub(super) fn apply_conditions(&mut self) -> Result<()> {
         let decoder = self.decoder;
         if let Some(condition) = &decoder.delete_when {
-            let op = match decoder.reading {
-                InputKind::Changes | InputKind::ChangesAt(_) | InputKind::Bootstrap(..) => Some(Op::Delete),
+            let keeps_deletes = match decoder.reading {
+                InputKind::Changes | InputKind::ChangesAt(_) | InputKind::Bootstrap(..) => true,
                 // The row still shows that there is an extract of its time and scope.
-                InputKind::Extracts(_) => Some(Op::Delete),
-                InputKind::Extract(_) | InputKind::Comparison(_) if !decoder.scope.is_empty() => {
-                    Some(Op::Delete)
-                }
-                InputKind::Comparison(_) if decoder.extract_by.is_some() => Some(Op::Delete),
-                // These say that a key is deleted by lacking its row.
-                InputKind::Extract(_) | InputKind::Comparison(_) | InputKind::History { .. } => None,
+                InputKind::Extracts(_) => true,
+                InputKind::Extract(_) => !decoder.scope.is_empty(),
+                InputKind::Comparison(_) => !decoder.scope.is_empty() || decoder.extract_by.is_some(),
+                InputKind::History { .. } => false,
             };
+            // Otherwise the input says that a key is deleted by lacking its row.
+            let op = if keeps_deletes { Some(Op::Delete) } else { None };
             self.set_op_where(condition, op)?;
         }
         if let Some(condition) = &decoder.truncate_when

@@ -72,8 +72,10 @@ impl Validity {
 
     /// The first instant after the version; `None` for a current one.
     fn end(&self, row: usize) -> Option<i64> {
-        let written =
-            value_at(&self.ends, row).filter(|&end| self.axis == Axis::Sequence || end < FOREVER)?;
+        let written = value_at(&self.ends, row)?;
+        if self.axis == Axis::Time && written >= FOREVER {
+            return None;
+        }
         let end = self.written_as.exclusive(written, self.zone);
         // With inclusive ends, a version that was replaced on its first day ends the day before.
         Some(if self.written_as == HistoryEnds::Unknown { end.max(self.start(row)) } else { end })

@@ -185,19 +185,21 @@ impl<'a> Normalizer<'a> {
     /// That of `time`, or else a single `sequence` column.
     fn time_column(&mut self, sequence_columns: &[ArrayRef]) -> Result<Option<TimeColumn<'a>>> {
         let decoder = self.decoder;
-        match (&decoder.time, sequence_columns) {
+        if let Some(time) = &decoder.time {
             // The load's one time stands in, so that all of its blocks agree.
-            (Some(time), _) if is_load_time(time.text()) => Ok(None),
-            (Some(time), _) => {
-                let values = self.evaluate(time)?;
-                self.read_times(time.text(), &values, Axis::Time).map(Some)
+            if is_load_time(time.text()) {
+                return Ok(None);
             }
-            (None, [only]) if self.can_serve_as_time(only) => {
-                let axis = if only.data_type().is_numeric() { Axis::Sequence } else { Axis::Time };
-                self.read_times(&decoder.sequence[0], only, axis).map(Some)
-            }
-            _ => Ok(None),
+            let values = self.evaluate(time)?;
+            return self.read_times(time.text(), &values, Axis::Time).map(Some);
         }
+        if let [sequence] = sequence_columns
+            && self.can_serve_as_time(sequence)
+        {
+            let axis = if sequence.data_type().is_numeric() { Axis::Sequence } else { Axis::Time };
+            return self.read_times(&decoder.sequence[0], sequence, axis).map(Some);
+        }
+        Ok(None)
     }
 
     /// Plain rows from a topic have their message's time, which only a column of times replaces.
@@ -249,8 +251,10 @@ impl<'a> Normalizer<'a> {
         let reads_log = matches!(self.decoder.format, Format::Postgres | Format::Delta);
         let is_latest_epoch = reads_log || axis == Axis::Sequence;
         let is_dated_by_column = self.decoder.format == Format::Postgres && self.decoder.time.is_some();
-        let commit_times =
-            self.envelope.as_ref().filter(|_| is_dated_by_column).map(|envelope| &envelope.times);
+        let commit_times = match &self.envelope {
+            Some(envelope) if is_dated_by_column => Some(&envelope.times),
+            _ => None,
+        };
 
         let is_polled_by_time =
             self.decoder.is_polled && matches!(sequence_columns, [only] if only.data_type().is_temporal());

@@ -20,7 +20,8 @@ impl Batch<'_> {
     /// all: there is then no journal to make, and the input will be looked at again.
     pub fn finish(mut self, report: &mut FeedReport) -> Result<Option<(PendingAppend, BatchSummary)>> {
         if self.appender.state().last_change_id == 0 {
-            return self.explain_emptiness(report).map(|()| None);
+            self.explain_emptiness(report)?;
+            return Ok(None);
         }
         self.check_options()?;
         self.warn_of_new_columns();

@@ -268,8 +268,9 @@ impl<'a> Batch<'a> {
         }
         let known = self.appender.state_mut().source_table.get_or_insert_with(|| table.clone());
         // Some records, and older journals, name a table without its schema.
-        let lacks_schema_of =
-            |a: &str, b: &str| b.split_once('.').is_some_and(|(_, name)| same_name(a, name));
+        let lacks_schema_of = |bare: &str, qualified: &str| {
+            qualified.split_once('.').is_some_and(|(_, name)| same_name(bare, name))
+        };
         if lacks_schema_of(known, &table) {
             known.clone_from(&table);
         }
@@ -381,7 +382,8 @@ fn check_clock(now: i64, last_load: i64) -> Result<()> {
     if now >= last_load.saturating_sub(MICROS_PER_DAY) {
         return Ok(());
     }
-    let [now, last_load] = [now, last_load].map(format_micros);
+    let now = format_micros(now);
+    let last_load = format_micros(last_load);
     Err(Error::input(format!(
         "the clock says {now}, which is more than a day before the last load at {last_load}"
     ))

@@ -115,12 +115,15 @@ impl<'a> Insertion<'a> {
     /// The `rows` as the extracts that repeat them had them, each with the columns that the journal had by then.
     fn with_known_columns(&self, rows: RecordBatch, changes: &[NeededChange]) -> Result<RecordBatch> {
         let known = column(&rows, KNOWN)?.as_primitive::<Int32Type>();
-        let known =
-            known.iter().zip(changes).map(|(row_known, change)| match &self.series[change.extract].loaded {
-                Some(extract) => row_known.map(|_| extract.source_columns as i32),
-                None => row_known,
-            });
-        with_column(&rows, KNOWN, Arc::new(known.collect::<Int32Array>()))
+        let mut counts: Vec<_> = known.iter().collect();
+        for (count, change) in counts.iter_mut().zip(changes) {
+            if let Some(count) = count
+                && let Some(extract) = &self.series[change.extract].loaded
+            {
+                *count = extract.source_columns as i32;
+            }
+        }
+        with_column(&rows, KNOWN, Arc::new(Int32Array::from(counts)))
     }
 }
 

@@ -120,8 +120,13 @@ fn time_of_table(batch: &Batch) -> Result<i64> {
 
 impl BlockSource for TableCopy {
     fn next_block(&mut self, demand: Demand) -> Result<NextBlock> {
-        let raw = if demand.is_hopeless { None } else { TableCopy::next_block(self)? };
-        Ok(raw.map_or(NextBlock::End, |raw| NextBlock::Block { destination: 0, block: Ok(Block::from(raw)) }))
+        if demand.is_hopeless {
+            return Ok(NextBlock::End);
+        }
+        match TableCopy::next_block(self)? {
+            Some(raw) => Ok(NextBlock::Block { destination: 0, block: Ok(Block::from(raw)) }),
+            None => Ok(NextBlock::End),
+        }
     }
 }
 
@@ -222,13 +227,18 @@ fn check_after_bootstrap(name: &str, time: i64, batch: &Batch) -> Result<()> {
 
 fn check_deletes(name: &str, count: DeleteCount, batch: &Batch) -> Result<()> {
     let DeleteCount { living, deleted } = count;
-    let (is_too_many, limit) = match batch.feed().max_deletes.unwrap_or(DEFAULT_MAX_DELETES) {
-        Share::Keys(most) => (deleted as u64 > most, most.to_string()),
-        Share::Percent(most) => (100.0 * deleted as f64 > most * living as f64, format!("\"{most}%\"")),
+    let max_deletes = batch.feed().max_deletes.unwrap_or(DEFAULT_MAX_DELETES);
+    let is_too_many = match max_deletes {
+        Share::Keys(most) => deleted as u64 > most,
+        Share::Percent(most) => 100.0 * deleted as f64 > most * living as f64,
     };
     if !is_too_many || batch.context().options.allow_deletes {
         return Ok(());
     }
+    let limit = match max_deletes {
+        Share::Keys(most) => most.to_string(),
+        Share::Percent(most) => format!("\"{most}%\""),
+    };
     let keys = if batch.feed().scope.is_empty() { "keys" } else { "keys in its scope" };
     Err(Error::input(format!(
         "{name} would delete {deleted} of {living} {keys}, which is more than max_deletes = {limit}"

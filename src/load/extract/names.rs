@@ -1,6 +1,6 @@
 //! Which files make up one extract, and the time that their name gives it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use chrono::{Datelike, NaiveDate};
 use itertools::Itertools;
@@ -33,14 +33,17 @@ pub fn whole_extracts(mut listed: Vec<SourceFile>, new: &[SourceFile]) -> Vec<So
 /// Takes out the `files` of each subfolder with a part that is still `unfinished`, since that part's keys would
 /// be deleted. Returns a warning for each.
 pub fn hold_back_unfinished(files: &mut Vec<SourceFile>, unfinished: &[String]) -> Vec<String> {
-    let mut warnings = Vec::new();
+    let mut first_unfinished = HashMap::new();
     for part in unfinished {
-        let folder = extract_of(part);
-        if files.extract_if(.., |file| extract_of(&file.relative) == folder).count() > 0 {
-            warnings.push(format!("the extract in {folder} waits until {part} is renamed or removed"));
-        }
+        first_unfinished.entry(extract_of(part)).or_insert(part);
     }
-    warnings
+    let mut warnings = Vec::new();
+    for file in files.extract_if(.., |file| first_unfinished.contains_key(extract_of(&file.relative))) {
+        let folder = extract_of(&file.relative);
+        let part = first_unfinished[folder];
+        warnings.push(format!("the extract in {folder} waits until {part} is renamed or removed"));
+    }
+    warnings.into_iter().unique().collect()
 }
 
 /// The time in an extract's name, if it has one.
@@ -152,12 +155,17 @@ fn time_of(name: &str, batch: &Batch) -> Result<i64> {
 
 /// Whether two names end in counters such as `_0001` and `_0002`, which would also pass for times of day.
 fn are_parts(first: &str, second: &str) -> bool {
-    let counted = |name| {
-        let mut numbers = numbers(name);
-        let counter = numbers.pop().filter(|digits| matches!(digits.len(), 4 | 6))?.parse::<u32>().ok()?;
-        if counter < 60 { Some((numbers, counter)) } else { None }
-    };
-    counted(first).zip(counted(second)).is_some_and(|((a, counter), (b, next))| a == b && counter + 1 == next)
+    let Some((numbers, counter)) = split_counter(first) else { return false };
+    let Some((next_numbers, next_counter)) = split_counter(second) else { return false };
+    numbers == next_numbers && counter + 1 == next_counter
+}
+
+/// The other numbers in `name`, and its last one, if that may be a counter.
+fn split_counter(name: &str) -> Option<(Vec<&str>, u32)> {
+    let mut numbers = numbers(name);
+    let digits = numbers.pop()?;
+    let counter = digits.parse().ok()?;
+    if matches!(digits.len(), 4 | 6) && counter < 60 { Some((numbers, counter)) } else { None }
 }
 
 pub(super) fn numbers(name: &str) -> Vec<&str> {

@@ -73,8 +73,8 @@ fn month_in_letters(name: &str) -> Option<u32> {
 
 fn first_month_of_quarter(name: &str, digits: &str) -> Option<u32> {
     let is_quarter = words(name).any(|word| word == "q") && name.contains(&format!("q{digits}"));
-    let quarter: u32 = digits.parse().ok().filter(|quarter| is_quarter && (1..=4).contains(quarter))?;
-    Some(3 * quarter - 2)
+    let quarter: u32 = digits.parse().ok()?;
+    if is_quarter && (1..=4).contains(&quarter) { Some(3 * quarter - 2) } else { None }
 }
 
 #[cfg(test)]

@@ -96,8 +96,9 @@ impl Reconciler<'_> {
         let is_earlier = |change: &OrderedChange| change.is_from_bootstrap() || change.time < start;
         let (earlier, mut remaining) = changes.split_at(changes.partition_point(is_earlier));
 
+        // The key's state as the journal has it, and as it would be had the extracts come in order.
         let mut journaled = earlier.last().and_then(state_after);
-        let mut right = journaled;
+        let mut in_order = journaled;
         let mut index = 0;
         while let Some(extracts) = self.series.get(index) {
             let (here, later) =
@@ -107,7 +108,7 @@ impl Reconciler<'_> {
                 here.split_at(here.partition_point(|change| change.id <= self.last_loaded_id));
 
             // Without a change at this time, a key stays as the changes that are being added leave it.
-            let mut if_left_alone = right;
+            let mut if_left_alone = in_order;
             if let Some(change) = loaded_here.last() {
                 journaled = state_after(change);
                 if_left_alone = journaled;
@@ -116,24 +117,24 @@ impl Reconciler<'_> {
                 && (!loaded_here.is_empty() || !loaded.coverage.may_have_rejected(key))
             {
                 let is_in_scope = |&row: &usize| loaded.coverage.scope.contains(self.scopes[row]);
-                right = journaled.filter(is_in_scope).or(right.filter(|row| !is_in_scope(row)));
+                in_order = journaled.filter(is_in_scope).or(in_order.filter(|row| !is_in_scope(row)));
             }
             if let Some(coverage) = &extracts.new {
-                right = self.apply_new(key, right, new_here, coverage, &mut found.counts[index]);
+                in_order = self.apply_new(key, in_order, new_here, coverage, &mut found.counts[index]);
                 found.repeated_key = found.repeated_key.or_else(|| self.differing_rows(new_here));
             }
-            if !self.are_same(right, if_left_alone) {
-                match right {
+            if !self.are_same(in_order, if_left_alone) {
+                match in_order {
                     Some(row) => found.updates.push(NeededChange { row, extract: index }),
                     None => found.deletes.push(NeededChange { row: key_row, extract: index }),
                 }
             }
 
-            if index >= self.last_new && self.are_same(right, journaled) {
+            if index >= self.last_new && self.are_same(in_order, journaled) {
                 return;
             }
             index += 1;
-            if right.is_none() && journaled.is_none() {
+            if in_order.is_none() && journaled.is_none() {
                 let Some(next) = remaining.first() else { return };
                 index = self.series.partition_point(|extracts| extracts.time < next.time);
             }

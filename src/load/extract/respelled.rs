@@ -13,6 +13,7 @@ use crate::model::arrays::column;
 use crate::model::fingerprint::fingerprints;
 use crate::model::order::describe;
 use crate::model::sorted::SortedBatch;
+use crate::model::sql_template::quote;
 
 /// A warning, if any of the `deleted` keys is among the `changed` ones but for its spelling.
 pub fn respelled_keys_warning(
@@ -63,6 +64,6 @@ fn hashes_without_spelling(rows: &RecordBatch, key: &[String]) -> Result<Vec<u64
 
 /// An entry of `derive`, as TOML.
 fn derivation(column: &str) -> String {
-    let expression = format!("upper(trim(\"{}\"))", column.replace('"', "\"\""));
+    let expression = format!("upper(trim({}))", quote(column));
     format!("{} = {}", toml::Value::from(column), toml::Value::from(expression))
 }

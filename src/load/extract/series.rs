@@ -56,7 +56,6 @@ pub struct LoadedExtract {
 }
 
 /// A time with an extract. It has two if one corrects the other, or if their scopes differ.
-#[derive(Default)]
 pub struct ExtractsAtTime {
     pub time: i64,
     pub loaded: Option<LoadedExtract>,
@@ -75,8 +74,8 @@ pub fn series(
         series.insert(time, ExtractsAtTime { time, loaded: Some(loaded), new: None });
     }
     for (time, coverage) in new {
-        series.entry(time).or_insert(ExtractsAtTime { time, ..ExtractsAtTime::default() }).new =
-            Some(coverage);
+        let extracts = series.entry(time).or_insert(ExtractsAtTime { time, loaded: None, new: None });
+        extracts.new = Some(coverage);
     }
     Ok(series.into_values().collect())
 }

@@ -103,15 +103,13 @@ impl UnchangedRowFilter {
         for &index in matches.iter().flatten() {
             self.hashes.mark_seen(index);
         }
-        let fingerprints: ArrayRef = Arc::new(Int64Array::from_iter_values(
-            fingerprints.into_iter().map(|fingerprint| fingerprint as i64),
-        ));
-        let columns = column_names(rows.schema_ref()).into_iter().zip(rows.into_parts().1);
+        let fingerprints = fingerprints.into_iter().map(|fingerprint| fingerprint as i64);
+        let fingerprints: ArrayRef = Arc::new(Int64Array::from_iter_values(fingerprints));
+        let mut columns =
+            column_names(rows.schema_ref()).into_iter().zip(rows.columns().to_vec()).collect_vec();
+        columns.push((ROW_HASH.to_owned(), fingerprints));
         let is_changed: BooleanArray = matches.iter().map(|index| Some(index.is_none())).collect();
-        Ok(filter_record_batch(
-            &batch_of(columns.chain([(ROW_HASH.to_owned(), fingerprints)]))?,
-            &is_changed,
-        )?)
+        Ok(filter_record_batch(&batch_of(columns)?, &is_changed)?)
     }
 
     /// The hashes of the living keys for which the extract has had no unchanged row.

@@ -16,7 +16,7 @@ use super::recopy::read_differences;
 use crate::error::{ErrorKind, Result};
 use crate::format::{Block, InputKind};
 use crate::model::arrays::column_names;
-use crate::source::{self, Access, LiveSource, StartedCopy, Subscriber};
+use crate::source::{self, Access, LiveSource, SourcePosition, StartedCopy, Subscriber};
 use crate::warehouse::WriteMode;
 
 pub struct LiveInput<'a> {
@@ -81,13 +81,15 @@ impl<'a> LiveInput<'a> {
         } else {
             self.acknowledge(context, feeds);
         }
-        let is_over = |source: &dyn LiveSource| source.is_caught_up() || context.is_stopping() || !has_feeds;
-        if self.source.as_deref().is_none_or(|source| self.phase == Phase::Reading && is_over(source)) {
+        let Some(source) = &mut self.source else {
+            self.phase = Phase::Finished;
+            return Ok(());
+        };
+        if self.phase == Phase::Reading && (source.is_caught_up() || context.is_stopping() || !has_feeds) {
             self.phase = Phase::Finished;
             return Ok(());
         }
         self.phase = Phase::Reading;
-        let Some(source) = &mut self.source else { return Ok(()) };
         for index in feeds.iter().positions(|feed| feed.tables().is_none()) {
             source.unsubscribe(index);
         }
@@ -159,11 +161,8 @@ impl<'a> LiveInput<'a> {
         if let Some(warning) = copy.warning {
             batch.warn(warning);
         }
-        if let Some(position) = source.position(index)
-            && feed.run_step(|_, _| batch.set_source_position(position.clone())).is_some()
-        {
-            self.subscriptions[index].pending = Some(position);
-            self.ready.push_back((index, batch));
+        if let Some(position) = source.position(index) {
+            self.hand_out(index, feed, batch, position);
         }
         Ok(())
     }
@@ -182,19 +181,30 @@ impl<'a> LiveInput<'a> {
             LiveBlocks { source: source.as_mut(), context, subscribers: &indices, began: Instant::now() };
         let outcomes = decode_all(&mut blocks, &mut batches, context.command.budget.sort_bytes())?;
 
-        for ((index, mut batch), outcome) in indices.iter().copied().zip(batches).zip(outcomes) {
-            let subscription = &mut self.subscriptions[index];
+        for (index, batch, outcome) in itertools::izip!(indices, batches, outcomes) {
             if let Err(error) = outcome {
                 feeds[index].fail(error);
-            } else if let Some(position) = source.position(index)
-                && (batch.has_records() || subscription.is_worth_committing(&position, context))
-                && feeds[index].run_step(|_, _| batch.set_source_position(position.clone())).is_some()
+            } else if let Some(position) = self.source.as_ref().and_then(|source| source.position(index))
+                && (batch.has_records() || self.subscriptions[index].is_worth_committing(&position, context))
             {
-                subscription.pending = Some(position);
-                self.ready.push_back((index, batch));
+                self.hand_out(index, &mut feeds[index], batch, position);
             }
         }
         Ok(())
+    }
+
+    /// Queues the batch of the feed at `index`, which has read the source up to `position`.
+    fn hand_out(
+        &mut self,
+        index: usize,
+        feed: &mut FeedLoader<'a>,
+        mut batch: Batch<'a>,
+        position: SourcePosition,
+    ) {
+        if feed.run_step(|_, _| batch.set_source_position(position.clone())).is_some() {
+            self.subscriptions[index].pending = Some(position);
+            self.ready.push_back((index, batch));
+        }
     }
 
     /// Tells the source how far each feed's journal has come, so that it may let go of what lies before.

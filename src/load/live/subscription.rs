@@ -83,12 +83,15 @@ impl Subscription {
     pub fn read_from(&mut self, tables: &FeedTables) -> Result<()> {
         let has_new_epoch =
             tables.feed().epochs.len() > tables.journal.state().map_or(0, |state| state.epochs);
-        self.gap = match self.gap {
-            _ if !has_new_epoch => GapPolicy::Refuse,
-            GapPolicy::Accepted => GapPolicy::Accepted,
-            GapPolicy::Refuse | GapPolicy::Accept => GapPolicy::Accept,
+        if !has_new_epoch {
+            self.gap = GapPolicy::Refuse;
+        } else if self.gap == GapPolicy::Refuse {
+            self.gap = GapPolicy::Accept;
+        }
+        self.journaled = match tables.journal.source_position()? {
+            Some(position) => Journaled::Until(position),
+            None => Journaled::Nothing,
         };
-        self.journaled = tables.journal.source_position()?.map_or(Journaled::Nothing, Journaled::Until);
         Ok(())
     }
 
@@ -106,10 +109,11 @@ impl Subscription {
 
     /// For a batch without records.
     pub fn is_worth_committing(&self, position: &SourcePosition, context: &LoadContext) -> bool {
-        let has_moved = !matches!(&self.journaled, Journaled::Until(journaled) if journaled == position);
         if self.starts_afresh() {
             return true;
         }
-        has_moved && !(context.will_go_on() && self.committed_at.elapsed() < IDLE_COMMITS)
+        let has_moved = !matches!(&self.journaled, Journaled::Until(journaled) if journaled == position);
+        let can_wait = context.will_go_on() && self.committed_at.elapsed() < IDLE_COMMITS;
+        has_moved && !can_wait
     }
 }

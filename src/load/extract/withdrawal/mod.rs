@@ -173,7 +173,9 @@ impl Withdrawal {
     pub fn extracts_left(&self) -> ExtractsLeft {
         let mut left = ExtractsLeft::new();
         for extract in &self.series {
-            left.extend(extract.scopes_left().map(|scopes| (extract.time, scopes)));
+            if let Some(scopes) = extract.scopes_left() {
+                left.insert(extract.time, scopes);
+            }
         }
         left
     }
