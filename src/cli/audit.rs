@@ -13,31 +13,41 @@ use super::output::Output;
 use super::table::{Table, cut};
 use super::terminal::{BOLD, DIM, GREEN, RED};
 use crate::model::arrays::column;
-use crate::{Result, Rows};
+use crate::model::text::printable;
+use crate::{Project, Result};
 
 const INDENT: &str = "│   ";
 
-pub fn print(output: &mut Output, dimension: &str, key: &[String], rows: RecordBatch) -> Result<()> {
+pub fn print(project: &Project, output: &mut Output, dimension: &str, key: &[String]) -> Result<()> {
+    let rows = project.audit(dimension, key)?;
     note_if_unknown(dimension, key, &rows);
     if !output.is_for_reading() {
         return output.rows(rows);
     }
     if rows.num_rows() > 0 {
-        write_changes(&rows, output)?;
+        write_changes(&rows, &project.audited_columns(dimension)?, output)?;
     }
     Ok(())
 }
 
 /// Each batch is a table of its own, so the list may be of any length.
-pub fn print_since(output: &mut Output, dimension: &str, since: &str, rows: Rows) -> Result<()> {
+pub fn print_since(
+    project: &Project,
+    output: &mut Output,
+    dimension: &str,
+    key: &[String],
+    since: &str,
+) -> Result<()> {
+    let rows = project.audit_since(dimension, key, since)?;
     if !output.is_for_reading() {
         return output.rows(rows);
     }
+    let columns = project.audited_columns(dimension)?;
     let mut is_empty = true;
     for batch in rows {
         let batch = batch?;
         if batch.num_rows() > 0 {
-            write_changes(&batch, output)?;
+            write_changes(&batch, &columns, output)?;
             is_empty = false;
         }
     }
@@ -47,19 +57,20 @@ pub fn print_since(output: &mut Output, dimension: &str, since: &str, rows: Rows
     Ok(())
 }
 
-fn write_changes(rows: &RecordBatch, output: &mut Output) -> Result<()> {
+fn write_changes(rows: &RecordBatch, columns: &[String], output: &mut Output) -> Result<()> {
     let table = audit_table(rows)?;
     if !table.fits(output.terminal) {
-        return write_list(table, output);
+        return write_list(table, columns, output);
     }
     table.write(output.terminal, output)?;
     Ok(())
 }
 
 /// For each change, a line on what happened, one for each value, and one on where it came from.
-fn write_list(mut table: Table, output: &mut Output) -> Result<()> {
+fn write_list(mut table: Table, columns: &[String], output: &mut Output) -> Result<()> {
     let terminal = output.terminal;
     let value_width = terminal.width.unwrap_or(usize::MAX).saturating_sub(INDENT.chars().count());
+    let labels = columns.iter().map(|name| format!("{}: ", printable(name))).collect_vec();
     let ids = table.remove("change_id");
     let outcomes = table.remove("outcome");
     let ops = table.remove("op");
@@ -75,13 +86,30 @@ fn write_list(mut table: Table, output: &mut Output) -> Result<()> {
         let time = terminal.paint(BOLD, &cells[0].text);
         let outcome = terminal.paint(outcomes[row].style, &outcomes[row].text);
         writeln!(output, "● {time}{zone}  {}: {outcome}{others}", ops[row].text)?;
-        for change in changes[row].text.split_terminator("; ") {
+        for change in split_changes(&changes[row].text, &labels) {
             writeln!(output, "{INDENT}{}", cut(change, value_width))?;
         }
         let source = format!("#{}  {}  loaded {}", ids[row].text, origins[row].text, load_times[row].text);
         writeln!(output, "{INDENT}{}", terminal.paint(DIM, &source))?;
     }
     Ok(())
+}
+
+/// Splits `city: Oslo; note: a; b` before each column's label, since a value may hold the separator too.
+fn split_changes<'a>(text: &'a str, labels: &[String]) -> Vec<&'a str> {
+    let mut changes = Vec::new();
+    let mut start = 0;
+    for (end, separator) in text.match_indices("; ") {
+        let next_start = end + separator.len();
+        if labels.iter().any(|label| text[next_start..].starts_with(label)) {
+            changes.push(&text[start..end]);
+            start = next_start;
+        }
+    }
+    if start < text.len() {
+        changes.push(&text[start..]);
+    }
+    changes
 }
 
 fn audit_table(rows: &RecordBatch) -> Result<Table> {

@@ -4,17 +4,15 @@
 //! parallel, one for each thread at a time. The format for people is in `table`.
 
 use std::io::Write;
-use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
-use arrow::json::writer::{EncoderOptions, make_encoder};
+use arrow::json::writer::make_encoder;
 use itertools::Itertools;
 use rayon::prelude::*;
 
 use super::args::Format;
-use super::arrow_stream;
-use crate::format::NonFiniteAsWords;
+use super::{arrow_stream, nested_json};
 use crate::model::arrays::column_names;
 use crate::model::text::{ColumnFormatter, markdown_cell};
 use crate::{Result, Rows};
@@ -149,8 +147,7 @@ fn encode_json(batch: &RecordBatch, before: &str, after: &str) -> Result<Vec<u8>
     let keys: Vec<_> =
         fields.iter().map(|field| serde_json::Value::from(field.name().as_str()).to_string() + ":").collect();
     // Arrow encodes lists, structs and maps. Other values get the same text as in every other format.
-    let options =
-        EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(NonFiniteAsWords));
+    let options = nested_json::encoder_options();
     let mut nested_encoders = Vec::new();
     for (field, array) in fields.iter().zip(batch.columns()) {
         let is_nested = field.data_type().is_nested();

@@ -8,6 +8,7 @@ use super::args::Arguments;
 use super::log::{note, warn};
 use super::output::Output;
 use super::{history, reports};
+use crate::warehouse::WriteMode;
 use crate::{Error, InitOptions, Project, Result, Trial};
 
 #[derive(Debug, clap::Args)]
@@ -87,7 +88,7 @@ fn show_failed_config(output: &mut Output, text: &str, config: &Path) {
 }
 
 fn show_trial(output: &mut Output, trial: Trial) -> Result<()> {
-    reports::load(output, &trial.report, false)?;
+    reports::load(output, &trial.report, WriteMode::Commit)?;
     if output.is_for_reading()
         && let Some(example) = trial.example
     {

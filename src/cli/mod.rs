@@ -14,6 +14,7 @@ mod formats;
 mod history;
 mod init;
 mod log;
+mod nested_json;
 mod noise;
 mod output;
 mod pager;
@@ -40,6 +41,7 @@ use self::log::{note, report_error};
 use self::output::Output;
 use self::progress::with_progress_bar;
 use crate::load::STACK_BYTES;
+use crate::warehouse::WriteMode;
 use crate::{Error, ErrorKind, LoadOptions, Project, Result, TrendOptions};
 
 const MAX_THREADS: usize = 1024;
@@ -131,7 +133,7 @@ fn load(output: &mut Output, mut project: Project, arguments: &LoadArguments) ->
         return follow::run(&project, &options, arguments.interval);
     }
     let report = with_progress_bar(project, |project| project.load(&options))?;
-    reports::load(output, &report, arguments.dry_run)
+    reports::load(output, &report, WriteMode::from_dry_run(arguments.dry_run))
 }
 
 /// Returns the exit code. A command that can fail in part, and still print a result, returns its own.
@@ -143,7 +145,7 @@ fn run_command(arguments: &Arguments, output: &mut Output) -> Result<u8> {
         Command::Load(arguments) => return load(output, project()?, arguments),
         Command::Rebuild { names, dry_run, .. } => {
             let report = with_progress_bar(project()?, |project| project.rebuild(names, *dry_run))?;
-            return reports::rebuild(output, &report, *dry_run);
+            return reports::rebuild(output, &report, WriteMode::from_dry_run(*dry_run));
         }
         Command::Query { sql, file, output: target, .. } => {
             sql::query(&project()?, output, sql.as_deref(), file.as_deref(), target.as_deref())?
@@ -158,11 +160,9 @@ fn run_command(arguments: &Arguments, output: &mut Output) -> Result<u8> {
             output.rows(project()?.as_of(dimension, time, key, known_at.as_deref())?)?
         }
         Command::Diff { dimension, from, to } => output.rows(project()?.diff(dimension, from, to)?)?,
-        Command::Audit { dimension, key, since: None } => {
-            audit::print(output, dimension, key, project()?.audit(dimension, key)?)?
-        }
+        Command::Audit { dimension, key, since: None } => audit::print(&project()?, output, dimension, key)?,
         Command::Audit { dimension, key, since: Some(since) } => {
-            audit::print_since(output, dimension, since, project()?.audit_since(dimension, key, since)?)?
+            audit::print_since(&project()?, output, dimension, key, since)?
         }
         Command::Trend { dimension, by, every, from, to, condition, moves } => {
             let options = TrendOptions {

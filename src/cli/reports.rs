@@ -13,6 +13,7 @@ use super::output::Output;
 use super::table::{Cell, Table};
 use super::terminal::RED;
 use crate::model::arrays::batch_of;
+use crate::warehouse::WriteMode;
 use crate::{Counts, DimensionReport, Error, FeedReport, LoadReport, Result};
 
 pub const DRY_RUN: &str = "This was a dry run: nothing was changed.";
@@ -116,19 +117,19 @@ fn dimension_lines(feed: &FeedReport) -> impl Iterator<Item = Line<'_>> {
 }
 
 /// Prints what a load did, and returns the exit code.
-pub fn load(output: &mut Output, report: &LoadReport, dry_run: bool) -> Result<u8> {
+pub fn load(output: &mut Output, report: &LoadReport, mode: WriteMode) -> Result<u8> {
     let mut lines = Vec::new();
     for feed in &report.feeds {
         lines.push(Line { feed, dimension: None });
         lines.extend(dimension_lines(feed));
     }
-    print_summary(output, report, &lines, &LOAD_COLUMNS, dry_run)
+    print_summary(output, report, &lines, &LOAD_COLUMNS, mode)
 }
 
 /// Prints what a rebuild did, and returns the exit code.
-pub fn rebuild(output: &mut Output, report: &LoadReport, dry_run: bool) -> Result<u8> {
+pub fn rebuild(output: &mut Output, report: &LoadReport, mode: WriteMode) -> Result<u8> {
     let lines: Vec<_> = report.feeds.iter().flat_map(dimension_lines).collect();
-    print_summary(output, report, &lines, &REBUILD_COLUMNS, dry_run)
+    print_summary(output, report, &lines, &REBUILD_COLUMNS, mode)
 }
 
 fn print_summary(
@@ -136,7 +137,7 @@ fn print_summary(
     report: &LoadReport,
     lines: &[Line],
     count_columns: &[CountColumn],
-    dry_run: bool,
+    mode: WriteMode,
 ) -> Result<u8> {
     output.exit_code_so_far = report.errors().map(|(_, error)| exit_code(error)).min().unwrap_or(0);
     let summary = summary_batch(output, lines, count_columns)?;
@@ -145,7 +146,7 @@ fn print_summary(
     for feed in &report.feeds {
         report_trouble(feed);
     }
-    if dry_run {
+    if mode == WriteMode::DryRun {
         note(DRY_RUN);
     }
     printed?;

@@ -6,7 +6,10 @@
 use std::fs::{File, Metadata};
 use std::io::{BufWriter, Write};
 use std::path::Path;
+use std::sync::Arc;
 
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{DataType, IntervalUnit, Schema};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
@@ -15,6 +18,8 @@ use super::args::Format;
 use super::output::Output;
 use super::terminal::Terminal;
 use super::{formats, table};
+use crate::model::arrays::field;
+use crate::model::text::as_texts;
 use crate::{Error, ErrorKind, Project, Result, Rows};
 
 const ROW_GROUP_ROWS: usize = 128 << 10;
@@ -114,10 +119,37 @@ fn write_parquet(rows: Rows, out: impl Write + Send) -> Result<()> {
         .set_compression(Compression::SNAPPY)
         .set_max_row_group_row_count(Some(ROW_GROUP_ROWS))
         .build();
-    let mut writer = ArrowWriter::try_new(out, rows.schema(), Some(properties))?;
+    let schema = with_intervals_as_text(&RecordBatch::new_empty(rows.schema()))?.schema();
+    let mut writer = ArrowWriter::try_new(out, schema, Some(properties))?;
     for batch in rows {
-        writer.write(&batch?)?;
+        writer.write(&with_intervals_as_text(&batch?)?)?;
     }
     writer.close()?;
     Ok(())
+}
+
+/// Parquet has no type for an interval with nanoseconds, which is the kind that SQL gives.
+fn with_intervals_as_text(batch: &RecordBatch) -> Result<RecordBatch> {
+    let mut fields = batch.schema_ref().fields().to_vec();
+    let mut columns = batch.columns().to_vec();
+    for (column_field, values) in fields.iter_mut().zip(&mut columns) {
+        if has_interval(values.data_type()) {
+            *column_field = Arc::new(field(column_field.name(), DataType::Utf8));
+            *values = Arc::new(as_texts(values)?);
+        }
+    }
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?)
+}
+
+fn has_interval(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Interval(unit) => *unit == IntervalUnit::MonthDayNano,
+        DataType::List(item)
+        | DataType::LargeList(item)
+        | DataType::FixedSizeList(item, _)
+        | DataType::Map(item, _) => has_interval(item.data_type()),
+        DataType::Struct(members) => members.iter().any(|member| has_interval(member.data_type())),
+        _ => false,
+    }
 }

@@ -14,6 +14,7 @@ use super::{exit_code, reports};
 use crate::error::{Error, Result};
 use crate::model::arrays::batch_of;
 use crate::model::text::printable;
+use crate::warehouse::WriteMode;
 use crate::{Check, Erased, Project, Receipt, Rows};
 
 fn texts<'a, T>(items: &'a [T], of: impl Fn(&'a T) -> Option<&'a str>) -> ArrayRef {
@@ -203,5 +204,5 @@ pub fn retract(
     }
     let (count, report) = project.retract(feed, origin, since, false)?;
     note(&format!("Took back {count} changes from {origin}."));
-    reports::rebuild(output, &report, false)
+    reports::rebuild(output, &report, WriteMode::Commit)
 }

@@ -8,7 +8,6 @@ use std::ops::ControlFlow;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, NullArray, RecordBatch, RecordBatchOptions};
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Schema};
 use datafusion::common::DFSchema;
 use datafusion::execution::SessionState;
@@ -20,11 +19,11 @@ use datafusion::prelude::SessionContext;
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Expr, Ident, UnaryOperator};
 use itertools::Itertools;
 
-use super::arrays::{field, find_column, same_name};
+use super::arrays::{field, find_column, same_name, strict_cast};
 use super::json_sql::{self, parse_expression};
 use super::names::check_columns;
 use super::template::Template;
-use super::text_order::{Comparison, allow_fractions, comparisons_in};
+use super::text_order::{Comparison, allow_fractions, comparisons_in, may_have_fractions};
 use super::threads::lock;
 use super::types::toml_key;
 use crate::error::{Error, Result};
@@ -53,7 +52,15 @@ pub struct Expression {
     columns: Vec<String>,
     comparisons: Vec<Comparison>,
     /// One plan for each combination of types that the columns have come in.
-    plans: Mutex<HashMap<Vec<DataType>, Arc<dyn PhysicalExpr>>>,
+    plans: Mutex<HashMap<InputTypes, Arc<dyn PhysicalExpr>>>,
+}
+
+/// What a plan depends on.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct InputTypes {
+    types: Vec<DataType>,
+    /// The indices of the text columns that may have fractions.
+    fractional: Vec<usize>,
 }
 
 impl Expression {
@@ -153,15 +160,15 @@ impl Expression {
         let Some(tree) = &self.tree else { return Ok(inputs.remove(0)) };
         self.check_order_of_text(&inputs, rows)?;
 
-        let fields = inputs
-            .iter()
-            .enumerate()
-            .map(|(index, array)| field(format!("c{index}"), array.data_type().clone()));
-        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+        let mut fields = Vec::new();
+        for (index, values) in inputs.iter().enumerate() {
+            fields.push(field(format!("c{index}"), values.data_type().clone()));
+        }
+        let schema = Arc::new(Schema::new(fields));
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        let input = RecordBatch::try_new_with_options(schema.clone(), inputs, &options)?;
+        let input = RecordBatch::try_new_with_options(schema, inputs, &options)?;
         with_stack_for(self.length, || {
-            let values = self.plan(tree, &schema)?.evaluate(&input).and_then(|value| value.into_array(rows));
+            let values = self.plan(tree, &input)?.evaluate(&input).and_then(|value| value.into_array(rows));
             values.map_err(|error| self.failed(error.strip_backtrace()))
         })
     }
@@ -196,19 +203,21 @@ impl Expression {
 
     /// As [`test`](Self::test), but NULL stays.
     pub fn test_or_null(&self, batch: &RecordBatch) -> Result<BooleanArray> {
-        let strict = CastOptions { safe: false, ..CastOptions::default() };
-        let answers = cast_with_options(&self.evaluate(batch)?, &DataType::Boolean, &strict);
+        let answers = strict_cast(&self.evaluate(batch)?, &DataType::Boolean);
         Ok(answers.map_err(|error| self.failed(error))?.as_boolean().clone())
     }
 
-    fn plan(&self, tree: &Expr, schema: &Schema) -> Result<Arc<dyn PhysicalExpr>> {
-        let types: Vec<_> = schema.fields().iter().map(|field| field.data_type().clone()).collect();
+    fn plan(&self, tree: &Expr, input: &RecordBatch) -> Result<Arc<dyn PhysicalExpr>> {
+        let types = InputTypes {
+            types: input.columns().iter().map(|values| values.data_type().clone()).collect(),
+            fractional: input.columns().iter().positions(may_have_fractions).collect(),
+        };
         let mut plans = lock(&self.plans);
         if let Some(plan) = plans.get(&types) {
             return Ok(plan.clone());
         }
-        let sql = allow_fractions(cast_flags(tree.clone()), schema).to_string();
-        let planned = DFSchema::try_from(schema.clone()).and_then(|schema| {
+        let sql = allow_fractions(cast_flags(tree.clone()), &types.fractional).to_string();
+        let planned = DFSchema::try_from(input.schema()).and_then(|schema| {
             let logical = SESSION.create_logical_expr(&sql, &schema)?;
             let logical = json_sql::with_plain_types(logical, &schema, &SESSION)?;
             // Some functions, such as `coalesce`, exist only until they are simplified.

@@ -7,7 +7,7 @@ use std::cmp::Ordering;
 use std::ops::ControlFlow;
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::DataType;
 use chrono_tz::Tz;
 use datafusion::sql::sqlparser::ast::{
     self, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments,
@@ -15,7 +15,7 @@ use datafusion::sql::sqlparser::ast::{
 use itertools::Itertools;
 
 use super::json_sql::parse_expression;
-use super::number::has_leading_zero;
+use super::number::{Number, has_leading_zero};
 use super::time::ParsedTime;
 
 const NUMBER_TYPE: &str = "decimal(38,9)";
@@ -152,16 +152,27 @@ impl Test {
         if left == right {
             return None;
         }
-        let has_clock = left.contains(':') || right.contains(':');
-        let time_type = if has_clock { "timestamp" } else { "date" };
         let differs = |by_value: Ordering| self.differs(left.cmp(right), by_value);
-        match [Meaning::of(left), Meaning::of(right)] {
-            [Meaning::Number(a), Meaning::Number(b)] if differs(a.total_cmp(&b)) => Some(NUMBER_TYPE),
-            [Meaning::Time(a), Meaning::Time(b)] if differs(a.cmp(&b)) => Some(time_type),
-            [Meaning::DateWithYearLast, Meaning::DateWithYearLast | Meaning::Time(_)]
-            | [Meaning::Time(_), Meaning::DateWithYearLast] => Some(time_type),
-            _ => None,
+        let left_meaning = Meaning::of(left);
+        let right_meaning = Meaning::of(right);
+        if let Meaning::Number(a) = left_meaning
+            && let Meaning::Number(b) = right_meaning
+        {
+            // Numbers with more digits than a double has may only seem equal.
+            let is_undecided = a == b && left.len().max(right.len()) > f64::DIGITS as usize;
+            return if !is_undecided && differs(a.total_cmp(&b)) {
+                Some(number_type(left, right))
+            } else {
+                None
+            };
         }
+        if let Meaning::Time(a) = left_meaning
+            && let Meaning::Time(b) = right_meaning
+        {
+            return if differs(a.cmp(&b)) { Some(time_type(left, right)) } else { None };
+        }
+        // At least one of them then has its year last.
+        if left_meaning.is_time() && right_meaning.is_time() { Some(time_type(left, right)) } else { None }
     }
 
     fn differs(self, as_text: Ordering, by_value: Ordering) -> bool {
@@ -174,16 +185,27 @@ impl Test {
     }
 }
 
+fn number_type(left: &str, right: &str) -> &'static str {
+    let is_too_fine = |text: &str| Number::parse(text.trim()).is_some_and(|number| number.scale > 9);
+    if is_too_fine(left) || is_too_fine(right) { "double" } else { NUMBER_TYPE }
+}
+
+fn time_type(left: &str, right: &str) -> &'static str {
+    if left.contains(':') || right.contains(':') { "timestamp" } else { "date" }
+}
+
 impl Meaning {
+    fn is_time(self) -> bool {
+        matches!(self, Self::Time(_) | Self::DateWithYearLast)
+    }
+
     fn of(text: &str) -> Self {
         let text = text.trim();
-        if !text.starts_with(|first: char| first.is_ascii_digit() || first == '-') {
+        if !text.starts_with(|first: char| first.is_ascii_digit() || matches!(first, '-' | '.')) {
             return Self::OnlyText;
         }
         if let Ok(number) = text.parse::<f64>() {
-            // A double has too few digits to order longer ones.
-            let is_code = has_leading_zero(text) || text.len() > f64::DIGITS as usize;
-            return if is_code { Self::OnlyText } else { Self::Number(number) };
+            return if has_leading_zero(text) { Self::OnlyText } else { Self::Number(number) };
         }
         if let Some(number) = number_with_comma(text) {
             return Self::Number(number);
@@ -227,12 +249,19 @@ fn has_year_last(text: &str) -> bool {
     is_number(first, [1, 2]) && is_number(second, [1, 2]) && is_number(year, [4, 4])
 }
 
+/// Whether it is text with anything but whole numbers in it.
+pub fn may_have_fractions(values: &ArrayRef) -> bool {
+    let Some(texts) = values.as_string_opt::<i32>() else { return false };
+    texts.iter().flatten().any(|text| text.parse::<i64>().is_err())
+}
+
 /// DataFusion reads a column of text as whole numbers to compare it with one, and so would fail on `99.5 < 100`.
-pub fn allow_fractions(mut tree: Expr, inputs: &Schema) -> Expr {
+/// Decimals take far longer to read, so only the columns at the indices in `fractional` become those.
+pub fn allow_fractions(mut tree: Expr, fractional: &[usize]) -> Expr {
     let _ = ast::visit_expressions_mut(&mut tree, |node| {
         if let Some(column) = compared_with_whole_number(node).cloned()
             && let Some(Operand::Column(index)) = operand_of(&column)
-            && *inputs.field(index).data_type() == DataType::Utf8
+            && fractional.contains(&index)
             && let Ok(cast) = parse_expression(&format!("CAST(nullif({column}, '') AS DECIMAL(38, 18))"))
         {
             match node {

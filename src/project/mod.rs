@@ -166,7 +166,7 @@ impl Project {
 
     /// Replays the journal under the present rules, for the named dimensions or for all.
     pub fn rebuild(&self, names: &[String], dry_run: bool) -> Result<LoadReport> {
-        let context = self.context(dry_run);
+        let context = self.context(WriteMode::from_dry_run(dry_run));
         let mut selections = self.config.select(names)?;
         let mut facts = FactTables::take_from(&context, &mut selections);
         let mut feeds =
@@ -178,9 +178,9 @@ impl Project {
         Ok(LoadReport { feeds })
     }
 
-    fn context(&self, dry_run: bool) -> CommandContext<'_> {
+    fn context(&self, mode: WriteMode) -> CommandContext<'_> {
         CommandContext {
-            mode: if dry_run { WriteMode::DryRun } else { WriteMode::Commit },
+            mode,
             clock: self.clock.map(|now| now.timestamp_micros()),
             takes_over: self.takes_over,
             progress: self.progress.clone(),
@@ -190,7 +190,8 @@ impl Project {
     }
 
     fn load_context<'a>(&'a self, options: &'a LoadOptions) -> LoadContext<'a> {
-        let mut context = LoadContext::new(self.context(options.dry_run), options);
+        let command = self.context(WriteMode::from_dry_run(options.dry_run));
+        let mut context = LoadContext::new(command, options);
         // A dry run's files lie on this machine, where no executor could read them.
         if !options.dry_run {
             context.remote_decoder = self.cluster.as_deref().map(|cluster| cluster as _);
@@ -210,7 +211,7 @@ impl Project {
     }
 
     pub(crate) fn table_statuses(&self) -> Vec<query::TableStatus> {
-        query::status(&self.config, self.context(false).now())
+        query::status(&self.config, self.context(WriteMode::Commit).now())
     }
 
     /// The last few loads of each feed, and its last failures.

@@ -52,13 +52,9 @@ impl Project {
 
     /// What was added, removed and changed between two times: one row for each key and column.
     pub fn diff(&self, dimension: &str, from: &str, to: &str) -> Result<Rows> {
-        query::diff(
-            &self.config,
-            self.budget,
-            dimension,
-            &self.time(dimension, from)?,
-            &self.time(dimension, to)?,
-        )
+        let from = self.time(dimension, from)?;
+        let to = self.time(dimension, to)?;
+        query::diff(&self.config, self.budget, dimension, &from, &to)
     }
 
     /// The rows that a dimension has gained, changed and lost since a load, and the name of the
@@ -79,6 +75,11 @@ impl Project {
             return query::audit_all(&self.config, self.budget, dimension, &since);
         }
         query::audit(&self.config, dimension, key, Some(&since)).map(Rows::from)
+    }
+
+    /// The columns that an audit's `changes` can name.
+    pub(crate) fn audited_columns(&self, dimension: &str) -> Result<Vec<String>> {
+        query::audited_columns(&self.config, dimension)
     }
 
     /// How many versions held at the end of each period, or how keys moved between a column's values.

@@ -7,6 +7,7 @@ use crate::model::relative_time;
 use crate::model::time::parse_instant;
 use crate::query::{self, Check, Rows};
 use crate::upkeep::{self, Maintained};
+use crate::warehouse::WriteMode;
 use crate::warehouse::{FactTables, LoadReport};
 
 impl Project {
@@ -36,26 +37,28 @@ impl Project {
     /// Compacts, thins, checkpoints and vacuums the tables of the named feeds, or of all.
     /// The report has the feeds and dimensions that failed.
     pub fn maintain(&self, names: &[String]) -> Result<(Vec<Maintained>, LoadReport)> {
+        let context = self.context(WriteMode::Commit);
         let mut tables = Vec::new();
         let mut report = LoadReport::default();
         for selection in self.config.select(names)? {
-            let (maintained, feed) = upkeep::maintain(&self.context(false), &selection.feed)?;
+            let (maintained, feed) = upkeep::maintain(&context, &selection.feed)?;
             tables.extend(maintained);
             report.feeds.push(feed);
         }
         for name in self.config.select_joined(names) {
-            let (maintained, joined) = upkeep::maintain_joined(&self.context(false), name);
+            let (maintained, joined) = upkeep::maintain_joined(&context, name);
             tables.extend(maintained);
             joined.merge_into(&mut report.feeds);
         }
-        FactTables::update_dependents(&self.context(false), &mut report.feeds);
+        FactTables::update_dependents(&context, &mut report.feeds);
         Ok((tables, report))
     }
 
     /// Erases a key for good, with all that it owns, and keeps it out from then on.
     pub fn forget(&self, feed: &str, key: &[String], dry_run: bool) -> Result<Receipt> {
         let zone = self.config.feed(feed)?.1.timezone.unwrap_or_default();
-        let mut receipt = erase::forget(&self.context(dry_run), feed, |journal| {
+        let context = self.context(WriteMode::from_dry_run(dry_run));
+        let mut receipt = erase::forget(&context, feed, |journal| {
             let Some(state) = journal.state() else {
                 return Err(Error::input(format!("`{feed}` has no journal yet")).with_hint("run `scd load`"));
             };
@@ -70,7 +73,7 @@ impl Project {
             }
             Ok(as_given)
         })?;
-        erase::update_facts(&self.context(dry_run), &mut receipt);
+        erase::update_facts(&context, &mut receipt);
         Ok(receipt)
     }
 
@@ -83,23 +86,26 @@ impl Project {
         since: Option<&str>,
         dry_run: bool,
     ) -> Result<(u64, LoadReport)> {
-        let zone = self.config.feed(feed)?.1.timezone.unwrap_or_default();
-        let since = since.map(|text| {
-            let now = self.clock.unwrap_or_else(chrono::Utc::now);
-            parse_instant(&relative_time::resolve(text, now, zone), None, zone).map_err(|error| {
-                Error::usage(format!("--since {text:?} {}", error.message()))
-                    .with_hint("write it like 2026-03-01T09:30:00Z")
-            })
-        });
-        let (count, report) = upkeep::retract(&self.context(dry_run), feed, origin, since.transpose()?)?;
+        let since = since.map(|text| self.first_load_to_retract(feed, text)).transpose()?;
+        let context = self.context(WriteMode::from_dry_run(dry_run));
+        let (count, report) = upkeep::retract(&context, feed, origin, since)?;
         let mut feeds = vec![report];
         if !dry_run {
             for name in self.config.select_joined(&[feed.into()]) {
-                upkeep::catch_up_joined(&self.context(false), name).merge_into(&mut feeds);
+                upkeep::catch_up_joined(&context, name).merge_into(&mut feeds);
             }
-            FactTables::update_dependents(&self.context(false), &mut feeds);
+            FactTables::update_dependents(&context, &mut feeds);
         }
         Ok((count, LoadReport { feeds }))
+    }
+
+    fn first_load_to_retract(&self, feed: &str, since: &str) -> Result<i64> {
+        let zone = self.config.feed(feed)?.1.timezone.unwrap_or_default();
+        let now = self.clock.unwrap_or_else(chrono::Utc::now);
+        parse_instant(&relative_time::resolve(since, now, zone), None, zone).map_err(|error| {
+            Error::usage(format!("--since {since:?} {}", error.message()))
+                .with_hint("write it like 2026-03-01T09:30:00Z")
+        })
     }
 }
 

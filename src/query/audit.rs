@@ -51,6 +51,12 @@ pub fn audit_all(config: &Config, budget: MemoryBudget, name: &str, since: &str)
     Session::new(config, budget)?.sort(Rows::new(schema.clone(), batches), &order)
 }
 
+/// The columns whose changes an audit describes.
+pub fn audited_columns(config: &Config, name: &str) -> Result<Vec<String>> {
+    let dimension = LoadedDimension::open(config, name)?;
+    Ok(Auditor::new(&dimension, None)?.described)
+}
+
 struct Auditor {
     replay: Replay,
     /// The columns whose changes are described.

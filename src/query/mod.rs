@@ -28,7 +28,7 @@ mod status;
 mod trend;
 mod verify;
 
-pub use audit::{audit, audit_all};
+pub use audit::{audit, audit_all, audited_columns};
 pub use catalog::RemoteQueries;
 pub use changes::changes;
 pub use compare::compare;

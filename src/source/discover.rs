@@ -43,6 +43,11 @@ pub fn list(path: &Template, base: &Path, stores: &Stores) -> Result<Listing> {
         if base.join(&pattern).exists() { None } else { parts.iter().position(|part| is_glob(part)) };
     let (root, glob) = parts.split_at(first_glob.unwrap_or(parts.len()));
     let root = root.join("/");
+    // It would take a walk through every folder of the machine.
+    if first_glob.is_some_and(|index| index > 0) && matches!(root.as_str(), "" | "file://") {
+        return Err(Error::usage(format!("\"{path}\" has a glob right below the root folder"))
+            .with_hint("write the first folder's name in full, as in /data/*.csv"));
+    }
     let is_remote = root.contains("://") && !root.starts_with("file://");
     let listed = if is_remote { list_store(&root, base, stores) } else { list_disk(&root, base) };
     let Listing { mut files, unfinished } =

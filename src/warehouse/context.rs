@@ -21,6 +21,12 @@ pub enum WriteMode {
     DryRun,
 }
 
+impl WriteMode {
+    pub fn from_dry_run(is_dry_run: bool) -> Self {
+        if is_dry_run { Self::DryRun } else { Self::Commit }
+    }
+}
+
 /// The tables as a dry run has left them so far, for the joins and fact tables that come after them.
 #[derive(Default)]
 pub struct DryRunTables {

@@ -23,6 +23,36 @@ fn audit_since() {
 }
 
 #[test]
+fn a_narrow_audit_keeps_each_value_on_one_line() {
+    let scratch = Scratch::new("format = 'extract'", "");
+    scratch.write("in/2024-03-01.csv", "id,note,city\n1,\"tel: 1; fax: 2\",Oslo\n");
+    scratch.ok(&["load"]);
+    let mut command = scratch.command(&["audit", "dim", "1", "--format", "table"]);
+    let ran = scratch.finish(command.env("COLUMNS", "40"), "");
+    assert_has(&ran.stdout, "│   note: tel: 1; fax: 2\n│   city: Oslo\n");
+}
+
+#[test]
+fn intervals_are_saved_in_parquet_as_text() {
+    let scratch = Scratch::new("format = 'extract'", "");
+    let sql = "SELECT 1 AS id, INTERVAL '1 month 2 hours' AS wait, [INTERVAL '1 day'] AS waits";
+    scratch.ok(&["query", sql, "-o", "in/2024-03-01.parquet"]);
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines("SELECT wait, waits FROM dim"), ["1 month 02:00:00,[1 days]"]);
+}
+
+#[test]
+fn json_has_the_keys_of_any_map_as_text() {
+    let scratch = Scratch::new("format = 'extract'", "");
+    let sql = "SELECT map([1, 2], ['a', NULL]) AS numbers, [map([DATE '2024-03-01'], [0.5])] AS days, \
+               map(['\"'], [1]) AS texts";
+    assert_eq!(
+        scratch.ok(&["query", sql, "--format", "jsonl"]).trim_end(),
+        r#"{"numbers":{"1":"a","2":null},"days":[{"2024-03-01":0.5}],"texts":{"\"":1}}"#
+    );
+}
+
+#[test]
 fn an_audit_of_all_keys_has_each_key_that_a_truncate_ended() {
     let scratch = Scratch::new("format = 'debezium'", "");
     let event = |op: &str, row: &str, day: i64| {

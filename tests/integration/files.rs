@@ -10,7 +10,7 @@ use arrow::array::{
 use arrow::datatypes::{DataType, Field, Int8Type, Int32Type};
 use serde_json::json;
 
-use crate::support::{Scratch, load, query};
+use crate::support::{Scratch, assert_has, load, query};
 
 const FEED: &str = "time = 'at'\ntypes = { id = 'int', price = 'decimal(9,2)' }";
 const CLEAN: &str = "id,name,price,at\n1,\"Åse\nB\",1234.5,2024-03-01\n2,Ö,0.25,2024-03-02\n";
@@ -237,4 +237,15 @@ fn a_json_record_without_a_folder_s_column_gets_the_folder_s_value() {
         scratch.lines("SELECT id, region, zone + 1, site FROM dim ORDER BY id"),
         ["1,own,8,a", "2,east,5,a", "3,east,5,a"]
     );
+}
+
+#[test]
+fn a_glob_right_below_the_root_is_not_looked_for_in_the_project() {
+    let scratch = Scratch::empty();
+    scratch.write("scd.toml", "[feeds.source]\npath = '/data*/a.csv'\nformat = 'extract'\nkey = 'id'\n");
+    scratch.write("data/a.csv", "id\n1\n");
+    assert_has(&scratch.fails(2, &["load"]), "has a glob right below the root folder");
+    scratch.edit("scd.toml", "/data*/a.csv", &scratch.path("data*/a.csv").to_string_lossy());
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines("SELECT id FROM journal.source"), ["1"]);
 }

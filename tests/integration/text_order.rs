@@ -39,6 +39,23 @@ fn numbers_are_not_ordered_as_text() {
 }
 
 #[test]
+fn long_fractions_are_not_ordered_as_text() {
+    let feed = format!("{EXTRACT}\nwhere = 'score > pass'");
+    let rows = "id,score,pass\n1,12.345678901234567,9.123456789012345\n2,0.25,.5\n";
+    let scratch = refused_until_declared(&feed, "", rows, r#"types = { pass = "double", score = "double" }"#);
+    assert_eq!(ids_after_load(&scratch), ["1"]);
+}
+
+#[test]
+fn whole_numbers_compare_alike_with_and_without_fractions_beside_them() {
+    for last_row in ["", "5,7.5\n"] {
+        let scratch = Scratch::new(&format!("{EXTRACT}\nwhere = 'seats = 7 OR seats < -10'"), "");
+        scratch.write("in/a.csv", format!("id,seats\n1,7\n2,007\n3,-9\n4,-100\n{last_row}"));
+        assert_eq!(ids_after_load(&scratch), ["1", "2", "4"]);
+    }
+}
+
+#[test]
 fn dates_are_not_ordered_as_text() {
     let format = "csv.date_format = '%d/%m/%Y'";
     let feed = format!("{EXTRACT}\n{format}\nwhere = \"expires >= '2024-03-01'\"");

@@ -9,10 +9,7 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::sync::Arc;
 
 use apache_avro::Codec;
-use apache_avro::schema::ResolvedSchema;
-use apache_avro::types::Value;
 
-use super::decimals::apply_scales;
 use super::{AvroReader, MAX_ALLOCATION, WriterSchema};
 use crate::error::{Error, Result};
 use crate::format::decoder::Decoder;
@@ -30,7 +27,6 @@ const SLICE_BYTES: u64 = 1 << 20;
 struct Container {
     file: LocalFile,
     schema: WriterSchema,
-    has_decimals: bool,
     codec: Codec,
 }
 
@@ -74,7 +70,6 @@ pub fn slices(file: &LocalFile, decoder: &Decoder) -> Result<Vec<Slice>> {
 impl Container {
     fn new(file: &LocalFile, metadata: &HashMap<String, String>, decoder: &Decoder) -> Result<Self> {
         let schema = metadata.get("avro.schema").ok_or_else(|| unreadable("it has no schema"))?;
-        let has_decimals = schema.contains("\"decimal\"");
         let schema = WriterSchema::parse(std::slice::from_ref(schema), decoder)
             .map_err(|error| unreadable(error.message()))?;
         let codec = metadata.get("avro.codec").map_or("null", String::as_str);
@@ -82,7 +77,7 @@ impl Container {
             Error::input(format!("the Avro file is compressed with the unknown codec {codec:?}"))
                 .with_hint("write it with deflate, snappy, zstandard, bzip2 or xz")
         })?;
-        Ok(Self { file: file.clone(), schema, has_decimals, codec })
+        Ok(Self { file: file.clone(), schema, codec })
     }
 }
 
@@ -111,13 +106,6 @@ impl Slice {
     /// One record to a line.
     pub fn to_json_lines(&self) -> Result<String> {
         let reader = AvroReader::new(&self.container.schema).map_err(|error| unreadable(error.message()))?;
-        let schema = &self.container.schema.root;
-        let resolved = ResolvedSchema::new(schema).map_err(unreadable)?;
-        let prepare = |record: &mut Value| {
-            if self.container.has_decimals {
-                apply_scales(record, schema, resolved.get_names());
-            }
-        };
         let mut text = Vec::new();
         self.container.file.read(|mut opened| {
             for block in &self.blocks {
@@ -126,7 +114,7 @@ impl Slice {
                 if block.rows > bytes.len() as u64 {
                     return Err(unreadable("a block has more records than bytes"));
                 }
-                reader.write_json_lines(&bytes, block.rows, prepare, &mut text).map_err(unreadable)?;
+                reader.write_json_lines(&bytes, block.rows, &mut text).map_err(unreadable)?;
             }
             Ok(())
         })?;

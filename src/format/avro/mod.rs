@@ -13,9 +13,10 @@ use std::fmt::Display;
 use std::io::Read;
 
 use apache_avro::reader::datum::GenericDatumReader;
-use apache_avro::types::Value;
+use apache_avro::schema::ResolvedSchema;
 
 pub use self::columns::of_schema as column_types;
+use self::decimals::apply_scales;
 pub use self::file::{Slice, slices};
 use self::json::ConnectJson;
 use super::decoder::Decoder;
@@ -30,6 +31,7 @@ pub struct WriterSchema {
     root: apache_avro::Schema,
     references: Vec<apache_avro::Schema>,
     columns: ColumnTypes,
+    has_decimals: bool,
 }
 
 impl WriterSchema {
@@ -40,24 +42,26 @@ impl WriterSchema {
         let (root, references) = texts.split_last().ok_or_else(|| unreadable_schema("it is empty"))?;
         let (root, references) =
             apache_avro::Schema::parse_str_with_list(root, references).map_err(unreadable_schema)?;
-        Ok(Self { root, references, columns: columns::of_schema(texts, decoder)? })
+        let has_decimals = texts.iter().any(|text| text.contains("\"decimal\""));
+        Ok(Self { root, references, columns: columns::of_schema(texts, decoder)?, has_decimals })
     }
 }
 
 /// Reads the messages of one schema.
 pub struct AvroReader<'a> {
     schema: &'a WriterSchema,
+    resolved: ResolvedSchema<'a>,
     reader: GenericDatumReader<'a>,
 }
 
 impl<'a> AvroReader<'a> {
     pub fn new(schema: &'a WriterSchema) -> Result<Self> {
-        let all_schemas = schema.references.iter().chain([&schema.root]).collect();
-        let reader = GenericDatumReader::builder(&schema.root)
-            .writer_schemata(all_schemas)
-            .and_then(|builder| builder.build())
-            .map_err(|error| invalid("the Avro schema cannot be used", error))?;
-        Ok(Self { schema, reader })
+        let unusable = |error| invalid("the Avro schema cannot be used", error);
+        let all_schemas: Vec<_> = schema.references.iter().chain([&schema.root]).collect();
+        let resolved = ResolvedSchema::new_with_schemata(all_schemas.clone()).map_err(unusable)?;
+        let builder =
+            GenericDatumReader::builder(&schema.root).writer_schemata(all_schemas).map_err(unusable)?;
+        Ok(Self { schema, resolved, reader: builder.build().map_err(unusable)? })
     }
 
     pub fn columns(&self) -> ColumnTypes {
@@ -66,24 +70,25 @@ impl<'a> AvroReader<'a> {
 
     pub fn to_json(&self, bytes: &[u8]) -> Result<String> {
         let mut line = Vec::new();
-        self.write_json_lines(bytes, 1, |_| (), &mut line).map_err(schema_mismatch)?;
+        self.write_json_lines(bytes, 1, &mut line).map_err(schema_mismatch)?;
         line.pop();
         String::from_utf8(line).map_err(schema_mismatch)
     }
 
-    /// Translates the `count` values that make up `bytes`, each to one line, once they are through `prepare`.
+    /// Translates the `count` values that make up `bytes`, each to one line.
     fn write_json_lines(
         &self,
         bytes: &[u8],
         count: u64,
-        prepare: impl Fn(&mut Value),
         out: &mut Vec<u8>,
     ) -> Result<(), Box<dyn std::error::Error>> {
         // apache-avro takes the end of the input for a NULL, so a byte is added, which must be left over.
         let mut input = bytes.chain(&[0][..]);
         for _ in 0..count {
             let mut value = self.reader.read_value(&mut input)?;
-            prepare(&mut value);
+            if self.schema.has_decimals {
+                apply_scales(&mut value, &self.schema.root, self.resolved.get_names());
+            }
             serde_json::to_writer(&mut *out, &ConnectJson(&value))?;
             out.push(b'\n');
         }

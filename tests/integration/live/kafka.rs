@@ -232,6 +232,24 @@ fn offsets_that_retention_dropped_stop_the_load() {
 }
 
 #[test]
+fn a_decimal_within_an_avro_value_has_its_scale() {
+    let decimal = json!({ "type": "bytes", "logicalType": "decimal", "precision": 8, "scale": 2 });
+    let price = json!({ "type": "record", "name": "Price", "fields": [{ "name": "net", "type": decimal }] });
+    let fields = json!([{ "name": "id", "type": "long" }, { "name": "price", "type": price }]);
+    let schema = json!({ "type": "record", "name": "Value", "fields": fields });
+    let registry = serve(move |_| Response::ok(json!({ "schema": schema.to_string() }).to_string()));
+    // The number of the schema, the id 1, and the two bytes of 1999.
+    let message = [0, 0, 0, 0, 1, 2, 4, 0x07, 0xCF];
+    let cluster = Cluster::new(1, 1);
+    cluster.send("none", [(0, &b"1"[..], Some(&message[..]))]);
+
+    let scratch = Scratch::new(&(cluster.options("") + "\nformat = 'rows'"), "");
+    scratch.edit("scd.toml", "topic = 't'", &format!("topic = 't', schema_registry = 'http://{registry}'"));
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.rows("SELECT price FROM dim"), [json!({ "price": r#"{"net":19.99}"# })]);
+}
+
+#[test]
 fn avro_takes_its_types_from_the_registry() {
     let named = |base: &str, name: &str| json!({ "type": base, "connect.name": name });
     let field = |name: &str, own: serde_json::Value| json!({ "name": name, "type": own });
