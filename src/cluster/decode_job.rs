@@ -226,7 +226,9 @@ impl TaskSpec for DecodeSpec {
         staging.spill()?;
 
         let mut blocks: Vec<_> = staging.blocks.into_iter().map(Ok).collect();
-        blocks.extend(outcome.err().map(Err));
+        if let Err(error) = outcome {
+            blocks.push(Err(error));
+        }
         let seen_file =
             filter.map(|filter| sidecar::write_numbers(uploads, filter.seen_bits())).transpose()?;
         Ok(TaskOutput { blocks, finished: share.files.into_finished(), seen_file })

@@ -26,8 +26,14 @@ pub struct Files {
     schema: SchemaRef,
     /// Where the partition columns are in the schema.
     partitions: Vec<usize>,
-    /// Each with its size and its values for those.
-    files: Vec<(String, u64, Vec<Option<String>>)>,
+    files: Vec<ParquetFile>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct ParquetFile {
+    name: String,
+    size: u64,
+    partition_values: Vec<Option<String>>,
 }
 
 impl Files {
@@ -55,7 +61,8 @@ impl Files {
             let values = names.iter().map(|name| {
                 add.partition_values.get(name).cloned().flatten().filter(|value| !value.is_empty())
             });
-            files.push((add.path, add.size as u64, values.collect()));
+            let partition_values = values.collect();
+            files.push(ParquetFile { name: add.path, size: add.size as u64, partition_values });
         }
         let partitions = names.iter().map(|name| schema.index_of(name)).collect::<Result<_, _>>()?;
         Ok(Self { location: location.clone(), schema, partitions, files })
@@ -90,18 +97,16 @@ impl TableProvider for Files {
         let stored: Schema = self.schema.project(&stored)?;
         let partitions: Schema = self.schema.project(&self.partitions)?;
 
-        let files = self.files.iter().map(|(name, size, values)| {
+        let mut files = Vec::new();
+        for ParquetFile { name, size, partition_values } in &self.files {
             let mut file = PartitionedFile::new("", *size);
             file.object_meta.location = self.location.path_of(name);
-            let typed = values
-                .iter()
-                .zip(partitions.fields())
-                .map(|(value, field)| ScalarValue::Utf8(value.clone()).cast_to(field.data_type()));
-            file.partition_values = typed.collect::<Result<_, _>>()?;
-            Ok(file)
-        });
-        let groups = FileGroup::new(files.collect::<datafusion::error::Result<_>>()?)
-            .split_files(session.config().target_partitions());
+            for (value, field) in partition_values.iter().zip(partitions.fields()) {
+                file.partition_values.push(ScalarValue::Utf8(value.clone()).cast_to(field.data_type())?);
+            }
+            files.push(file);
+        }
+        let groups = FileGroup::new(files).split_files(session.config().target_partitions());
         let source = ParquetSource::new(
             TableSchema::builder(Arc::new(stored))
                 .with_table_partition_cols(partitions.fields().clone())

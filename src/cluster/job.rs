@@ -63,7 +63,9 @@ impl Cluster {
         scratch.adopt(result_files.iter().cloned());
         let read =
             |name: &String| serde_json::from_slice::<Result<S::Output>>(&sidecar::read(location, name)?)?;
-        result_files.par_iter().map(read).collect::<Vec<_>>().into_iter().collect()
+        // Collected in parallel, the error would be any task's and not the first one's.
+        let results: Vec<_> = result_files.par_iter().map(read).collect();
+        results.into_iter().collect()
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use arrow::array::{Array, UInt32Array};
+use arrow::array::{Array, RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::SchemaRef;
 use indexmap::IndexMap;
@@ -45,28 +45,23 @@ pub fn stage(blocks: &[SortedBlock], uploads: &Uploads) -> Result<Vec<StagedBloc
     let mut staged = Vec::new();
     let mut start = 0;
     for (block, bytes) in blocks.iter().zip(&packed) {
-        let rows = &block.rows().batch;
-        let first_value = |array: &dyn Array| match array.logical_nulls() {
-            Some(nulls) => nulls.valid_indices().next(),
-            None => Some(0),
-        };
-        let sampled = rows
-            .columns()
-            .iter()
-            .filter_map(|array| first_value(array))
-            .filter(|&row| row < block.len())
-            .unique();
-        let sample =
-            IpcBatch(take_record_batch(rows, &UInt32Array::from_iter_values(sampled.map(|row| row as u32)))?);
-        staged.push(StagedBlock {
-            file: file.clone(),
-            bytes: start..start + bytes.len(),
-            rows: block.len(),
-            sample,
-        });
-        start += bytes.len();
+        let end = start + bytes.len();
+        let sample = IpcBatch(rows_with_first_values(&block.rows().batch)?);
+        staged.push(StagedBlock { file: file.clone(), bytes: start..end, rows: block.len(), sample });
+        start = end;
     }
     Ok(staged)
+}
+
+/// The rows in which some column has its first value.
+fn rows_with_first_values(rows: &RecordBatch) -> Result<RecordBatch> {
+    let first_value = |array: &dyn Array| match array.logical_nulls() {
+        Some(nulls) => nulls.valid_indices().next(),
+        None if array.is_empty() => None,
+        None => Some(0),
+    };
+    let first_rows = rows.columns().iter().filter_map(|array| first_value(array)).unique();
+    Ok(take_record_batch(rows, &UInt32Array::from_iter_values(first_rows.map(|row| row as u32)))?)
 }
 
 /// The staged blocks that a batch has taken: by file, where each lies in it and its place in the journal.
@@ -75,9 +70,9 @@ pub struct StagedRuns(IndexMap<String, Vec<(Range<usize>, BlockPlacement)>>);
 
 impl StagedRuns {
     pub fn assign_ids(&mut self, block: StagedBlock, appender: &mut Appender) -> Result<()> {
-        let admission = appender.assign_ids(&block.sample.0, block.rows)?;
+        let placement = appender.assign_ids(&block.sample.0, block.rows)?;
         if block.rows > 0 {
-            self.0.entry(block.file).or_default().push((block.bytes, admission));
+            self.0.entry(block.file).or_default().push((block.bytes, placement));
         }
         Ok(())
     }
@@ -134,20 +129,16 @@ impl TaskSpec for JournalSpec {
     fn run(mut self, task: usize, uploads: &Uploads, _: MemoryBudget) -> Result<WrittenRun> {
         let (file, blocks) = self.runs.0.swap_remove_index(task).unwrap_or_default();
         let bytes = sidecar::read(self.journal.location(), &file)?;
-        let blocks = blocks.into_par_iter().map(|(range, admission)| {
+        let blocks = blocks.into_par_iter().map(|(range, placement)| {
             Ok(AdmittedBlock {
                 block: SortedBlock::of_numbered(unpack(&bytes[range])?, &self.key)?,
-                admission,
+                placement,
             })
         });
         let blocks = blocks.collect::<Result<Vec<_>>>()?;
         drop(bytes);
-        let run = Run::sort(
-            blocks,
-            &self.schema,
-            self.budget,
-            &AdmissionCheck::new(self.journal, self.most_skew)?,
-        )?;
+        let check = AdmissionCheck::new(self.journal, self.most_skew)?;
+        let run = Run::sort(blocks, &self.schema, self.budget, &check)?;
         let files =
             run.pieces.into_par_iter().with_max_len(1).map(|piece| write_file(&piece, &self.key, uploads));
         Ok(WrittenRun { files: files.collect::<Result<_>>()?, truncates: run.truncates })

@@ -53,11 +53,7 @@ impl TaskSpec for MergeSpec {
     }
 
     fn run(self, task: usize, uploads: &Uploads, budget: MemoryBudget) -> Result<Self::Output> {
-        MergePlan::new(&self.table, &self.journal, self.settings)?.merge(
-            &self.tasks[task],
-            Some(uploads),
-            budget,
-            &|| (),
-        )
+        let plan = MergePlan::new(&self.table, &self.journal, self.settings)?;
+        plan.merge(&self.tasks[task], Some(uploads), budget, &|| ())
     }
 }

@@ -19,9 +19,9 @@ impl Config {
         for (name, feed) in &self.feeds {
             let needs_times =
                 self.dimensions.values().any(|dimension| dimension.reads(name) && dimension.needs_times());
-            feed.check(needs_times)
-                .and_then(|()| self.check_owner(feed))
-                .map_err(|error| error.at(format!("[feeds.{name}]")))?;
+            let locate = |error: Error| error.at(format!("[feeds.{name}]"));
+            feed.check(needs_times).map_err(locate)?;
+            self.check_owner(feed).map_err(locate)?;
         }
         Ok(())
     }
@@ -35,13 +35,15 @@ impl Config {
             ))
             .with_hint("write owned_by = { feed = \"customers\", key = [\"customer_id\"] }"));
         }
-        let mut owners = std::iter::successors(Some(feed), |owned| {
-            Some(self.feed(&owned.owned_by.as_ref()?.feed).ok()?.1)
-        });
-        if owners.nth(self.feeds.len()).is_some() {
-            return refuse("`owned_by` goes round in a circle", "one of the feeds must have no owner");
+        // A chain of owners that is longer than the list of feeds has met one of them twice.
+        let mut owned = feed;
+        for _ in 0..self.feeds.len() {
+            let Some(owner) = &owned.owned_by else { return Ok(()) };
+            // An unknown name is reported with the feed that has it.
+            let Ok((_, owning_feed)) = self.feed(&owner.feed) else { return Ok(()) };
+            owned = owning_feed;
         }
-        Ok(())
+        refuse("`owned_by` goes round in a circle", "one of the feeds must have no owner")
     }
 }
 
@@ -285,12 +287,16 @@ impl Bootstrap {
                 "give it `valid_from`, `valid_to` and `id` in place of `time`",
             );
         }
-        match (&self.time, &self.valid_from, &self.valid_to, &self.id) {
-            (Some(_), None, None, None) | (None, Some(_), Some(_), _) => Ok(()),
-            _ => Err(Error::usage("`bootstrap` needs either `time`, or both `valid_from` and `valid_to`").with_hint(
+        let has_history_option = self.valid_from.is_some() || self.valid_to.is_some() || self.id.is_some();
+        let is_dump = self.time.is_some() && !has_history_option;
+        let is_history = self.time.is_none() && self.valid_from.is_some() && self.valid_to.is_some();
+        if !is_dump && !is_history {
+            return refuse(
+                "`bootstrap` needs either `time`, or both `valid_from` and `valid_to`",
                 "for a dump of the table, write bootstrap = { path = \"dump.parquet\", time = 2026-01-01T00:00:00Z }",
-            )),
+            );
         }
+        Ok(())
     }
 }
 
@@ -311,6 +317,7 @@ impl Csv {
             return Err(Error::usage("`csv.decimal` must be \".\" or \",\"")
                 .with_hint("name the mark before the fraction"));
         }
-        self.encoding().map(drop)
+        self.encoding()?;
+        Ok(())
     }
 }

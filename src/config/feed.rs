@@ -183,12 +183,18 @@ impl TryFrom<toml::Value> for Share {
     type Error = &'static str;
 
     fn try_from(value: toml::Value) -> Result<Self, Self::Error> {
-        let percent =
-            || value.as_str()?.strip_suffix('%')?.trim().parse().ok().filter(|n| (0.0..=100.0).contains(n));
-        let keys = value.as_integer().and_then(|keys| keys.try_into().ok());
-        keys.map(Self::Keys)
-            .or_else(|| percent().map(Self::Percent))
-            .ok_or("expected a number of keys, or a share such as \"10%\"")
+        if let Some(keys) = value.as_integer()
+            && let Ok(keys) = u64::try_from(keys)
+        {
+            return Ok(Self::Keys(keys));
+        }
+        if let Some(digits) = value.as_str().and_then(|text| text.strip_suffix('%'))
+            && let Ok(percent) = digits.trim().parse()
+            && (0.0..=100.0).contains(&percent)
+        {
+            return Ok(Self::Percent(percent));
+        }
+        Err("expected a number of keys, or a share such as \"10%\"")
     }
 }
 
@@ -273,29 +279,27 @@ impl Feed {
         for (option, condition) in
             [("delete_when", &self.delete_when), ("truncate_when", &self.truncate_when)]
         {
-            columns.extend(
-                Self::expression(option, condition.as_ref())?.iter().flat_map(Expression::columns).cloned(),
-            );
+            if let Some(condition) = Self::expression(option, condition.as_ref())? {
+                columns.extend_from_slice(condition.columns());
+            }
         }
         Ok(Names(columns))
     }
 
     /// What orders the feed's changes. Those in one journal compare only while this stays the same.
     pub fn order(&self) -> String {
-        match self.format() {
-            _ if !self.sequence.is_empty() => {
-                let is_text = |name: &String| {
-                    self.types
-                        .iter()
-                        .any(|(column, declared)| same_name(column, name) && *declared == ColumnType::Text)
-                };
-                let names: Vec<_> = self
-                    .sequence
+        if !self.sequence.is_empty() {
+            let mut names = Vec::new();
+            for name in self.sequence.iter() {
+                let is_text = self
+                    .types
                     .iter()
-                    .map(|name| if is_text(name) { format!("{name} as text") } else { name.clone() })
-                    .collect();
-                format!("sequence = {names:?}").to_lowercase()
+                    .any(|(column, declared)| same_name(column, name) && *declared == ColumnType::Text);
+                names.push(if is_text { format!("{name} as text") } else { name.clone() });
             }
+            return format!("sequence = {names:?}").to_lowercase();
+        }
+        match self.format() {
             Format::Rows => "time".into(),
             format => format!("format = \"{}\"", format.name()),
         }
@@ -337,12 +341,11 @@ impl Feed {
 
 impl Csv {
     pub fn encoding(&self) -> Result<Option<&'static encoding_rs::Encoding>> {
-        let named = |label: &String| {
-            encoding_rs::Encoding::for_label(label.replace("latin-1", "latin1").as_bytes()).ok_or_else(|| {
-                Error::usage(format!("`{label}` is not an encoding"))
-                    .with_hint("use a name such as utf-8, utf-16le or windows-1252")
-            })
-        };
-        self.encoding.as_ref().map(named).transpose()
+        let Some(label) = &self.encoding else { return Ok(None) };
+        match encoding_rs::Encoding::for_label(label.replace("latin-1", "latin1").as_bytes()) {
+            Some(encoding) => Ok(Some(encoding)),
+            None => Err(Error::usage(format!("`{label}` is not an encoding"))
+                .with_hint("use a name such as utf-8, utf-16le or windows-1252")),
+        }
     }
 }

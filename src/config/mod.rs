@@ -20,7 +20,7 @@ pub use feed::{Bootstrap, Csv, Feed, Format, OnDelete, OnError, Share, is_load_t
 use indexmap::IndexMap;
 pub use selection::FeedSelection;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+
 pub use source::Source;
 
 use crate::error::{Error, Result};
@@ -92,20 +92,23 @@ impl Config {
         let default_renames = document.defaults.feed.get("rename").and_then(toml::Value::as_table);
         let default_renames: Vec<_> =
             default_renames.into_iter().flat_map(toml::Table::keys).cloned().collect();
+        let mut feeds = IndexMap::new();
+        for (name, options) in document.feeds {
+            let written = with_defaults(options, &document.defaults.feed);
+            let feed: Feed = written.clone().try_into().map_err(invalid)?;
+            feeds.insert(name, Feed { written, default_renames: default_renames.clone(), ..feed });
+        }
+        let mut dimensions = IndexMap::new();
+        for (name, options) in document.dimensions {
+            let written = with_defaults(options, &document.defaults.dimension);
+            dimensions.insert(name, written.try_into().map_err(invalid)?);
+        }
         let mut config = Self {
             folder,
             stores: Stores::default(),
             warehouse: document.warehouse.unwrap_or_else(|| Template::from("warehouse")),
-            feeds: with_defaults(document.feeds, &document.defaults.feed, |feed, written| Feed {
-                written,
-                default_renames: default_renames.clone(),
-                ..feed
-            })
-            .map_err(invalid)?,
-            dimensions: with_defaults(document.dimensions, &document.defaults.dimension, |dimension, _| {
-                dimension
-            })
-            .map_err(invalid)?,
+            feeds,
+            dimensions,
             tables: document.tables,
         };
         config.feeds.values_mut().for_each(Feed::complete);
@@ -154,27 +157,20 @@ fn find<'a, T>(entries: &'a IndexMap<String, T>, what: &str, name: &str) -> Resu
         .ok_or_else(|| Error::unknown(what, name, entries.keys()))
 }
 
-fn with_defaults<T: DeserializeOwned>(
-    entries: IndexMap<String, toml::Table>,
-    defaults: &toml::Table,
-    finish: impl Fn(T, toml::Table) -> T,
-) -> Result<IndexMap<String, T>, toml::de::Error> {
-    let lay_over = |(name, entry): (String, toml::Table)| {
-        let mut options = defaults.clone();
-        // A feed that names its source has no use for the default of another kind.
-        if source::OPTIONS.iter().any(|option| entry.contains_key(*option)) {
-            options.retain(|option, _| !source::OPTIONS.contains(&option) || entry.contains_key(option));
-        }
-        // Tables such as `types` and `postgres` add to their defaults, but a bootstrap replaces its default.
-        if entry.contains_key("bootstrap")
-            && let Some(toml::Value::Table(default)) = options.get_mut("bootstrap")
-        {
-            default.clear();
-        }
-        add_entries(&mut options, entry);
-        Ok((name, finish(options.clone().try_into()?, options)))
-    };
-    entries.into_iter().map(lay_over).collect()
+fn with_defaults(entry: toml::Table, defaults: &toml::Table) -> toml::Table {
+    let mut options = defaults.clone();
+    // A feed that names its source has no use for the default of another kind.
+    if source::OPTIONS.iter().any(|option| entry.contains_key(*option)) {
+        options.retain(|option, _| !source::OPTIONS.contains(&option) || entry.contains_key(option));
+    }
+    // Tables such as `types` and `postgres` add to their defaults, but a bootstrap replaces its default.
+    if entry.contains_key("bootstrap")
+        && let Some(toml::Value::Table(default)) = options.get_mut("bootstrap")
+    {
+        default.clear();
+    }
+    add_entries(&mut options, entry);
+    options
 }
 
 /// Goes into nested tables too, which is how TOML reads a name such as `delta.appendOnly` without quotes.
@@ -196,9 +192,9 @@ fn dotted_pairs(table: &toml::Table) -> Vec<(String, &toml::Value)> {
     for (name, value) in table {
         match value {
             toml::Value::Table(parts) => {
-                pairs.extend(
-                    dotted_pairs(parts).into_iter().map(|(part, value)| (format!("{name}.{part}"), value)),
-                );
+                for (part, value) in dotted_pairs(parts) {
+                    pairs.push((format!("{name}.{part}"), value));
+                }
             }
             _ => pairs.push((name.clone(), value)),
         }

@@ -21,6 +21,18 @@ pub enum Source<'a> {
     Delta(&'a Template),
 }
 
+impl<'a> Source<'a> {
+    fn of_postgres(options: &'a Postgres) -> Self {
+        if options.slot.is_some() {
+            Self::Slot(options)
+        } else if options.poll.is_some() {
+            Self::Poll(options)
+        } else {
+            Self::Table(options)
+        }
+    }
+}
+
 /// Where a feed reads, in a form that tells one source from another. It may hold secrets.
 pub struct SourceAddress {
     pub text: String,
@@ -49,14 +61,14 @@ impl Feed {
     }
 
     pub fn source(&self) -> Result<Source<'_>> {
-        match (&self.path, &self.kafka, &self.postgres, &self.delta) {
-            (Some(path), None, None, None) => Ok(Source::Files(path)),
-            (None, Some(kafka), None, None) => Ok(Source::Kafka(kafka)),
-            (None, None, Some(postgres), None) if postgres.slot.is_some() => Ok(Source::Slot(postgres)),
-            (None, None, Some(postgres), None) if postgres.poll.is_some() => Ok(Source::Poll(postgres)),
-            (None, None, Some(postgres), None) => Ok(Source::Table(postgres)),
-            (None, None, None, Some(url)) => Ok(Source::Delta(url)),
-            (None, None, None, None) => Err(Error::usage("`path` is missing").with_hint(
+        let mut sources = Vec::new();
+        sources.extend(self.path.as_ref().map(Source::Files));
+        sources.extend(self.kafka.as_ref().map(Source::Kafka));
+        sources.extend(self.postgres.as_ref().map(Source::of_postgres));
+        sources.extend(self.delta.as_ref().map(Source::Delta));
+        match sources[..] {
+            [source] => Ok(source),
+            [] => Err(Error::usage("`path` is missing").with_hint(
                 "name a file, folder, glob or URL, or \"-\" for standard input; or give `kafka`, `postgres` or `delta`",
             )),
             _ => Err(Error::usage("a feed has only one of `path`, `kafka`, `postgres` and `delta`")

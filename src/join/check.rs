@@ -40,9 +40,9 @@ pub fn check_options(own_feed: &str, rules: &Rules, known: &KnownFeeds) -> Resul
             let left_field = shapes[left.feed].schema.field_with_name(&left.name_in_feed)?;
             let left_side = Side { table: shapes[left.feed].name, field: left_field };
             let right_side = Side { table: shapes[feed].name, field: right };
-            check_text_has_numbers(left_field, feeds[left.feed], right_side)
-                .and_then(|()| check_text_has_numbers(right, feeds[feed], left_side))
-                .map_err(|error| at_join(error, &rules.join[index]))?;
+            let locate = |error| at_join(error, &rules.join[index]);
+            check_text_has_numbers(left_field, feeds[left.feed], right_side).map_err(locate)?;
+            check_text_has_numbers(right, feeds[feed], left_side).map_err(locate)?;
         }
     }
     if plan.joins.len() == rules.join.len() {

@@ -37,34 +37,39 @@ pub fn comparable_with(values: &ArrayRef, other: &DataType) -> Result<ArrayRef> 
 
 /// A column without a single value has no type yet, and matches nothing.
 pub fn check_types(left: &Field, right: Side) -> Result<()> {
-    let a = left.data_type();
-    let b = right.field.data_type();
-    if a.is_nested() || b.is_nested() {
+    let left_type = left.data_type();
+    let right_type = right.field.data_type();
+    if left_type.is_nested() || right_type.is_nested() {
         return Err(Error::usage("`on` cannot compare a list, map or struct")
             .with_hint("choose columns that hold single values"));
     }
-    let are_of_one_kind =
-        a == b || (a.is_numeric() && b.is_numeric()) || (a.is_temporal() && b.is_temporal());
-    if are_of_one_kind || needs_conversion(a, b) || a.is_null() || b.is_null() {
+    let are_of_one_kind = left_type == right_type
+        || (left_type.is_numeric() && right_type.is_numeric())
+        || (left_type.is_temporal() && right_type.is_temporal());
+    if are_of_one_kind
+        || needs_conversion(left_type, right_type)
+        || left_type.is_null()
+        || right_type.is_null()
+    {
         return Ok(());
     }
     let declare = |text: &Field, other: &DataType| {
         format!("add types = {{ {} = \"{}\" }} to its feed", toml_key(text.name()), type_name(other))
     };
-    let remedy = if a.is_string() {
-        declare(left, b)
-    } else if b.is_string() {
-        declare(right.field, a)
+    let remedy = if left_type.is_string() {
+        declare(left, right_type)
+    } else if right_type.is_string() {
+        declare(right.field, left_type)
     } else {
         "give both one type in their feeds' `types`".into()
     };
     Err(Error::usage(format!(
         "`{}` is {}, and cannot match `{}` of `{}`, which is {}",
         left.name(),
-        type_name(a),
+        type_name(left_type),
         right.field.name(),
         right.table,
-        type_name(b)
+        type_name(right_type)
     ))
     .with_hint(format!("name another column in `on`, or {remedy}")))
 }

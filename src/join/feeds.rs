@@ -204,5 +204,8 @@ impl JoinedFeed {
 
 /// Empty if the journal is yet to be made.
 pub fn positions_in(joined: &Journal) -> &[FeedPosition] {
-    joined.state().and_then(|state| state.joined.as_ref()).map_or(&[], |state| &state.feeds)
+    match joined.state().and_then(|state| state.joined.as_ref()) {
+        Some(state) => &state.feeds,
+        None => &[],
+    }
 }

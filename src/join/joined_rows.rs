@@ -85,6 +85,7 @@ impl JoinedRows<'_> {
     /// The metadata columns that are not all NULL.
     fn metadata(&self, changes: &[JoinedChange]) -> Result<HashMap<&'static str, ArrayRef>> {
         let joiner = self.joiner;
+        // The journal's change whose id and time of loading this one takes over.
         let stays = |change: &JoinedChange| {
             if joiner.writing == Writing::Corrections { None } else { change.replaces }
         };

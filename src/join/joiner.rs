@@ -141,12 +141,15 @@ impl Joiner<'_> {
         let mut distinct = Vec::new();
         let mut value_of_entry = Vec::with_capacity(left_values.len());
         for value in &left_values {
-            value_of_entry.push(value.map(|value| {
-                *numbers.entry(value).or_insert_with(|| {
-                    distinct.push(value);
-                    distinct.len() as u32 - 1
-                })
-            }));
+            let Some(value) = value else {
+                value_of_entry.push(None);
+                continue;
+            };
+            let number = numbers.entry(value).or_insert_with(|| {
+                distinct.push(value);
+                distinct.len() as u32 - 1
+            });
+            value_of_entry.push(Some(*number));
         }
 
         let feed = states.len();

@@ -98,9 +98,9 @@ impl JoinPlan {
             joins: Vec::new(),
         };
         for (rule, feed) in rules.iter().zip(&feeds[1..]) {
-            check_axis(own_feed, *feed)
-                .and_then(|()| plan.add_join(rule, *feed))
-                .map_err(|error| at_join(error, rule))?;
+            let locate = |error| at_join(error, rule);
+            check_axis(own_feed, *feed).map_err(locate)?;
+            plan.add_join(rule, *feed).map_err(locate)?;
         }
         if plan.columns.len() > MAX_COLUMNS {
             return Err(Error::usage(format!("the joins give more than {MAX_COLUMNS} columns"))

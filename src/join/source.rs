@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::journal::{JournalSnapshot, Segment};
 use crate::model::arrays::column;
 use crate::model::bounds::Bounds;
-use crate::model::change::ChangeColumns;
+use crate::model::change::{CHANGE_ID, ChangeColumns};
 use crate::model::names::Names;
 use crate::model::order::{OrderedBytes, encode};
 use crate::model::sorted::{KeyRange, KeySelection, SortedBatch, key_set};
@@ -94,9 +94,12 @@ impl Source {
         let journal = self.journal();
         let may_take_values_from_elsewhere = on.len() > 1 || segment.stats().inherits_values;
         let mut names = outside_key(journal, on);
-        // A part of a journal is told by its ids.
-        let metadata = if may_take_values_from_elsewhere { ChangeColumns::COLUMNS.len() } else { 1 };
-        names.extend(&ChangeColumns::COLUMNS[..metadata]);
+        if may_take_values_from_elsewhere {
+            names.extend(ChangeColumns::COLUMNS);
+        } else {
+            // A snapshot of a part of the journal selects its changes by their ids.
+            names.push(CHANGE_ID);
+        }
         let everything = KeyRange::default();
         let Some(rows) =
             journal.read_segment(segment, &journal.columns(&names)?, KeySelection::Range(&everything))?

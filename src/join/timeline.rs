@@ -65,7 +65,10 @@ impl JoinedTimeline {
         let mut ambiguous = Vec::new();
         for (index, entry) in self.entries.iter().enumerate() {
             let next = self.entries.get(index + 1).filter(|next| next.key_row == entry.key_row);
-            let all = values[index].map_or(&[][..], |value| matches.of(value));
+            let all = match values[index] {
+                Some(value) => matches.of(value),
+                None => &[],
+            };
             let (earlier, later) = all.split_at(all.partition_point(|found| found.time <= entry.time));
             let meanwhile =
                 &later[..later.partition_point(|found| next.is_none_or(|next| found.time < next.time))];

@@ -87,18 +87,17 @@ impl JoinedFeeds {
                 }
                 for (total, found) in ambiguities.iter_mut().zip(&range.ambiguities) {
                     total.keys += found.keys;
-                    total.example = total.example.take().or_else(|| found.example.clone());
+                    if total.example.is_none() {
+                        total.example.clone_from(&found.example);
+                    }
                 }
             }
             writer.add(ranges.into_iter().map(|range| range.changes).collect())
         })?;
 
         let feeds = self.each().map(|(_, changes)| FeedPosition::of(changes)).collect();
-        writer.commit(
-            joined,
-            JoinedState { definition: self.definition()?, feeds, rewritten_at },
-            loaded_at,
-        )?;
+        let state = JoinedState { definition: self.definition()?, feeds, rewritten_at };
+        writer.commit(joined, state, loaded_at)?;
         Ok(ambiguities)
     }
 

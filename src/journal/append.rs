@@ -132,11 +132,11 @@ impl Appender {
     }
 
     pub fn add(&mut self, block: SortedBlock) -> Result<()> {
-        let admission = self.assign_ids(&block.rows().batch, block.len())?;
+        let placement = self.assign_ids(&block.rows().batch, block.len())?;
         if block.len() > 0 {
             self.waiting_bytes += block.bytes();
             self.waiting_rows += block.len();
-            self.waiting.push(AdmittedBlock { block, admission });
+            self.waiting.push(AdmittedBlock { block, placement });
         }
         if self.least_run_bytes() > self.budget.sort_bytes().max(self.waiting_bytes) {
             self.spill()?;
@@ -160,7 +160,7 @@ impl Appender {
         Ok(BlockPlacement { first_id, source_columns: self.columns.source_count() })
     }
 
-    /// Takes over the files that another process has written for blocks that were [admitted](Self::admit) here.
+    /// Takes over the files that another process has written for blocks that [got their ids](Self::assign_ids) here.
     #[cfg(feature = "cluster")]
     pub fn adopt(&mut self, files: Vec<JournalFile>, truncates: Vec<crate::model::change::Truncate>) {
         self.uploads.adopt(files.iter().map(|file| file.name().to_owned()));

@@ -118,7 +118,9 @@ impl JournalColumns {
         }
         let common = common.ok_or_else(|| type_conflict(changes, index, stored.data_type(), journal))?;
         if common != *stored.data_type() {
-            self.widenings += usize::from(!stored.data_type().is_null());
+            if !stored.data_type().is_null() {
+                self.widenings += 1;
+            }
             stored.set_data_type(with_unused_parts(&common, incoming.data_type()));
         }
         Ok(())
@@ -182,7 +184,9 @@ fn other_remedy(key: &str, stored: &DataType, incoming: &DataType) -> String {
     if stored.is_temporal() && incoming.is_temporal() {
         return format!("; types = {{ {key} = \"timestamp\" }} makes instants of the new values");
     }
-    let (converted, to) = if *stored == DataType::Utf8 { ("earlier", incoming) } else { ("new", stored) };
+    let is_stored_as_text = *stored == DataType::Utf8;
+    let to = if is_stored_as_text { incoming } else { stored };
+    let converted = if is_stored_as_text { "earlier" } else { "new" };
     if ColumnType::reading(to).is_none() {
         return String::new();
     }
@@ -200,7 +204,7 @@ pub struct BlockPlacement {
 
 pub struct AdmittedBlock {
     pub block: SortedBlock,
-    pub admission: BlockPlacement,
+    pub placement: BlockPlacement,
 }
 
 impl AdmittedBlock {
@@ -211,29 +215,34 @@ impl AdmittedBlock {
         // A column that a file's header lacks was not sent.
         let mut lacking = Vec::new();
         if find(change::KNOWN).is_some() {
-            let known = schema.fields()[..self.admission.source_columns].iter().map(|field| field.name());
+            let known = schema.fields()[..self.placement.source_columns].iter().map(|field| field.name());
             lacking.extend(known.filter(|name| find(name).is_none()).cloned());
         }
         let mut columns = Vec::new();
         for field in schema.fields() {
-            columns.push(match (field.name().as_str(), find(field.name())) {
-                (change::CHANGE_ID, Some(numbers)) => {
-                    let ids: Int64Array = integers(numbers)?.unary(|number| number + self.admission.first_id);
+            let name = field.name().as_str();
+            columns.push(match find(name) {
+                Some(numbers) if name == change::CHANGE_ID => {
+                    let ids: Int64Array = integers(numbers)?.unary(|number| number + self.placement.first_id);
                     Arc::new(ids)
                 }
-                // Decoders leave a zero for the journal to fill in.
-                (change::KNOWN, Some(known))
-                    if known.as_primitive::<Int32Type>().iter().next() == Some(Some(0)) =>
-                {
-                    repeated(&Int32Array::from(vec![self.admission.source_columns as i32]), known.len())?
+                Some(known) if name == change::KNOWN && is_left_to_the_journal(known) => {
+                    repeated(&Int32Array::from(vec![self.placement.source_columns as i32]), known.len())?
                 }
-                (change::UNSENT, lists) if !lacking.is_empty() => with_lacking(batch, lists, &lacking)?,
-                (_, None) => repeated(&new_null_array(field.data_type(), 1), batch.num_rows())?,
-                (_, Some(array)) => widened(batch, array, field, source)?,
+                lists if name == change::UNSENT && !lacking.is_empty() => {
+                    with_lacking(batch, lists, &lacking)?
+                }
+                Some(array) => widened(batch, array, field, source)?,
+                None => repeated(&new_null_array(field.data_type(), 1), batch.num_rows())?,
             });
         }
         Ok(SortedBatch { batch: RecordBatch::try_new(schema.clone(), columns)?, keys: keys.clone() })
     }
+}
+
+/// Decoders give zero as the number of `known` columns, for the journal to fill in.
+fn is_left_to_the_journal(known: &ArrayRef) -> bool {
+    known.as_primitive::<Int32Type>().iter().next() == Some(Some(0))
 }
 
 /// The `lists` of unsent columns, with the `lacking` ones added for each change that has values.

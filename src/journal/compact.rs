@@ -31,7 +31,8 @@ impl Journal {
         }
         let changes = self.snapshot().only_files(|name| small.iter().any(|file| file.name() == name));
         let commit = self.rewrite(Operation::Optimize("small files"), &changes, budget, Ok)?;
-        self.table.commit(commit).map(|()| true)
+        self.table.commit(commit)?;
+        Ok(true)
     }
 
     /// Merges the runs into one, so that a key's past lies in one file, once a tenth of the changes is new.

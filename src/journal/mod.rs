@@ -46,7 +46,7 @@ pub use self::forgotten::{ErasedUntil, Erasure, ForgottenKeys, Reach};
 pub use self::joined::{FeedPosition, JoinedState, JoinedWriter};
 pub use self::owner::Owner;
 pub use self::rejects::{REJECT_EXTRACT, REJECT_KEY, rejects_batch, rejects_schema};
-pub use self::retract::{Delivery, ExtractsLeft, NewIds};
+pub use self::retract::{DeliveredChanges, Delivery, ExtractsLeft, NewIds};
 pub use self::snapshot::{JournalSnapshot, Segment};
 pub use self::sorted_block::SortedBlock;
 pub use self::state::{FileStats, JournalFile, JournalState, RecentLoad};

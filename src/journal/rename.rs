@@ -12,7 +12,7 @@ use super::columns::{place_in, widened};
 use super::rewrite::JournalCommit;
 use super::{Journal, JournalState};
 use crate::error::{Error, Result};
-use crate::model::arrays::{batch_of, column, column_names, field, same_name, with_column};
+use crate::model::arrays::{batch_of, column, column_names, field, named_columns, same_name, with_column};
 use crate::model::budget::MemoryBudget;
 use crate::model::change::{KNOWN, UNSENT};
 use crate::model::sorted::SortedBatch;
@@ -49,10 +49,11 @@ impl Journal {
         for rename in &renames {
             rename.note_in(&mut state);
         }
-        let edit = |batch| {
-            renames
-                .iter()
-                .try_fold(batch, |batch, rename| rename.apply(batch, state.source.as_ref(), convert))
+        let edit = |mut batch| {
+            for rename in &renames {
+                batch = rename.apply(batch, state.source.as_ref(), convert)?;
+            }
+            Ok(batch)
         };
         let mut commit = self.edit_columns(Operation::Update("rename"), &state.key, budget, edit)?;
         commit.renamed = state.renamed.clone();
@@ -81,7 +82,7 @@ impl Journal {
         }
         let edit = |batch: RecordBatch| {
             let mut columns = Vec::new();
-            for (name, array) in column_names(batch.schema_ref()).into_iter().zip(batch.into_parts().1) {
+            for (name, array) in named_columns(&batch) {
                 let array = if names.contains(&name) { convert(&name, &array)? } else { array };
                 columns.push((name, array));
             }
@@ -118,12 +119,16 @@ fn pending_renames<'a>(
     for (old, new) in rename.iter().filter(|(old, _)| !state.renamed.contains_key(&old.to_lowercase())) {
         let index_of = |wanted| names.iter().position(|name| same_name(name, wanted));
         let Some(from) = index_of(old) else { continue };
-        let (column, joined_column) = match index_of(new) {
-            None => (from, None),
+        let mut column = from;
+        let mut joined_column = None;
+        if let Some(to) = index_of(new) {
             // In a chain or a swap, the name that is stored is about to mean another column.
-            Some(to) if to == from || rename.keys().any(|name| same_name(name, new)) => continue,
-            Some(to) => (from.min(to), Some(from.max(to))),
-        };
+            if to == from || rename.keys().any(|name| same_name(name, new)) {
+                continue;
+            }
+            column = from.min(to);
+            joined_column = Some(from.max(to));
+        }
         names[column].clone_from(new);
         if let Some(joined_column) = joined_column {
             names.remove(joined_column);
@@ -144,7 +149,9 @@ impl Rename<'_> {
         }
         if let Some(joined_column) = self.joined_column {
             for column_count in state.extracts.values_mut() {
-                *column_count -= usize::from(*column_count > joined_column);
+                if *column_count > joined_column {
+                    *column_count -= 1;
+                }
             }
         }
         state.renamed.insert(self.old.to_lowercase(), self.new.into());
@@ -212,7 +219,7 @@ fn join_columns(
             || (known.is_valid(row) && known.value(row) <= younger as i32);
         list.retain(|name| !same_name(name, younger_name) && (lacks_younger || !same_name(name, older_name)));
     })?;
-    let known = known.unary::<_, Int32Type>(|count| count - i32::from(count > younger as i32));
+    let known = known.unary::<_, Int32Type>(|count| if count > younger as i32 { count - 1 } else { count });
     let (schema, mut arrays, _) = with_column(&changes, KNOWN, Arc::new(known))?.into_parts();
     let mut names = column_names(&schema);
     arrays[older] = values;

@@ -171,7 +171,9 @@ impl Journal {
             let ids = integers(column(&rows.batch, CHANGE_ID)?)?;
             rows.filter(|row| ids.value(row) != id)
         })?;
-        commit.state.revision += u64::from(file.is_some());
+        if file.is_some() {
+            commit.state.revision += 1;
+        }
         commit.state.truncates.retain(|truncate| truncate.id != id);
         commit.state.set_ledger(ledger, &commit.uploads)?;
         self.table.commit(commit)

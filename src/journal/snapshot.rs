@@ -20,6 +20,9 @@ use crate::model::row_sizes::weight;
 use crate::model::sorted::{KeyRange, KeySample, KeySelection, SortedBatch, cuts, sample, sample_by_weight};
 use crate::storage::{DataFile, FileRef, Location, sidecar};
 
+const SAMPLES_PER_RANGE: usize = 256;
+const MOST_ROWS_PER_SAMPLE: usize = 512;
+
 /// One file's worth of changes, sorted by key: in that file, in memory, or both.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Segment {
@@ -256,7 +259,7 @@ impl JournalSnapshot {
         if total > rows && !(has_small_segments && self.is_one_run()) {
             // A few changes too many do no harm, and their ids need not be read.
             let whole_segments = Self { ids: i64::MIN..=i64::MAX, ..self.clone() };
-            let step = rows.div_ceil(256).min(512);
+            let step = rows.div_ceil(SAMPLES_PER_RANGE).clamp(1, MOST_ROWS_PER_SAMPLE);
             let of_segments = self
                 .segments
                 .par_iter()
@@ -350,13 +353,11 @@ impl JournalSnapshot {
 
     /// Whether any of the changes was loaded after `time`.
     pub fn has_loaded_after(&self, time: i64) -> Result<bool> {
-        let found = self.only(|segment| segment.stats.loaded_at.max > time).search(
-            &[CHANGE_ID, LOADED_AT],
-            |_, rows| {
-                let load_times = integers(column(&rows.batch, LOADED_AT)?)?;
-                Ok(vec![load_times.values().iter().any(|loaded_at| *loaded_at > time)])
-            },
-        )?;
+        let recent = self.only(|segment| segment.stats.loaded_at.max > time);
+        let found = recent.search(&[CHANGE_ID, LOADED_AT], |_, rows| {
+            let load_times = integers(column(&rows.batch, LOADED_AT)?)?;
+            Ok(vec![load_times.values().iter().any(|loaded_at| *loaded_at > time)])
+        })?;
         Ok(found.contains(&true))
     }
 }

@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::datatypes::Schema;
 
 use crate::error::Result;
-use crate::model::arrays::{batch_of, byte_size, column, column_names, find_column, with_column};
+use crate::model::arrays::{batch_of, byte_size, column, find_column, named_columns, with_column};
 use crate::model::change::CHANGE_ID;
 use crate::model::sorted::SortedBatch;
 
@@ -18,8 +18,9 @@ pub struct SortedBlock {
 impl SortedBlock {
     pub fn new(changes: RecordBatch, key: &[String]) -> Result<Self> {
         let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(0..changes.num_rows() as i64));
-        let columns = column_names(changes.schema_ref()).into_iter().zip(changes.into_parts().1);
-        let columns = columns.filter(|(name, _)| name != CHANGE_ID).chain([(CHANGE_ID.to_owned(), numbers)]);
+        let mut columns = named_columns(&changes);
+        columns.retain(|(name, _)| name != CHANGE_ID);
+        columns.push((CHANGE_ID.to_owned(), numbers));
         Self::of_numbered(batch_of(columns)?, key)
     }
 
@@ -55,7 +56,9 @@ impl SortedBlock {
 }
 
 pub(super) fn spelled_as_in(schema: &Schema, names: &[String]) -> Vec<String> {
-    let spelled =
-        |name: &String| find_column(schema, name).map_or(name, |index| schema.field(index).name()).clone();
+    let spelled = |name: &String| match find_column(schema, name) {
+        Some(index) => schema.field(index).name().clone(),
+        None => name.clone(),
+    };
     names.iter().map(spelled).collect()
 }

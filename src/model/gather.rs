@@ -127,9 +127,13 @@ fn copy_scattered_values(source: &[u8], source_starts: &[u32], offsets: &[i32], 
         let from = &source[source_start as usize..];
         let to = &mut bytes[ends[0] as usize..];
         let length = (ends[1] - ends[0]) as usize;
-        match (from.first_chunk::<SHORT_VALUE_BYTES>(), to.first_chunk_mut()) {
-            (Some(from), Some(to)) if length <= SHORT_VALUE_BYTES => *to = *from,
-            _ => to[..length].copy_from_slice(&from[..length]),
+        if let Some(from) = from.first_chunk::<SHORT_VALUE_BYTES>()
+            && let Some(to) = to.first_chunk_mut()
+            && length <= SHORT_VALUE_BYTES
+        {
+            *to = *from;
+        } else {
+            to[..length].copy_from_slice(&from[..length]);
         }
     }
     bytes.truncate(total);

@@ -49,12 +49,12 @@ pub fn type_in_use(array: &dyn Array) -> DataType {
 
 /// `in_use` with the types that `declared` has for its `Null` parts.
 pub fn with_unused_parts(in_use: &DataType, declared: &DataType) -> DataType {
-    match (in_use, declared) {
-        (DataType::Null, _) => declared.clone(),
-        (DataType::List(item), DataType::List(declared)) => {
+    match in_use {
+        DataType::Null => declared.clone(),
+        DataType::List(item) if let DataType::List(declared) = declared => {
             list_of(with_unused_parts(item.data_type(), declared.data_type()))
         }
-        (DataType::Struct(fields), DataType::Struct(declared)) => {
+        DataType::Struct(fields) if let DataType::Struct(declared) = declared => {
             let filled = |part: &FieldRef| match find_field(declared, part.name()) {
                 Some(index) => {
                     field(part.name(), with_unused_parts(part.data_type(), declared[index].data_type()))

@@ -119,7 +119,10 @@ impl ParsedTime {
         if !rest.is_empty() {
             parsed = CLOCKS.iter().find_map(|format| with_clock(parsed.clone(), rest, format))?;
         }
-        let offset = parsed.offset().or(before_utc.and(Some(0)));
+        let offset = match parsed.offset() {
+            None if before_utc.is_some() => Some(0),
+            offset => offset,
+        };
         let time = if parsed.hour_mod_12().is_some() { parsed.to_naive_time().ok()? } else { NaiveTime::MIN };
         Some(Self { clock: parsed.to_naive_date().ok()?.and_time(time), offset })
     }

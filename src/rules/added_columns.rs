@@ -101,7 +101,7 @@ impl AddedColumns {
         }
         let ends = integers(column(rows, &self.valid_to)?)?;
         let Some(open_end) = self.open_end else { return Ok(Some(ends)) };
-        Ok(Some(ends.unary_opt(|end| Some(end).filter(|&end| end != open_end.value()))))
+        Ok(Some(ends.unary_opt(|end| if end == open_end.value() { None } else { Some(end) })))
     }
 
     /// The reverse of [`ends`](Self::ends).

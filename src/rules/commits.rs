@@ -61,11 +61,13 @@ pub fn order_waiting_statements_as_sent(changes: &mut [OrderedChange]) {
     if changes.is_sorted_by_key(|change| change.id) {
         return;
     }
-    // The lowest id and time of sending from each change on, which bound the search.
-    let mut lowest: Vec<_> = changes.iter().map(|change| (change.id, sent_at(change))).collect();
+    let mut lowest: Vec<_> =
+        changes.iter().map(|change| Lowest { id: change.id, sent: sent_at(change) }).collect();
     for index in (1..lowest.len()).rev() {
-        let (id, sent) = lowest[index];
-        lowest[index - 1] = (lowest[index - 1].0.min(id), lowest[index - 1].1.min(sent));
+        let later = lowest[index];
+        let own = &mut lowest[index - 1];
+        own.id = own.id.min(later.id);
+        own.sent = own.sent.min(later.sent);
     }
     let mut start = 0;
     while start < changes.len() {
@@ -82,11 +84,18 @@ pub fn order_waiting_statements_as_sent(changes: &mut [OrderedChange]) {
     }
 }
 
+/// The lowest id and time of sending from one change on, which bound the search for those that it waited for.
+#[derive(Clone, Copy)]
+struct Lowest {
+    id: i64,
+    sent: Option<i64>,
+}
+
 /// How many of the `later` changes, up to the last that `change` waited for.
-fn count_awaited(change: &OrderedChange, later: &[OrderedChange], lowest: &[(i64, Option<i64>)]) -> usize {
+fn count_awaited(change: &OrderedChange, later: &[OrderedChange], lowest: &[Lowest]) -> usize {
     let Some(Note::Started { sent }) = split_note(change.sequence).1 else { return 0 };
     let longest = if sent.is_some() { LONGEST_PROVEN_WAIT } else { LONGEST_WAIT };
-    let possible = &later[..lowest.partition_point(|&(id, first_sent)| id < change.id && first_sent <= sent)];
+    let possible = &later[..lowest.partition_point(|lowest| lowest.id < change.id && lowest.sent <= sent)];
     let near =
         &possible[..possible.partition_point(|other| other.time <= change.time.saturating_add(longest))];
     let was_sent_first =

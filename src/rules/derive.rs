@@ -10,7 +10,7 @@ use arrow::datatypes::{Field, Schema};
 use itertools::Itertools;
 
 use crate::error::{Error, Result};
-use crate::model::arrays::{batch_of, column_names, field, find_column, same_name};
+use crate::model::arrays::{batch_of, column_names, field, find_column, named_columns, same_name};
 use crate::model::change::source_fields;
 use crate::model::expression::Expression;
 use crate::model::template::Template;
@@ -112,8 +112,7 @@ fn positions_among_wanted(wanted: &BooleanArray) -> UInt32Array {
 }
 
 fn set_column(rows: &RecordBatch, name: &str, values: ArrayRef) -> Result<RecordBatch> {
-    let names = column_names(rows.schema_ref());
-    let mut columns: Vec<_> = names.into_iter().zip(rows.columns().iter().cloned()).collect();
+    let mut columns = named_columns(rows);
     match find_column(rows.schema_ref(), name) {
         Some(index) => columns[index].1 = values,
         None => columns.push((name.to_owned(), values)),

@@ -192,8 +192,10 @@ impl<'a> Fold<'a> {
             && let Some(credited) = credited
         {
             self.outcomes[first_outcome + credited] = match last.state() {
-                Some(row) => self
-                    .apply_state(self.version_of(row, groups.id_of(&steps[credited]), last.time), lowest_id),
+                Some(row) => {
+                    let version = self.version_of(row, groups.id_of(&steps[credited]), last.time);
+                    self.apply_state(version, lowest_id)
+                }
                 None => self.apply_delete(&steps[credited]),
             };
         }

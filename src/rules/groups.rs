@@ -88,19 +88,17 @@ impl KeyGroups {
             let rows = &mut stored_rows[stored_range.clone()];
             rows.sort_unstable_by_key(|&row| stored.valid_from(row));
             let is_rewound = rewound_keys.as_mut().is_some_and(|keys| keys.skip_to(key));
-            let resumed_rows = match input.rewound {
-                _ if is_replayed => 0,
-                Some(RewoundKeys { time, .. }) if is_rewound => {
-                    let ended =
-                        rows.partition_point(|&row| stored.valid_to(row).is_some_and(|end| end <= time));
-                    stored_range.start += ended;
-                    usize::from(rows.get(ended).is_some_and(|&row| stored.valid_from(row) <= time))
-                }
-                _ => {
-                    stored_range.start =
-                        stored_range.end - stored.open_life(rows).take(versions_to_resume).count();
-                    stored_range.len()
-                }
+            let resumed_rows = if is_replayed {
+                0
+            } else if is_rewound && let Some(RewoundKeys { time, .. }) = input.rewound {
+                let ended = rows.partition_point(|&row| stored.valid_to(row).is_some_and(|end| end <= time));
+                stored_range.start += ended;
+                let was_alive = rows.get(ended).is_some_and(|&row| stored.valid_from(row) <= time);
+                usize::from(was_alive)
+            } else {
+                let resumed_rows = stored.open_life(rows).take(versions_to_resume).count();
+                stored_range.start = stored_range.end - resumed_rows;
+                resumed_rows
             };
 
             let first_step = steps.len();
@@ -198,10 +196,9 @@ impl<'a> KeyCursor<'a> {
 }
 
 fn lowest<'a>(a: Option<&'a [u8]>, b: Option<&'a [u8]>) -> Option<&'a [u8]> {
-    match (a, b) {
-        (Some(a), Some(b)) => Some(if compare(a, b).is_le() { a } else { b }),
-        _ => a.or(b),
-    }
+    let Some(a) = a else { return b };
+    let Some(b) = b else { return Some(a) };
+    Some(if compare(a, b).is_le() { a } else { b })
 }
 
 fn narrow(range: Range<usize>) -> Range<u32> {

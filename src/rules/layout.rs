@@ -191,13 +191,12 @@ impl Layout {
         let mut fields = Vec::new();
         for (field, role) in self.columns() {
             let is_needed = match role {
-                _ if self.surrogate_keys.iter().any(|key| key.reads(field.name())) => true,
                 // Otherwise their fingerprint is enough, which saves reading most of the table.
                 Role::Tracked => self.previous.contains(field.name()) || unsent.contains(field.name()),
                 Role::IsCurrent | Role::SurrogateKey => false,
                 _ => true,
             };
-            if is_needed {
+            if is_needed || self.surrogate_keys.iter().any(|key| key.reads(field.name())) {
                 fields.push(field.clone());
             }
         }

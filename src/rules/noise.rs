@@ -41,9 +41,10 @@ impl NoiseColumns {
 
     /// A test of whether a column is noise.
     pub fn matcher(&self) -> Result<impl Fn(&str) -> bool> {
-        let noise = Names(self.0.clone()).patterns("noise")?;
-        let read = Names(self.1.clone());
-        let only = self.2.clone().map(|names| Names(names).patterns("columns")).transpose()?;
+        let Self(noise, read, only) = self.clone();
+        let noise = Names(noise).patterns("noise")?;
+        let read = Names(read);
+        let only = only.map(|names| Names(names).patterns("columns")).transpose()?;
         Ok(move |name: &str| {
             let is_left_out = noise.matches(name) || only.as_ref().is_some_and(|only| !only.matches(name));
             is_left_out && !read.has(name)

@@ -97,7 +97,8 @@ impl ChangeOrder {
         let is_reached = |change: &OrderedChange| compare(change.sequence, sequence).is_le();
         // Most keys have only one.
         if rows.len() == 1 {
-            return Some(self.change_at(rows.start)).filter(is_reached);
+            let only = self.change_at(rows.start);
+            return if is_reached(&only) { Some(only) } else { None };
         }
         self.sort_into(rows, buffer);
         buffer.iter().copied().rfind(is_reached)
@@ -156,8 +157,15 @@ impl ChangeOrder {
 impl OrderedChange<'_> {
     /// A truncate takes its place by sequence and arrival too.
     pub(super) fn follows(&self, truncate: &Truncate) -> bool {
-        let wins_tie = self.borrowed_at.map_or(self.id > truncate.id, |time| time > truncate.time);
-        (self.sequence, wins_tie) > (&*truncate.sequence, false)
+        let wins_tie = match self.borrowed_at {
+            Some(time) => time > truncate.time,
+            None => self.id > truncate.id,
+        };
+        match self.sequence.cmp(&truncate.sequence) {
+            Ordering::Less => false,
+            Ordering::Equal => wins_tie,
+            Ordering::Greater => true,
+        }
     }
 
     pub fn is_from_bootstrap(&self) -> bool {
@@ -208,7 +216,8 @@ fn borrow_sequences_by_time<'a>(changes: &mut [OrderedChange<'a>], truncates: &'
             continue;
         }
         // A row that is delivered again keeps the place of its first delivery.
-        if last_time.replace(change.time) != Some(change.time) {
+        if last_time != Some(change.time) {
+            last_time = Some(change.time);
             let surely_read_after = change.time.saturating_sub(LONGEST_READ);
             for other in &waiting {
                 if other.id < change.id || other.time <= surely_read_after || other.is_from_bootstrap() {

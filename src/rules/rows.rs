@@ -185,6 +185,7 @@ fn state_indices(rows: &[RowRef], states: usize) -> Option<UInt32Array> {
         _ => 0,
     });
     let is_state = BooleanBuffer::collect_bool(rows.len(), |index| matches!(rows[index], RowRef::State(_)));
-    let nulls = Some(NullBuffer::new(is_state)).filter(|nulls| nulls.null_count() > 0);
+    let nulls = NullBuffer::new(is_state);
+    let nulls = if nulls.null_count() > 0 { Some(nulls) } else { None };
     unless_identity(UInt32Array::new(indices.collect(), nulls), states)
 }

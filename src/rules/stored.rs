@@ -8,7 +8,7 @@ use super::role::Role;
 use super::surrogate_key::INSERTED_AT;
 use super::version::{Previous, RowRef, Version};
 use crate::error::Result;
-use crate::model::arrays::{column, integers, value_at};
+use crate::model::arrays::{column, integers, optional_integers, value_at};
 
 /// The columns that the dimension adds to its rows, typed for row-by-row access.
 pub struct StoredVersions {
@@ -46,7 +46,7 @@ impl StoredVersions {
             numbers: numbers.map(|numbers| integers(numbers)).transpose()?,
             deleted: added.deleted_flags(batch).cloned(),
             hashes: integers(column(batch, HASH)?)?,
-            life_starts: batch.column_by_name(INSERTED_AT).map(|times| integers(times)).transpose()?,
+            life_starts: optional_integers(batch, INSERTED_AT)?,
             changed_at,
         })
     }

@@ -9,7 +9,7 @@ use arrow::datatypes::Int32Type;
 use super::compare::fingerprint_columns;
 use super::order::{ChangeOrder, OrderedChange};
 use crate::error::Result;
-use crate::model::arrays::{column, integers, same_name, value_at};
+use crate::model::arrays::{column, optional_integers, same_name, value_at};
 use crate::model::change::{ChangeColumns, END, END_NOT_SENT, KNOWN, Op, Truncate, UNSENT, source_fields};
 use crate::model::order::{counts_anew, latest_time};
 use crate::model::sorted::{SortedBatch, key_groups};
@@ -42,7 +42,7 @@ pub fn thin(
     let thinning = Thinning {
         columns: ChangeColumns::of(&rows.batch)?,
         contents: contents(&rows.batch, ignored)?,
-        ends: rows.batch.column_by_name(END).map(|ends| integers(ends)).transpose()?,
+        ends: optional_integers(&rows.batch, END)?,
         truncates,
         before,
     };

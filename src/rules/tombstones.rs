@@ -85,31 +85,38 @@ struct Deliveries {
 }
 
 /// The deletes that the feed itself sent, by time, each with the highest sequence up to it.
-struct Deletes<'a>(Vec<(i64, &'a [u8])>);
+struct Deletes<'a>(Vec<Delete<'a>>);
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Delete<'a> {
+    time: i64,
+    highest_sequence: &'a [u8],
+}
 
 impl<'a> Deletes<'a> {
     fn among(changes: &[OrderedChange<'a>]) -> Self {
         let mut deletes = Vec::new();
         for change in changes {
             if change.op == Op::Delete && !change.is_tombstone && !change.is_from_bootstrap() {
-                deletes.push((change.time, change.sequence));
+                deletes.push(Delete { time: change.time, highest_sequence: change.sequence });
             }
         }
         deletes.sort_unstable();
         for index in 1..deletes.len() {
-            deletes[index].1 = deletes[index].1.max(deletes[index - 1].1);
+            let highest_before = deletes[index - 1].highest_sequence;
+            deletes[index].highest_sequence = deletes[index].highest_sequence.max(highest_before);
         }
         Self(deletes)
     }
 
     fn any_by(&self, time: i64) -> bool {
-        self.0.first().is_some_and(|&(first_time, _)| first_time <= time)
+        self.0.first().is_some_and(|first| first.time <= time)
     }
 
     /// Whether a tombstone at `time`, after a change at `sequence`, belongs to one of these.
     fn is_echoed(&self, sequence: &[u8], time: i64) -> bool {
-        let count = self.0.partition_point(|&(delete_time, _)| delete_time <= time);
-        let Some(&(last_time, highest)) = self.0[..count].last() else { return false };
-        highest > sequence || time.abs_diff(last_time) < ECHO_DELAY
+        let count = self.0.partition_point(|delete| delete.time <= time);
+        let Some(last) = self.0[..count].last() else { return false };
+        last.highest_sequence > sequence || time.abs_diff(last.time) < ECHO_DELAY
     }
 }

@@ -5,6 +5,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use super::stream::SubscriberBlock;
 use super::{Access, CatalogTable, LiveSource, RawBlock, SourcePosition, Subscriber};
 use crate::config::{Config, Feed, Kafka, Postgres};
 use crate::error::{Error, Result};
@@ -84,7 +85,7 @@ impl LiveSource for Unavailable {
         match *self {}
     }
 
-    fn next(&mut self, _: bool) -> Result<Option<(usize, Result<RawBlock>)>> {
+    fn next(&mut self, _: bool) -> Result<Option<SubscriberBlock>> {
         match *self {}
     }
 

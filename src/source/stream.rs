@@ -49,6 +49,12 @@ pub struct StartedCopy {
     pub warning: Option<String>,
 }
 
+pub struct SubscriberBlock {
+    pub subscriber: usize,
+    /// An error ends that subscriber alone.
+    pub block: Result<RawBlock>,
+}
+
 /// A source that is read in rounds. Each goes up to where the source stood when it began.
 /// Subscribers are known by their index in the list that the source was opened with.
 pub trait LiveSource: Send {
@@ -64,11 +70,11 @@ pub trait LiveSource: Send {
         Ok(None)
     }
 
-    /// The next block, and the index of its subscriber. An inner error ends that subscriber alone.
+    /// The next block for any of the subscribers.
     ///
     /// `None` marks a place to commit: the end of the round or, if the caller `wants_pause`, the
     /// first place that splits no transaction.
-    fn next(&mut self, wants_pause: bool) -> Result<Option<(usize, Result<RawBlock>)>>;
+    fn next(&mut self, wants_pause: bool) -> Result<Option<SubscriberBlock>>;
 
     /// Whether the round is complete, once `next` has given `None`.
     fn is_caught_up(&self) -> bool;

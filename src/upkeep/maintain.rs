@@ -51,12 +51,13 @@ fn maintain_journal(
     report: &mut FeedReport,
 ) -> Result<Maintained> {
     let before = tables.journal.snapshot();
-    match tables.feed().retain.zip(ignored_columns(context, tables, report)?) {
-        Some((retain, ignored)) => {
-            let cutoff = context.now().saturating_sub(retain.as_micros().try_into().unwrap_or(i64::MAX));
-            tables.journal.thin(cutoff, ignored, context.budget)?;
-        }
-        None => tables.journal.merge_runs(context.budget)?,
+    if let Some(retain) = tables.feed().retain
+        && let Some(ignored) = ignored_columns(context, tables, report)?
+    {
+        let cutoff = context.now().saturating_sub(retain.as_micros().try_into().unwrap_or(i64::MAX));
+        tables.journal.thin(cutoff, ignored, context.budget)?;
+    } else {
+        tables.journal.merge_runs(context.budget)?;
     }
     let clean_up = tables.journal.table_mut().maintain()?;
     report.warnings.extend(clean_up.warnings);
@@ -105,25 +106,20 @@ fn ignored_columns(
     let feed = tables.feed();
     let has_readers = !tables.dimensions.is_empty() || context.config.is_joined(tables.name());
     let has_every_dimension = has_readers && tables.dimensions.len() == report.dimensions.len();
-    if feed.retain.is_none() || !has_every_dimension || feed.format() == Format::Extract {
+    if !has_every_dimension || feed.format() == Format::Extract {
         return Ok(None);
     }
     let Some(read_by_joins) = columns_read_by_joins(context, tables.name()) else { return Ok(None) };
     let journal = tables.journal.snapshot();
-    let layouts = tables
-        .dimensions
-        .iter()
-        .map(|dimension| Layout::new(dimension.rules(), journal.key(), journal.schema()));
-    let layouts = layouts.collect::<Result<Vec<_>>>()?;
+    let mut layouts = Vec::new();
+    for dimension in &tables.dimensions {
+        layouts.push(Layout::new(dimension.rules(), journal.key(), journal.schema())?);
+    }
     let is_read = |name: &String| {
         layouts.iter().any(|layout| find_column(&layout.input, name).is_some())
             || read_by_joins.iter().any(|read| same_name(read, name))
             || feed.owned_by.as_ref().is_some_and(|owner| owner.key.has(name))
     };
-    Ok(Some(
-        source_fields(journal.schema())
-            .map(|field| field.name().clone())
-            .filter(|name| !is_read(name))
-            .collect(),
-    ))
+    let names = source_fields(journal.schema()).map(|field| field.name().clone());
+    Ok(Some(names.filter(|name| !is_read(name)).collect()))
 }

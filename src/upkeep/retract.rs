@@ -7,7 +7,7 @@ use itertools::Itertools;
 use crate::config::Format;
 use crate::dimension::UpdateMode;
 use crate::error::{Error, Result};
-use crate::journal::{Delivery, ExtractsLeft, Journal, JournalSnapshot};
+use crate::journal::{DeliveredChanges, Delivery, ExtractsLeft, Journal, JournalSnapshot};
 use crate::load::{Withdrawal, extract_time_in_name};
 use crate::model::budget::MemoryBudget;
 use crate::model::time::format_micros;
@@ -95,19 +95,7 @@ impl Retraction {
         if !extract_files.is_empty() {
             found.extracts = Some(Withdrawal::of_files(&journal, tables.feed(), found.delivery())?);
         } else if tables.feed().format() == Format::Extract {
-            let mut first_loads = BTreeMap::new();
-            for (&loaded_at, load) in &changes {
-                first_loads.entry(load.earliest_time).or_insert(Some(loaded_at));
-            }
-            // An extract that agreed with the one before it has no change under its own name.
-            if loads.is_empty()
-                && !tables.feed().has_scope_or_extract_by()
-                && ledger.files().any(|(name, _)| found.delivery().has_file(name))
-            {
-                let time = extract_time_in_name(base_name(origin), tables.feed()).transpose()?;
-                first_loads.extend(time.map(|time| (time, None)));
-            }
-            first_loads.retain(|time, _| journal.state().extracts.contains_key(time));
+            let first_loads = first_loads_of_extracts(tables, &ledger, found.delivery(), &changes)?;
             if !first_loads.is_empty() {
                 found.extracts =
                     Some(Withdrawal::of_times(&journal, tables.feed(), found.delivery(), &first_loads)?);
@@ -120,6 +108,30 @@ impl Retraction {
         }
         Ok(found)
     }
+}
+
+/// For the time of each whole extract in the `delivery`: the first of its `loads` that changed anything.
+fn first_loads_of_extracts(
+    tables: &FeedTables,
+    ledger: &FileLedger,
+    delivery: Delivery,
+    loads: &BTreeMap<i64, DeliveredChanges>,
+) -> Result<BTreeMap<i64, Option<i64>>> {
+    let mut first_loads = BTreeMap::new();
+    for (&loaded_at, load) in loads {
+        first_loads.entry(load.earliest_time).or_insert(Some(loaded_at));
+    }
+    // An extract that agreed with the one before it has no change under its own name.
+    if loads.is_empty()
+        && !tables.feed().has_scope_or_extract_by()
+        && ledger.files().any(|(name, _)| delivery.has_file(name))
+        && let Some(time) = extract_time_in_name(base_name(delivery.origin), tables.feed())
+    {
+        first_loads.insert(time?, None);
+    }
+    let state = tables.journal.state();
+    first_loads.retain(|time, _| state.is_some_and(|state| state.extracts.contains_key(time)));
+    Ok(first_loads)
 }
 
 /// `loads` has the number of changes at the time of each.

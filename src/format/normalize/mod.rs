@@ -34,7 +34,7 @@ use crate::format::csv::hint_to_pass_over;
 use crate::format::decoder::{Decoder, InputKind};
 use crate::format::records::{Envelope, Problem, Records};
 use crate::format::row_schema::SchemaNode;
-use crate::model::arrays::{column_names, field, find_column, same_name};
+use crate::model::arrays::{column_names, field, find_column, named_columns, same_name};
 use crate::model::change::Op;
 use crate::model::order::BOOTSTRAP;
 use crate::model::types::cast_exactly;
@@ -183,8 +183,7 @@ impl<'a> Normalizer<'a> {
     }
 
     fn named_columns(&self) -> Vec<(String, ArrayRef)> {
-        let names = column_names(self.values.schema_ref());
-        names.into_iter().zip(self.values.columns().iter().cloned()).collect()
+        named_columns(&self.values)
     }
 
     /// A column that the records lack is NULL.

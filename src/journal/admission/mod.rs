@@ -106,12 +106,8 @@ impl AdmissionCheck {
         let new = Stamps::of(&rows.batch)?;
         for row in 0..rows.len() {
             if let Some(Reach::Until(delete)) = self.forgotten.reach(rows.keys.value(row)) {
-                self.check_pair(
-                    &rows,
-                    &new,
-                    row,
-                    CommitStamp { sequence: &delete.sequence, time: delete.time },
-                )?;
+                let stamp = CommitStamp { sequence: &delete.sequence, time: delete.time };
+                self.check_pair(&rows, &new, row, stamp)?;
             }
         }
         let is_erased = |key: &[u8], row| {

@@ -14,7 +14,7 @@ use super::scope::scope_hashes;
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::journal::JournalSnapshot;
-use crate::model::arrays::{batch_of, column, column_names, find_column, integers, same_name};
+use crate::model::arrays::{batch_of, column, find_column, integers, named_columns, same_name};
 use crate::model::change::{
     END, KNOWN, OP, ORIGIN, OWN_TIME, Op, ROW_HASH, TIME, is_metadata_column, source_fields,
 };
@@ -105,8 +105,7 @@ impl UnchangedRowFilter {
         }
         let fingerprints = fingerprints.into_iter().map(|fingerprint| fingerprint as i64);
         let fingerprints: ArrayRef = Arc::new(Int64Array::from_iter_values(fingerprints));
-        let mut columns =
-            column_names(rows.schema_ref()).into_iter().zip(rows.columns().to_vec()).collect_vec();
+        let mut columns = named_columns(&rows);
         columns.push((ROW_HASH.to_owned(), fingerprints));
         let is_changed: BooleanArray = matches.iter().map(|index| Some(index.is_none())).collect();
         Ok(filter_record_batch(&batch_of(columns)?, &is_changed)?)

@@ -264,9 +264,9 @@ impl BlockSource for LiveBlocks<'_> {
         let has_sample = self.context.takes_sample && demand.held_bytes > 0;
         let wants_pause =
             demand.is_hopeless || has_sample || is_nearly_full || self.context.is_batch_due(self.began);
-        while let Some((subscriber, block)) = self.source.next(wants_pause)? {
-            if let Some(destination) = self.subscribers.iter().position(|&index| index == subscriber) {
-                return Ok(NextBlock::Block { destination, block: block.map(Block::from) });
+        while let Some(next) = self.source.next(wants_pause)? {
+            if let Some(destination) = self.subscribers.iter().position(|&index| index == next.subscriber) {
+                return Ok(NextBlock::Block { destination, block: next.block.map(Block::from) });
             }
         }
         Ok(NextBlock::End)

@@ -25,14 +25,21 @@ pub enum Note {
 
 impl Note {
     pub fn push(self, out: &mut Vec<u8>) {
-        let (tag, value) = match self {
-            Self::Started { sent } => (STARTED, sent),
-            Self::Server(id) => (SERVER, Some(id)),
-            Self::Committed(time) => (COMMITTED, Some(time)),
-        };
-        out.push(tag);
-        if let Some(value) = value {
-            push_integer(out, value);
+        match self {
+            Self::Started { sent } => {
+                out.push(STARTED);
+                if let Some(sent) = sent {
+                    push_integer(out, sent);
+                }
+            }
+            Self::Server(id) => {
+                out.push(SERVER);
+                push_integer(out, id);
+            }
+            Self::Committed(time) => {
+                out.push(COMMITTED);
+                push_integer(out, time);
+            }
         }
     }
 }
@@ -133,15 +140,17 @@ pub fn are_of_different_servers(earlier: &[u8], later: &[u8]) -> bool {
     let (earlier_epoch, earlier) = split_epoch(earlier);
     let (later_epoch, later) = split_epoch(later);
     let file = |position| read_integer(position).map(|(file, _)| file);
-    earlier_epoch == later_epoch
-        && match split_note(earlier).1 {
-            // A statement that waited for a lock may lie in the file after that of a later one.
-            Some(note) if note == Note::Server(server) => {
-                file(earlier) > file(later).map(|file| file.saturating_add(1))
-            }
-            Some(_) => true,
-            None => file(earlier) > file(later),
+    if earlier_epoch != later_epoch {
+        return false;
+    }
+    match split_note(earlier).1 {
+        // A statement that waited for a lock may lie in the file after that of a later one.
+        Some(note) if note == Note::Server(server) => {
+            file(earlier) > file(later).map(|file| file.saturating_add(1))
         }
+        Some(_) => true,
+        None => file(earlier) > file(later),
+    }
 }
 
 /// The sequence of an extract's changes.

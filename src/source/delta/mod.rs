@@ -18,7 +18,7 @@ use itertools::Itertools;
 use self::table::{SourceTable, has_change_feed};
 use super::position::{SourcePosition, TableVersion};
 use super::raw_block::{Columns, CommitStamp, Payload, RawBlock};
-use super::stream::{LiveSource, Subscriber, gap, source_kind_changed};
+use super::stream::{LiveSource, Subscriber, SubscriberBlock, gap, source_kind_changed};
 use crate::config::{Config, Feed, Template};
 use crate::error::{Error, Result};
 use crate::model::arrays::same_name;
@@ -150,10 +150,10 @@ impl LiveSource for ChangeFeed {
         check_table(&self.table, &self.origin, position.as_ref())
     }
 
-    fn next(&mut self, wants_pause: bool) -> Result<Option<(usize, Result<RawBlock>)>> {
+    fn next(&mut self, wants_pause: bool) -> Result<Option<SubscriberBlock>> {
         loop {
             if let Some(block) = self.next_scanned_block()? {
-                return Ok(Some((0, Ok(block))));
+                return Ok(Some(SubscriberBlock { subscriber: 0, block: Ok(block) }));
             }
             if wants_pause || self.is_caught_up() {
                 return Ok(None);
@@ -161,7 +161,7 @@ impl LiveSource for ChangeFeed {
             if let Some(version) = self.read_version {
                 self.start_change_scan(version + 1)?;
             } else if let Some(truncate) = self.start_snapshot_scan()? {
-                return Ok(Some((0, Ok(truncate))));
+                return Ok(Some(SubscriberBlock { subscriber: 0, block: Ok(truncate) }));
             }
         }
     }

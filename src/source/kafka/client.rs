@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::Range;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
@@ -13,6 +13,7 @@ use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
 use crate::config::Kafka;
 use crate::error::{Error, Result};
+use crate::model::threads::lock;
 use crate::source::tls_roots::system_roots;
 
 const DEFAULT_PROPERTIES: [(&str, &str); 6] = [
@@ -47,7 +48,7 @@ impl ClientContext for LastErrorContext {
     fn error(&self, error: KafkaError, reason: &str) {
         let code = error.rdkafka_error_code();
         if !matches!(code, Some(RDKafkaErrorCode::AllBrokersDown | RDKafkaErrorCode::PartitionEOF)) {
-            *self.reason.lock().unwrap_or_else(PoisonError::into_inner) = Some(reason.into());
+            *lock(&self.reason) = Some(reason.into());
         }
     }
 }
@@ -134,8 +135,7 @@ impl TopicClient {
             }
         }
         let mut message = format!("cannot read the topic {}: {what}", self.topic);
-        if let Some(reason) = &*self.consumer.context().reason.lock().unwrap_or_else(PoisonError::into_inner)
-        {
+        if let Some(reason) = &*lock(&self.consumer.context().reason) {
             message += &format!("; {reason}");
         }
         Error::storage(message)

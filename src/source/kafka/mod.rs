@@ -20,7 +20,7 @@ use self::client::TopicClient;
 use self::registry::SchemaRegistry;
 use super::position::{MessageFingerprint, PartitionOffset, SourcePosition, TopicOffsets};
 use super::raw_block::{BLOCK_BYTES, Datum, Message, Payload, RawBlock};
-use super::stream::{LiveSource, Subscriber, gap, source_kind_changed};
+use super::stream::{LiveSource, Subscriber, SubscriberBlock, gap, source_kind_changed};
 use crate::config::Kafka;
 use crate::error::{Error, Result};
 
@@ -157,11 +157,11 @@ impl LiveSource for Topic {
         self.client.assign(&start_offsets)
     }
 
-    fn next(&mut self, wants_pause: bool) -> Result<Option<(usize, Result<RawBlock>)>> {
+    fn next(&mut self, wants_pause: bool) -> Result<Option<SubscriberBlock>> {
         while self.buffer.messages.is_empty() && !wants_pause && !self.end_offsets.is_empty() {
             self.fetch()?;
         }
-        Ok(self.buffer.pop_block().map(|block| (0, Ok(block))))
+        Ok(self.buffer.pop_block().map(|block| SubscriberBlock { subscriber: 0, block: Ok(block) }))
     }
 
     fn is_caught_up(&self) -> bool {

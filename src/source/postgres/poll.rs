@@ -18,8 +18,7 @@ use crate::error::{Error, Result};
 use crate::model::arrays::same_name;
 use crate::model::sql_template::quote;
 use crate::source::position::{PendingFloor, SourcePosition, Watermark};
-use crate::source::raw_block::RawBlock;
-use crate::source::stream::{LiveSource, Subscriber, gap, source_kind_changed};
+use crate::source::stream::{LiveSource, Subscriber, SubscriberBlock, gap, source_kind_changed};
 
 const DEFAULT_LOOKBACK: Duration = Duration::from_secs(120);
 /// A local clock goes back by this much when summer time ends.
@@ -159,7 +158,7 @@ impl LiveSource for Poll {
         Ok(())
     }
 
-    fn next(&mut self, _wants_pause: bool) -> Result<Option<(usize, Result<RawBlock>)>> {
+    fn next(&mut self, _wants_pause: bool) -> Result<Option<SubscriberBlock>> {
         let Some(Round { reader, seen_before }) = &mut self.round else { return Ok(None) };
         let block = reader.next_filtered_block(|line| {
             let (is_in_next_round, row) = line.split_at_checked(TRUE_FIELD.len())?;
@@ -174,7 +173,7 @@ impl LiveSource for Poll {
             self.database.end()?;
             return Ok(None);
         };
-        Ok(Some((0, Ok(block))))
+        Ok(Some(SubscriberBlock { subscriber: 0, block: Ok(block) }))
     }
 
     fn is_caught_up(&self) -> bool {

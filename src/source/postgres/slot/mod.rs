@@ -35,8 +35,7 @@ use crate::config::{Config, Postgres};
 use crate::error::{Error, Result};
 use crate::model::sql_template::quote;
 use crate::source::position::{SlotPosition, SlotReader, SourcePosition, TableIdentity};
-use crate::source::raw_block::RawBlock;
-use crate::source::stream::{Access, LiveSource, StartedCopy, Subscriber};
+use crate::source::stream::{Access, LiveSource, StartedCopy, Subscriber, SubscriberBlock};
 use crate::storage::Location;
 
 /// How often the replication connection tells the server what has been acknowledged.
@@ -144,17 +143,19 @@ impl Slot {
         Ok(())
     }
 
+    /// Ends the round's reading of the log where it stands.
+    fn skip_wal(&mut self) -> Stop {
+        self.wal.target_lsn = 0;
+        Stop::AtCommitPoint
+    }
+
     /// Queues the next blocks of the log, if the round has any.
     fn read_wal(&mut self, wants_pause: bool) -> Result<Stop> {
-        let (start_lsn, confirmed_lsn) =
-            match (self.subscriptions.lowest_start_lsn(), self.status.confirmed_lsn) {
-                (Some(start), Some(confirmed)) if confirmed < self.wal.target_lsn => (start, confirmed),
-                // No feed has a position, or the slot is past the target: there is nothing to read.
-                _ => {
-                    self.wal.target_lsn = 0;
-                    return Ok(Stop::AtCommitPoint);
-                }
-            };
+        // There is nothing to read if no feed has a position, or if the slot is past the target.
+        let Some(start_lsn) = self.subscriptions.lowest_start_lsn() else { return Ok(self.skip_wal()) };
+        let Some(confirmed_lsn) = self.status.confirmed_lsn.filter(|&lsn| lsn < self.wal.target_lsn) else {
+            return Ok(self.skip_wal());
+        };
         // The connection is put back only if the read succeeds.
         let mut client = match self.client.take() {
             Some(client) => client,
@@ -237,7 +238,7 @@ impl LiveSource for Slot {
         Ok(started)
     }
 
-    fn next(&mut self, wants_pause: bool) -> Result<Option<(usize, Result<RawBlock>)>> {
+    fn next(&mut self, wants_pause: bool) -> Result<Option<SubscriberBlock>> {
         while !self.subscriptions.has_ready() {
             // Half a table has no position to commit with, so a copy does not pause.
             if let Stage::Copying(snapshot) = &mut self.stage

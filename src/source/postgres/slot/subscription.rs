@@ -98,15 +98,17 @@ impl Subscription {
     /// Explains a copy that the user does not expect.
     pub fn copy_warning(&self) -> Option<String> {
         self.start_lsn?;
-        let reason = match (&self.copy, &self.shape) {
-            (Some(CopyReason::Requested), _) => return None,
-            (Some(CopyReason::FilledAddition(reason)), _) => reason,
-            (Some(CopyReason::UnreadableLog), _) => {
+        let reason = match &self.copy {
+            Some(CopyReason::Requested) => return None,
+            Some(CopyReason::FilledAddition(reason)) => reason,
+            Some(CopyReason::UnreadableLog) => {
                 "the server cannot send a part of its log, as when its publication did not exist for a time; \
                  its changes since then are dated by the copy"
             }
-            (None, Some(shape)) => shape.find_alteration(&self.table)?,
-            (None, None) => "scd 0.1.0 did not watch for changes that the log lacks",
+            None => match &self.shape {
+                Some(shape) => shape.find_alteration(&self.table)?,
+                None => "scd 0.1.0 did not watch for changes that the log lacks",
+            },
         };
         Some(format!("{} was copied again, because {reason}", self.table.name))
     }

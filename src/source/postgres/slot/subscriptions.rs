@@ -12,13 +12,14 @@ use super::subscription::Subscription;
 use super::wal::DescribedTable;
 use crate::error::{Error, Result};
 use crate::source::raw_block::{Columns, CommitStamp, RawBlock, WalChange};
+use crate::source::stream::SubscriberBlock;
 
 #[derive(Default)]
 pub struct Subscriptions {
     /// By the index of the subscriber. `None` for one that has failed.
     entries: Vec<Option<Subscription>>,
     /// Blocks and failures, each with the index of its subscriber.
-    ready: VecDeque<(usize, Result<RawBlock>)>,
+    ready: VecDeque<SubscriberBlock>,
 }
 
 impl Subscriptions {
@@ -27,7 +28,7 @@ impl Subscriptions {
         match subscription {
             Ok(subscription) => self.entries.push(Some(subscription)),
             Err(error) => {
-                self.ready.push_back((self.entries.len(), Err(error)));
+                self.ready.push_back(SubscriberBlock { subscriber: self.entries.len(), block: Err(error) });
                 self.entries.push(None);
             }
         }
@@ -36,7 +37,7 @@ impl Subscriptions {
     /// Ends a subscription, and queues the reason.
     pub fn fail(&mut self, index: usize, error: Error) {
         self.entries[index] = None;
-        self.ready.push_back((index, Err(error)));
+        self.ready.push_back(SubscriberBlock { subscriber: index, block: Err(error) });
     }
 
     pub fn remove(&mut self, index: usize) {
@@ -103,7 +104,7 @@ impl Subscriptions {
                 && subscription.table.oid == table_oid
             {
                 if let Some(block) = subscription.take_buffered() {
-                    self.ready.push_back((index, Ok(block)));
+                    self.ready.push_back(SubscriberBlock { subscriber: index, block: Ok(block) });
                 }
                 subscription.columns = columns.clone();
             }
@@ -114,20 +115,20 @@ impl Subscriptions {
     pub fn flush(&mut self) {
         for (index, entry) in self.entries.iter_mut().enumerate() {
             if let Some(block) = entry.as_mut().and_then(Subscription::take_buffered) {
-                self.ready.push_back((index, Ok(block)));
+                self.ready.push_back(SubscriberBlock { subscriber: index, block: Ok(block) });
             }
         }
     }
 
     pub fn push_ready(&mut self, index: usize, block: RawBlock) {
-        self.ready.push_back((index, Ok(block)));
+        self.ready.push_back(SubscriberBlock { subscriber: index, block: Ok(block) });
     }
 
     pub fn has_ready(&self) -> bool {
         !self.ready.is_empty()
     }
 
-    pub fn pop_ready(&mut self) -> Option<(usize, Result<RawBlock>)> {
+    pub fn pop_ready(&mut self) -> Option<SubscriberBlock> {
         self.ready.pop_front()
     }
 }
