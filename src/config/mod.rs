@@ -14,15 +14,14 @@ mod source;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-pub use connections::{Kafka, Postgres};
-pub use dimension::Dimension;
-pub use feed::{Bootstrap, Csv, Feed, Format, OnDelete, OnError, Share, is_load_time};
 use indexmap::IndexMap;
-pub use selection::FeedSelection;
 use serde::Deserialize;
 
-pub use source::Source;
-
+pub use self::connections::{Kafka, Postgres};
+pub use self::dimension::Dimension;
+pub use self::feed::{Bootstrap, Csv, Feed, Format, OnDelete, OnError, Share, is_load_time};
+pub use self::selection::FeedSelection;
+pub use self::source::Source;
 use crate::error::{Error, Result};
 use crate::model::arrays::same_name;
 pub use crate::model::template::Template;
