@@ -1,7 +1,7 @@
 //! Finds a feed's files on the local disk or in an object store.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use globset::GlobBuilder;
 
@@ -50,14 +50,20 @@ pub fn list(path: &Template, base: &Path, stores: &Stores) -> Result<Listing> {
     }
     let is_remote = root.contains("://") && !root.starts_with("file://");
     let listed = if is_remote { list_store(&root, base, stores) } else { list_disk(&root, base) };
-    let Listing { mut files, unfinished } =
+    let Listing { mut files, mut unfinished } =
         listed.map_err(|error| error.at(format!("cannot read \"{path}\"")))?;
     if !glob.is_empty() {
         let glob = GlobBuilder::new(glob.join("/").trim_end_matches('/')).literal_separator(true).build();
         let glob = glob
             .map_err(|error| Error::usage(error.to_string()).with_hint("a glob looks like feeds/*.csv"))?
             .compile_matcher();
-        files.retain(|file| Path::new(&file.relative).ancestors().any(|path| glob.is_match(path)));
+        let is_wanted = |path: &Path| path.ancestors().any(|part| glob.is_match(part));
+        files.retain(|file| is_wanted(Path::new(&file.relative)));
+        // Another feed may have its files in the same folders.
+        unfinished.retain(|name| {
+            name.split('/').any(|part| part == UNFINISHED_FOLDER)
+                || is_wanted(&finished_name(Path::new(name)))
+        });
     }
     files.sort_by(|a, b| natord::compare(&a.name, &b.name).then_with(|| a.name.cmp(&b.name)));
     Ok(Listing { files, unfinished })
@@ -72,6 +78,12 @@ fn is_passed_over(name: &str) -> bool {
 fn is_unfinished(name: &str) -> bool {
     let name = name.to_lowercase();
     name == UNFINISHED_FOLDER || is_hidden_download(&name) || UNFINISHED.iter().any(|end| name.ends_with(end))
+}
+
+/// `a/b.csv` for `a/b.csv.tmp` or `a/.b.csv.Ab3xYz`.
+fn finished_name(unfinished: &Path) -> PathBuf {
+    let stem = unfinished.file_stem().unwrap_or_default().to_string_lossy();
+    unfinished.with_file_name(stem.trim_start_matches('.'))
 }
 
 /// As rsync's `.part-1.csv.Ab3xYz`, or Flink's `.part-1.inprogress.5f2c`.

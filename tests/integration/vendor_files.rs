@@ -191,3 +191,14 @@ fn a_key_that_a_retracted_file_took_from_another_region_goes_back() {
     scratch.ok(&["retract", "source", "--origin", "in/south_2024-03-01.csv", "--yes"]);
     assert_eq!(scratch.lines("SELECT id, region, is_current FROM dim ORDER BY id"), ["1,n,true", "2,n,true"]);
 }
+
+#[test]
+fn an_extract_does_not_wait_for_another_feeds_part() {
+    let scratch = Scratch::new("format = 'extract'\npath = 'in/*/prices*.csv'", "");
+    scratch.write("in/2024-03-01/prices_1.csv", "id\n1\n");
+    scratch.write("in/2024-03-01/shops.csv.tmp", "id\n");
+    scratch.write("in/2024-03-02/prices_1.csv", "id\n1\n2\n");
+    scratch.write("in/2024-03-02/prices_2.csv.tmp", "id\n");
+    assert_has(&scratch.run(&["load"]).stderr, "the extract in 2024-03-02 waits");
+    assert_eq!(scratch.lines("SELECT id FROM dim"), ["1"]);
+}

@@ -16,7 +16,7 @@ use super::sequence_column::parse_sequence_column;
 use super::timing::{Axis, Timing};
 use crate::error::{Error, Result};
 use crate::format::records::Problem;
-use crate::model::arrays::{column_names, from_integers, integers, same_name, value_at};
+use crate::model::arrays::{column_names, find_column, from_integers, integers, same_name, value_at};
 use crate::model::change::Op;
 use crate::model::names::check_columns;
 use crate::model::order::{self, BOOTSTRAP};
@@ -227,8 +227,10 @@ impl Normalizer<'_> {
 
     /// Replaces the records with those at `rows`, without the history's `columns`.
     fn take_rows(&mut self, rows: &UInt32Array, columns: &HistoryColumns) -> Result<()> {
-        let old_ids = cast(&self.column(columns.id), &DataType::Utf8)?;
-        self.old_ids = Some(take(&old_ids, rows, None)?);
+        if find_column(self.values.schema_ref(), columns.id).is_some() {
+            let old_ids = cast(&self.column(columns.id), &DataType::Utf8)?;
+            self.old_ids = Some(take(&old_ids, rows, None)?);
+        }
 
         let schema = self.values.schema();
         let kept: Vec<_> = (0..schema.fields().len())

@@ -8,6 +8,7 @@ use super::Batch;
 use crate::error::Result;
 use crate::format::{InputKind, Reject};
 use crate::journal::{Owner, PendingAppend, RecentLoad, rejects_batch};
+use crate::model::arrays::column_names;
 use crate::model::change::source_fields;
 use crate::model::names::{UNSAFE_IN_NAMES, check_columns};
 use crate::rules::Layout;
@@ -87,6 +88,9 @@ impl Batch<'_> {
             if matches!(decoder.reading, InputKind::Extract(_) | InputKind::Extracts(_)) {
                 check_columns("scope", self.feed.scope.iter(), &columns)?;
             }
+        }
+        if let Some(owner) = &self.feed.owned_by {
+            check_columns("owned_by", owner.key.iter(), &column_names(&schema))?;
         }
         crate::join::check_feed_columns(self.context.command.config, self.name, &schema)?;
         for (name, dimension) in self.context.command.config.dimensions_of(self.name) {

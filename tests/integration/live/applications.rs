@@ -104,3 +104,15 @@ fn a_polled_change_that_leaves_the_time_alone_is_dated_by_its_load() {
     assert_eq!(scratch.lines(versions), expected);
     scratch.ok(&["verify"]);
 }
+
+#[test]
+#[ignore = "needs the PostgreSQL server that tests/run starts"]
+fn a_polled_row_needs_its_time() {
+    let database = Database::new("CREATE TABLE t (id int, at timestamptz); INSERT INTO t VALUES (1, NULL)");
+    let scratch =
+        Scratch::new(&format!("postgres = {{ url = '{}', poll = 'at' }}\ntable = 't'", database.url()), "");
+    assert_has(&scratch.fails(1, &["load"]), "fill that column in the database");
+    database.run("UPDATE t SET at = '2024-01-01Z'");
+    scratch.ok(&["load"]);
+    assert_eq!(scratch.lines("SELECT id FROM dim"), ["1"]);
+}

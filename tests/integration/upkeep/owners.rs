@@ -70,3 +70,13 @@ fn a_load_names_the_former_key_of_one_that_it_erases() {
     scratch.ok(&["forget", "source", "1", "--yes"]);
     assert_eq!(scratch.lines("SELECT count(*) FROM dim"), ["0"]);
 }
+
+#[test]
+fn a_misspelt_owner_column_is_refused_before_the_owner_is_loaded() {
+    let orders = "[feeds.orders]\npath = 'orders.csv'\nowned_by = { feed = 'source', key = 'custmer' }";
+    let scratch = Scratch::new(FORGETS, orders);
+    scratch.write("orders.csv", "id,customer\n1,7\n");
+    assert_has(&scratch.fails(2, &["load", "orders"]), "did you mean `customer`");
+    scratch.edit("scd.toml", "custmer", "customer");
+    scratch.ok(&["load", "orders"]);
+}
