@@ -96,7 +96,9 @@ impl MergedChanges {
             let is_late = |&row: &usize| {
                 merged_up_to.is_not_passed_by(changes.lowest_sequence_affected(row), changes.times.value(row))
             };
-            still_late.extend((0..part.len()).filter(is_late).map(|row| part.keys.value(row)));
+            // No version has the values of a row that was deleted at that position.
+            let needs_all_changes = |row: &usize| is_late(row) || changes.keeps_values_of_deleted_row(*row);
+            still_late.extend((0..part.len()).filter(needs_all_changes).map(|row| part.keys.value(row)));
         }
         let still_late = key_set(still_late);
         let keys =

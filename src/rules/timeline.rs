@@ -10,7 +10,7 @@ use arrow::array::Int64Array;
 use super::order::{ChangeOrder, OrderedChange};
 use super::swaps::free_key_before_insert;
 use crate::model::change::{ChangeColumns, Op, Truncate};
-use crate::model::order::{Note, counts_anew, is_number, split_note};
+use crate::model::order::{Note, counts_anew, is_number, is_time, split_note};
 
 /// One change in its place on a key's timeline.
 #[derive(Debug, Clone, Copy)]
@@ -152,16 +152,22 @@ impl<'a> Timeline<'a> {
 
     /// An update that leaves the `time` column alone would replace the version before it back to its start.
     fn date_by_commit_where_time_stood_still(&mut self) {
-        let mut last = self.changes[0];
-        for index in 1..self.changes.len() {
+        let mut first_load_of_later_ones = i64::MAX;
+        for index in (1..self.changes.len()).rev() {
             let change = self.changes[index];
-            if change.time == last.time
-                && let (_, Some(Note::Committed(commit))) = split_note(change.sequence)
-                && split_note(last.sequence).1 != Some(Note::Committed(commit))
+            let previous = self.changes[index - 1];
+            let loaded_at = self.loaded_at.value(change.row);
+            if change.time == previous.time
+                && let (position, Some(Note::Committed(commit))) = split_note(change.sequence)
+                && split_note(previous.sequence).1 != Some(Note::Committed(commit))
             {
-                self.changes[index].time = commit.max(change.time);
+                // A polled row whose time has gone back would hold up the changes that were found before it.
+                let has_gone_back = is_time(position) && first_load_of_later_ones < loaded_at;
+                if !has_gone_back {
+                    self.changes[index].time = commit.max(change.time);
+                }
             }
-            last = change;
+            first_load_of_later_ones = first_load_of_later_ones.min(loaded_at);
         }
     }
 }

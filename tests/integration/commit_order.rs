@@ -170,3 +170,28 @@ fn compaction_may_leave_only_the_tombstone_of_a_second_delete() {
     assert_current("debezium", &[&records[..], &[made_anew]].concat(), &[]);
     assert_current("debezium", &records[..4], &["1,b"]);
 }
+
+#[test]
+fn an_undone_soft_delete_keeps_its_values_under_a_late_change() {
+    let scratch = Scratch::new("format = 'debezium'\ndelete_when = 'gone'", "");
+    let update = |minute: i64, plan: &str, bio: &str, gone: bool| {
+        let source = serde_json::json!({"connector": "postgresql", "lsn": minute, "ts_ms": 1_710_000_000_000 + 60_000 * minute});
+        let after = serde_json::json!({"id": 1, "plan": plan, "bio": bio, "gone": gone});
+        format!("{}\n", serde_json::json!({"op": "u", "source": source, "after": after}))
+    };
+    let unsent = "__debezium_unavailable_value";
+    let loads = [
+        update(1, "a", "long", false) + &update(2, "a", unsent, true),
+        update(4, "a", unsent, false) + &update(8, "c", unsent, false),
+        update(6, "b", unsent, false),
+    ];
+    for (number, events) in loads.iter().enumerate() {
+        scratch.write(&format!("in/{number}.jsonl"), events);
+        scratch.ok(&["load"]);
+    }
+    assert_eq!(
+        scratch.lines("SELECT plan, bio FROM dim ORDER BY valid_from"),
+        ["a,long", "a,long", "b,long", "c,long"]
+    );
+    scratch.ok(&["verify"]);
+}

@@ -156,3 +156,27 @@ fn a_masked_column_is_not_stored_under_a_new_name() {
         assert_eq!(scratch.lines("SELECT email = md5('c@d.test') FROM dim WHERE is_current"), ["true"]);
     }
 }
+
+#[test]
+fn a_new_column_stops_no_load_in_which_nothing_has_gone() {
+    let helper = "derive = { upper_name = 'upper(name)' }\nexclude = ['upper_name']";
+    let partial = "partial = true\nderive = { name = 'md5(name)' }";
+    for (feed, rows) in [(helper, "id,name,city\n1,a,Oslo\n"), (partial, "id,city\n1,Oslo\n")] {
+        let scratch = Scratch::new(feed, "");
+        scratch.write("in/2024-03-01.csv", "id,name\n1,a\n");
+        scratch.ok(&["load"]);
+        scratch.write("in/2024-03-02.csv", rows);
+        scratch.ok(&["load"]);
+    }
+}
+
+#[test]
+fn an_excluded_column_that_is_gone_for_good_is_taken_out() {
+    let scratch = Scratch::new("exclude = ['ssn']", "");
+    scratch.write("in/2024-03-01.csv", "id,ssn\n1,123\n");
+    scratch.ok(&["load"]);
+    scratch.write("in/2024-03-02.csv", "id,city\n1,Oslo\n");
+    assert_has(&scratch.fails(2, &["load"]), "if it is gone for good, take it out of scd.toml");
+    scratch.edit("scd.toml", "exclude = ['ssn']", "");
+    scratch.ok(&["load"]);
+}

@@ -54,3 +54,9 @@ fn whatever_has_gaps_after_the_grand_total() {
         assert_eq!(keys, ["1", "2"], "{last_row}");
     }
 }
+
+#[test]
+fn a_row_with_only_some_of_a_subtotals_gaps_stays() {
+    let (_, keys) = follow_hint("1,a,4\nTotal north,,\nTotal Care,soap,\nTotal Wine,wine,5\n3,c,1\n");
+    assert_eq!(keys, ["1", "3", "Total Care", "Total Wine"]);
+}

@@ -40,6 +40,8 @@ const FILLERS: [&str; 13] = [
 ];
 /// A lone cell of this many words is taken for a note.
 const NOTE_WORDS: usize = 3;
+/// A hint tests at most this many empty cells.
+const MOST_GAPS: usize = 8;
 const SUBTOTAL_PATTERN: &str = "^sub[- ]*total";
 /// A first or last word that is `total` or `subtotal`, also in the plural or with another language's ending.
 const TOTAL_PATTERN: &str = "^(sub[- ]*)?total[est]?($|[^a-z])|[^a-z](sub)?total:?$";
@@ -74,24 +76,24 @@ pub fn label_of_inner_row(cells: &[&str], header: &Header, decoder: &Decoder) ->
     }
     let label = label_of_last_row(cells, header, decoder).filter(|label| label.text == *first_cell)?;
     let column = sql_name(&label.column);
-    let condition = match empty_column(cells, header, decoder) {
-        // A product may well be called "Total Care", and its row has no such gap.
-        Some(empty) => format!(
-            "(coalesce({column}, '') !~* {} OR coalesce({}, '') <> '')",
-            sql_text(TOTAL_PATTERN),
-            sql_name(empty)
-        ),
-        None if is_subtotal(first_cell) => {
-            format!("coalesce({column}, '') !~* {}", sql_text(SUBTOTAL_PATTERN))
-        }
-        None => return None,
+    let gaps = telling_gaps(cells, header, decoder);
+    let condition = if !gaps.is_empty() {
+        // A product may well be called "Total Care", and its row has no such gaps.
+        let mut has_values = gaps.iter().map(|name| format!("coalesce({}, '') <> ''", sql_name(name)));
+        format!("(coalesce({column}, '') !~* {} OR {})", sql_text(TOTAL_PATTERN), has_values.join(" OR "))
+    } else if is_subtotal(first_cell) {
+        format!("coalesce({column}, '') !~* {}", sql_text(SUBTOTAL_PATTERN))
+    } else {
+        return None;
     };
     Some(Label { condition, ..label })
 }
 
 /// The label of a row with gaps after a grand total, such as `Source: SAP,,` or `Average,,1.5`.
 pub fn label_of_row_after_total(cells: &[&str], header: &Header, decoder: &Decoder) -> Option<Label> {
-    empty_column(cells, header, decoder)?;
+    if telling_gaps(cells, header, decoder).is_empty() {
+        return None;
+    }
     let (column, text) = named_cells(cells, header).find(|(_, cell)| !cell.trim().is_empty())?;
     if is_settled(text, decoder) || decoder.excludes(column) {
         return None;
@@ -111,10 +113,15 @@ fn named_cells<'a>(cells: &[&'a str], header: &'a Header) -> impl Iterator<Item 
     header.names().iter().map(String::as_str).zip(all_cells).filter(|(name, _)| !name.is_empty())
 }
 
-/// One in which the row has no value: of the key if there is such a one, since no real row lacks that.
-fn empty_column<'a>(cells: &[&'a str], header: &'a Header, decoder: &Decoder) -> Option<&'a str> {
+/// The first few columns in which the row has no value. One of the key is enough, since no real row lacks that.
+fn telling_gaps<'a>(cells: &[&'a str], header: &'a Header, decoder: &Decoder) -> Vec<&'a str> {
     let empty = named_cells(cells, header).filter(|(_, cell)| cell.is_empty()).map(|(name, _)| name);
-    empty.min_by_key(|name| !decoder.is_key_input(name))
+    let mut names = empty.collect_vec();
+    if let Some(&key) = names.iter().find(|name| decoder.is_key_input(name)) {
+        return vec![key];
+    }
+    names.truncate(MOST_GAPS);
+    names
 }
 
 /// Whether it begins or ends with such a word. It runs for every row.

@@ -6,6 +6,7 @@
 use itertools::Itertools;
 
 use super::Normalizer;
+use crate::config::Format;
 use crate::error::{Error, Result};
 use crate::format::members::root_of;
 use crate::model::arrays::{column_names, find_column};
@@ -15,10 +16,7 @@ use crate::model::types::{toml_key, type_name};
 impl Normalizer<'_> {
     /// Refuses records that have a new column, and lack one that the options depend on.
     pub(super) fn check_for_lost_columns(&self) -> Result<()> {
-        let reading = &self.decoder.reading;
-        // A few JSON records may well lack one field and bring another.
-        let has_all_columns = reading.is_regular() && (self.absent_means_unsent || !reading.is_changes());
-        if self.stored.fields().is_empty() || !has_all_columns {
+        if self.stored.fields().is_empty() || !self.has_every_column() {
             return Ok(());
         }
         let mut new_columns = column_names(self.values.schema_ref());
@@ -37,11 +35,21 @@ impl Normalizer<'_> {
             new_columns.join(", ")
         ))
         .with_hint(format!(
-            "if it was renamed, say so, as in rename = {{ {} = {} }}; if not, declare them with types = {{ {} }}",
+            "if it was renamed, say so, as in rename = {{ {} = {} }}; if it is gone for good, take it out of scd.toml; \
+             otherwise declare the new ones with types = {{ {} }}",
             toml_key(first_new),
             serde_json::Value::from(lost),
             declarations.join(", ")
         )))
+    }
+
+    /// Otherwise a few records may well lack one column and bring another.
+    fn has_every_column(&self) -> bool {
+        let decoder = self.decoder;
+        let leaves_values_out = decoder.partial
+            || matches!(decoder.format, Format::GoldenGate | Format::Maxwell | Format::Wal2Json);
+        let is_plain_json = decoder.reading.is_changes() && !self.absent_means_unsent;
+        decoder.reading.is_regular() && !leaves_values_out && !is_plain_json
     }
 
     fn is_stored(&self, name: &str) -> bool {
@@ -63,8 +71,9 @@ impl Normalizer<'_> {
         let decoder = self.decoder;
         let excluded =
             decoder.exclude.names.iter().filter(|name| !is_glob(name)).map(|name| decoder.name_of(name));
-        // One that is declared may be yet to come.
-        let mut names = excluded.filter(|name| decoder.declared(name).is_none()).collect_vec();
+        // One that is declared may be yet to come, and one that is derived never comes.
+        let mut names =
+            excluded.filter(|name| decoder.declared(name).is_none() && !decoder.derives(name)).collect_vec();
         let masked = decoder.derive.iter().filter(|derived| derived.reads_itself());
         names.extend(masked.map(|derived| derived.name.clone()));
         // Where a missing field means NULL, records may well lack one such as `deleted_at`.

@@ -102,6 +102,12 @@ fn a_polled_change_that_leaves_the_time_alone_is_dated_by_its_load() {
         "3,team,2024-03-05,",
     ];
     assert_eq!(scratch.lines(versions), expected);
+
+    // A row that is put back with its old time leaves the versions since as they are.
+    database.run("UPDATE t SET plan = 'free', at = '2024-01-01Z' WHERE id = 3");
+    scratch.now = "2024-05-01T00:00:00Z".into();
+    scratch.ok(&["load", "--resync", "source"]);
+    assert_eq!(scratch.lines(versions), expected);
     scratch.ok(&["verify"]);
 }
 
