@@ -284,7 +284,7 @@ impl Destination for Staging<'_> {
     }
 
     fn held_bytes(&self) -> usize {
-        self.waiting.iter().flat_map(|changes| &changes.sorted).map(SortedBlock::bytes).sum()
+        self.waiting.iter().flat_map(|changes| &changes.sorted).map(SortedBlock::bytes_while_sorted).sum()
     }
 
     fn spill(&mut self) -> Result<()> {

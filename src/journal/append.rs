@@ -134,7 +134,7 @@ impl Appender {
     pub fn add(&mut self, block: SortedBlock) -> Result<()> {
         let placement = self.assign_ids(&block.rows().batch, block.len())?;
         if block.len() > 0 {
-            self.waiting_bytes += block.bytes();
+            self.waiting_bytes += block.bytes_while_sorted();
             self.waiting_rows += block.len();
             self.waiting.push(AdmittedBlock { block, placement });
         }

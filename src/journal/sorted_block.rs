@@ -6,7 +6,9 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::datatypes::Schema;
 
 use crate::error::Result;
-use crate::model::arrays::{batch_of, byte_size, column, find_column, named_columns, with_column};
+use crate::model::arrays::{
+    array_size, batch_of, byte_size, column, find_column, named_columns, with_column,
+};
 use crate::model::change::CHANGE_ID;
 use crate::model::sorted::SortedBatch;
 
@@ -53,6 +55,14 @@ impl SortedBlock {
         let SortedBatch { batch, keys } = &self.rows;
         byte_size(batch) + keys.value_data().len() + 24 * self.len() + 200 * batch.num_columns()
     }
+
+    /// A run is sorted a column at a time, and that column is then in memory twice. The budget leaves room for
+    /// that, unless one column has most of the bytes.
+    pub fn bytes_while_sorted(&self) -> usize {
+        let bytes = self.bytes();
+        let largest_column = self.rows.batch.columns().iter().map(array_size).max().unwrap_or(0);
+        if 2 * largest_column > bytes { bytes + largest_column } else { bytes }
+    }
 }
 
 pub(super) fn spelled_as_in(schema: &Schema, names: &[String]) -> Vec<String> {
@@ -61,4 +71,27 @@ pub(super) fn spelled_as_in(schema: &Schema, names: &[String]) -> Vec<String> {
         None => name.clone(),
     };
     names.iter().map(spelled).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::StringArray;
+
+    use super::*;
+
+    fn block_with_texts_of(lengths: &[usize]) -> SortedBlock {
+        let mut columns = vec![("id".to_owned(), Arc::new(Int64Array::from(vec![1])) as ArrayRef)];
+        for (index, &length) in lengths.iter().enumerate() {
+            columns.push((format!("text_{index}"), Arc::new(StringArray::from(vec!["x".repeat(length)]))));
+        }
+        SortedBlock::new(batch_of(columns).unwrap(), &["id".into()]).unwrap()
+    }
+
+    #[test]
+    fn only_a_column_with_most_of_the_bytes_counts_twice() {
+        let one_long_text = block_with_texts_of(&[30_000, 10]);
+        assert!(one_long_text.bytes_while_sorted() >= 60_000);
+        let three_texts = block_with_texts_of(&[10_000; 3]);
+        assert_eq!(three_texts.bytes_while_sorted(), three_texts.bytes());
+    }
 }

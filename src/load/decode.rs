@@ -234,7 +234,7 @@ fn decode_wave(source: &mut dyn BlockSource, lanes: &[Lane], start: Demand, memo
     let decoded = blocks.fuse().enumerate().par_bridge().map(|(number, (destination, block))| {
         let decoded = lanes[destination].decode(block);
         if let Ok(changes) = &decoded {
-            held_bytes.fetch_add(changes.sorted.iter().map(SortedBlock::bytes).sum(), Relaxed);
+            held_bytes.fetch_add(changes.sorted.iter().map(SortedBlock::bytes_while_sorted).sum(), Relaxed);
             held_bytes.fetch_add(changes.diagnostics.rejects.iter().map(bytes_of_reject).sum(), Relaxed);
         }
         (number, (destination, decoded))

@@ -78,7 +78,12 @@ pub fn from_integers(values: Int64Array, data_type: &DataType) -> Result<ArrayRe
 
 /// The bytes that a batch's rows occupy, leaving out the rest of any buffers that it is a slice of.
 pub fn byte_size(batch: &RecordBatch) -> usize {
-    batch.columns().iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or(0)).sum()
+    batch.columns().iter().map(array_size).sum()
+}
+
+/// The same for one column.
+pub fn array_size(array: &ArrayRef) -> usize {
+    array.to_data().get_slice_memory_size().unwrap_or(0)
 }
 
 /// `None` for NULL.
