@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::is_not_null;
 use arrow::compute::kernels::zip::zip;
 use arrow::datatypes::Int32Type;
@@ -14,7 +14,7 @@ use super::{Journal, JournalState};
 use crate::error::{Error, Result};
 use crate::model::arrays::{batch_of, column, column_names, field, named_columns, same_name, with_column};
 use crate::model::budget::MemoryBudget;
-use crate::model::change::{KNOWN, UNSENT};
+use crate::model::change::{KNOWN, UNSENT, edit_unsent};
 use crate::model::sorted::SortedBatch;
 use crate::model::types::{type_name, widest};
 use crate::source::SourcePosition;
@@ -195,12 +195,8 @@ impl Rename<'_> {
 }
 
 fn edit_unsent_lists(changes: &RecordBatch, edit: impl Fn(usize, &mut Vec<String>)) -> Result<RecordBatch> {
-    let lists = column(changes, UNSENT)?.as_string::<i32>().iter().enumerate().map(|(row, list)| {
-        let Ok(mut names) = serde_json::from_str(list?) else { return list.map(str::to_owned) };
-        edit(row, &mut names);
-        if names.is_empty() { None } else { Some(serde_json::Value::from(names).to_string()) }
-    });
-    with_column(changes, UNSENT, Arc::new(lists.collect::<StringArray>()))
+    let lists = column(changes, UNSENT)?.as_string::<i32>();
+    with_column(changes, UNSENT, Arc::new(edit_unsent(lists, edit)))
 }
 
 /// Folds the column at `younger` into the one at `older`. A value is unsent only if it was in both.

@@ -26,8 +26,10 @@ const STOP_CHECKS: Duration = Duration::from_millis(20);
 
 /// Loads the selected feeds and dimensions up to where their sources stand now.
 pub fn load(context: &LoadContext, mut selections: Vec<FeedSelection>) -> Result<LoadReport> {
-    if !context.skips_standard_input()? {
-        context.command.config.standard_input_feed(&selections)?;
+    if let Err(several_readers) = context.command.config.standard_input_feed(&selections)
+        && !context.skips_standard_input()?
+    {
+        return Err(several_readers);
     }
     check_joins_and_facts(context, &selections)?;
     let mut dependents = Dependents::take_from(context, &mut selections);

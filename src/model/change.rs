@@ -116,6 +116,16 @@ pub fn with_unsent(lists: &StringArray, names: &[String], concerned: impl Fn(usi
     extended.collect()
 }
 
+/// The [`UNSENT`] `lists` after `edit` has had each row's number and names. [`EVERY_NULL`] stays as it is.
+pub fn edit_unsent(lists: &StringArray, edit: impl Fn(usize, &mut Vec<String>)) -> StringArray {
+    let edited = lists.iter().enumerate().map(|(row, list)| {
+        let Ok(mut names) = serde_json::from_str(list?) else { return list.map(str::to_owned) };
+        edit(row, &mut names);
+        if names.is_empty() { None } else { Some(serde_json::Value::from(names).to_string()) }
+    });
+    edited.collect()
+}
+
 /// Neither array may be empty.
 fn join_json_arrays(first: &str, second: &str) -> String {
     format!("{},{}", &first[..first.len() - 1], &second[1..])

@@ -59,7 +59,7 @@ pub struct Expression {
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct InputTypes {
     types: Vec<DataType>,
-    /// The indices of the text columns that may have fractions.
+    /// The indices of the text columns that are compared with whole numbers, and may have fractions.
     fractional: Vec<usize>,
 }
 
@@ -208,9 +208,10 @@ impl Expression {
     }
 
     fn plan(&self, tree: &Expr, input: &RecordBatch) -> Result<Arc<dyn PhysicalExpr>> {
+        let read_as_numbers = self.comparisons.iter().filter_map(Comparison::column_read_as_number).unique();
         let types = InputTypes {
             types: input.columns().iter().map(|values| values.data_type().clone()).collect(),
-            fractional: input.columns().iter().positions(may_have_fractions).collect(),
+            fractional: read_as_numbers.filter(|&index| may_have_fractions(input.column(index))).collect(),
         };
         let mut plans = lock(&self.plans);
         if let Some(plan) = plans.get(&types) {

@@ -124,6 +124,11 @@ impl Comparison {
         })
     }
 
+    /// The column, if it is compared with a whole number.
+    pub fn column_read_as_number(&self) -> Option<usize> {
+        if matches!(self.test, Test::ReadsAsNumber) { self.columns().next() } else { None }
+    }
+
     /// The type that the columns need, if comparing them as text gives a wrong answer for any of the rows.
     pub fn needed_type(&self, inputs: &[ArrayRef], rows: usize) -> Option<&'static str> {
         if self.columns().any(|index| *inputs[index].data_type() != DataType::Utf8) {

@@ -224,6 +224,12 @@ pub fn toml_key(name: &str) -> String {
     if is_bare { name.into() } else { serde_json::Value::from(name).to_string() }
 }
 
+/// An entry of `types` for a column that came in this type. A nested one can be declared only as text.
+pub fn types_entry(name: &str, data_type: &DataType) -> String {
+    let declared = if data_type.is_nested() { "string".into() } else { type_name(data_type) };
+    format!("{} = \"{declared}\"", toml_key(name))
+}
+
 pub fn list_of(item: DataType) -> DataType {
     DataType::List(Arc::new(field("element", item)))
 }

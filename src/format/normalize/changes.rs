@@ -18,7 +18,7 @@ use super::timing::Timing;
 use crate::error::{Error, Result};
 use crate::format::records::Problem;
 use crate::model::arrays::{batch_of, from_integers, same_name, value_at};
-use crate::model::change::{self, Op, is_metadata_column, source_fields, with_unsent};
+use crate::model::change::{self, Op, edit_unsent, is_metadata_column, source_fields, with_unsent};
 use crate::model::gather::repeated;
 use crate::model::order;
 use crate::model::text::show;
@@ -65,7 +65,7 @@ impl Normalizer<'_> {
 
         let blanked = self.stored_columns_now_excluded();
         let unsent = if !self.decoder.partial {
-            without_names(self.unsent, &blanked)?
+            without_names(self.unsent, &blanked)
         } else if blanked.is_empty() {
             self.nulls_as_unsent(&columns)
         } else {
@@ -218,17 +218,11 @@ fn name_other_bad_columns(first: &mut Problem, others: &[(usize, Problem)]) {
 }
 
 /// The `lists` of unsent columns without these `names`.
-fn without_names(lists: StringArray, names: &[String]) -> Result<StringArray> {
+fn without_names(lists: StringArray, names: &[String]) -> StringArray {
     if names.is_empty() {
-        return Ok(lists);
+        return lists;
     }
-    let mut shortened = Vec::with_capacity(lists.len());
-    for list in &lists {
-        let mut unsent: Vec<String> = serde_json::from_str(list.unwrap_or("[]"))?;
-        unsent.retain(|column| !names.iter().any(|name| same_name(name, column)));
-        shortened.push(if unsent.is_empty() { None } else { Some(serde_json::to_string(&unsent)?) });
-    }
-    Ok(shortened.into())
+    edit_unsent(&lists, |_, unsent| unsent.retain(|column| !names.iter().any(|name| same_name(name, column))))
 }
 
 fn check_storable_name(name: &str) -> Result<()> {

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::format::members::root_of;
 use crate::model::arrays::{column_names, find_column};
 use crate::model::names::is_glob;
-use crate::model::types::{toml_key, type_name};
+use crate::model::types::{toml_key, types_entry};
 
 impl Normalizer<'_> {
     /// Refuses records that have a new column, and lack one that the options depend on.
@@ -25,11 +25,8 @@ impl Normalizer<'_> {
         let Some(lost) = self.columns_depended_on().into_iter().find(|name| self.lacks(name)) else {
             return Ok(());
         };
-        let mut declarations = new_columns.iter().map(|name| {
-            let data_type = self.column(name).data_type().clone();
-            let declared = if data_type.is_nested() { "string".into() } else { type_name(&data_type) };
-            format!("{} = \"{declared}\"", toml_key(name))
-        });
+        let mut declarations =
+            new_columns.iter().map(|name| types_entry(name, self.column(name).data_type()));
         Err(Error::usage(format!(
             "scd.toml names the column `{lost}`, which is missing, and there are new columns: {}",
             new_columns.join(", ")

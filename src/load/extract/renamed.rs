@@ -15,7 +15,7 @@ use crate::journal::JournalSnapshot;
 use crate::model::arrays::column;
 use crate::model::fingerprint::fingerprints;
 use crate::model::sorted::{KeyRange, KeySelection, SortedBatch, key_groups, key_set, seek};
-use crate::model::types::{toml_key, type_name};
+use crate::model::types::{toml_key, types_entry};
 use crate::rules::ChangeOrder;
 
 const SAMPLE_ROWS: usize = 200;
@@ -134,8 +134,7 @@ fn refusal(renames: &[Rename]) -> Error {
         findings
             .push(format!("the new column `{new_name}` has the values of `{old_name}`, which is missing"));
         as_renamed.push(format!("{} = {}", toml_key(new_name), serde_json::Value::from(*old_name)));
-        let declared = if data_type.is_nested() { "string".into() } else { type_name(data_type) };
-        as_new.push(format!("{} = \"{declared}\"", toml_key(new_name)));
+        as_new.push(types_entry(new_name, data_type));
     }
     Error::input(findings.iter().join("; ")).with_hint(format!(
         "if it was renamed, add rename = {{ {} }}; if it is another column, declare it with types = {{ {} }}",
